@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: MIT
+"""Captures, journeys, breakdowns, plots and exports."""

@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: MIT
+"""Clocks in, one timeline with error bounds out."""

@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: MIT
+"""The timecapsule command, and all that knows about machines."""

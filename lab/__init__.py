@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: MIT
+"""The emulated cluster behind the demo and the tests."""
