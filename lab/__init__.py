@@ -1,2 +1,7 @@
 # SPDX-License-Identifier: MIT
-"""The emulated cluster behind the demo and the tests."""
+"""The emulated cluster: two hosts with real KVM or Xen, a guest on each, and a wire between them."""
+
+from .cluster import Lab, take_down, using_lab
+from .config import KERNELS, LabConfig, LabError
+
+__all__ = ["KERNELS", "Lab", "LabConfig", "LabError", "take_down", "using_lab"]

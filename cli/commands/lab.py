@@ -1,0 +1,121 @@
+# SPDX-License-Identifier: MIT
+"""`timecapsule lab`: the emulated cluster."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+app = typer.Typer(help="An emulated cluster with real KVM or Xen, to try things in.", no_args_is_help=True)
+
+Hypervisor = Annotated[str | None, typer.Option(metavar="kvm|xen", show_default="kvm")]
+Kernel = Annotated[str | None, typer.Option(metavar="6.1|6.12", show_default="6.1")]
+KernelB = Annotated[str | None, typer.Option(metavar="6.1|6.12", help="Another kernel for side b.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="credit|credit2", help="Xen's.", show_default="credit")
+]
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+@app.command()
+def up(
+    hypervisor: Hypervisor = None,
+    kernel: Kernel = None,
+    kernel_b: KernelB = None,
+    scheduler: Scheduler = None,
+    hosts: Annotated[int, typer.Option(help="1 leaves out side b.")] = 2,
+    host_cpus: Annotated[int, typer.Option(help="CPUs of each host.")] = 1,
+    vcpus: Annotated[int, typer.Option(help="vCPUs of each guest.")] = 1,
+    queues: Annotated[int, typer.Option(help="Queues of each guest's NIC.")] = 1,
+    vhost: Annotated[bool, typer.Option(help="Without vhost-net, QEMU is the backend.")] = True,
+    nic: Annotated[str, typer.Option(metavar="virtio|e1000e", help="The hosts' NIC.")] = "virtio",
+    links: Annotated[int, typer.Option(help="2 adds eth1 to the hosts, for a bond.")] = 1,
+    libvirt: Annotated[bool, typer.Option("--libvirt", help="Define the guests under libvirtd.")] = False,
+    kernel_args: Annotated[str, typer.Option(help="More for every kernel's command line.")] = "",
+    replace: Annotated[bool, typer.Option("--replace", help="First stop a lab that is up.")] = False,
+) -> None:
+    """Boot the lab, and leave it running."""
+    from timecapsule.lab import Lab, LabConfig, take_down
+
+    machines = _given(hypervisor=hypervisor, kernel=kernel, kernel_b=kernel_b, scheduler=scheduler, nic=nic)
+    config = LabConfig(
+        **machines,
+        hosts=hosts,
+        host_cpus=host_cpus,
+        vcpus=vcpus,
+        queues=queues,
+        vhost=vhost,
+        links=links,
+        libvirt=libvirt,
+        kernel_args=kernel_args,
+    )
+    if replace:
+        take_down()
+    Lab.up(config).keep()
+    status()
+
+
+@app.command()
+def status() -> None:
+    """Show the lab's nodes. Fails, with the console, if a kernel has complained."""
+    from timecapsule.lab import Lab
+
+    lab = Lab.attach()
+    lab.check()
+    print(lab.config)
+    for node in lab.nodes:
+        print(f"{node:8} {lab.address(node):10} ssh -F {lab.ssh_config} {node}")
+
+
+@app.command()
+def ssh(
+    node: Annotated[str, typer.Argument(help="host-a, guest-a, host-b or guest-b.")],
+    command: Annotated[list[str] | None, typer.Argument(help="After --; as ssh takes it.")] = None,
+) -> None:
+    """Run a command on a node, or open a shell there."""
+    from timecapsule.lab import Lab
+
+    lab = Lab.attach()
+    os.execvp("ssh", [*lab.ssh(node), "--", *command] if command else [*lab.ssh(node, "-t"), "exec bash -l"])
+
+
+@app.command()
+def down() -> None:
+    """Stop the lab."""
+    from timecapsule.lab import take_down
+    from timecapsule.lab.progress import say
+
+    say("down" if take_down() else "none was up")
+
+
+@app.command()
+def wire(
+    delay_ms: Annotated[float, typer.Option(help="Added each way.")] = 0,
+    loss: Annotated[float, typer.Option(help="The chance, from 0 to 1, that a frame is dropped.")] = 0,
+    mtu: Annotated[int, typer.Option(help="Longer frames vanish.")] = 65535,
+    spike_ms: Annotated[float, typer.Option(help="More delay, now and then.")] = 0,
+    spike_every_ms: float = 1000,
+    spike_length_ms: float = 100,
+    pcap: Annotated[Path | None, typer.Option(help="Write the frames to this file.")] = None,
+    link: Annotated[int, typer.Option(help="1 for the second link.")] = 0,
+) -> None:
+    """Change the link between the hosts. With no options, make it perfect again."""
+    from timecapsule.lab import Lab
+
+    spikes = {"spike_ms": spike_ms, "spike_every_ms": spike_every_ms, "spike_length_ms": spike_length_ms}
+    counts = Lab.attach().wire(link, pcap, delay_ms=delay_ms, loss=loss, mtu=mtu, **spikes)
+    print("frames since the last change:", ", ".join(f"{n} {what}" for what, n in counts.items()))
+
+
+@app.command()
+def headers(kernel: Annotated[str, typer.Argument(metavar="6.1|6.12")]) -> None:
+    """Print the folder of a lab kernel's headers, for `make modules KDIR=...`."""
+    from timecapsule.lab import LabConfig
+    from timecapsule.lab.root import find_root
+
+    config = LabConfig(**_given(kernel=kernel))
+    print(find_root().headers(config.kernel))

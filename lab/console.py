@@ -1,0 +1,54 @@
+# SPDX-License-Identifier: MIT
+"""Reads the nodes' consoles. A kernel's complaint there fails whatever the lab was doing."""
+
+import re
+import time
+
+from .config import NODES, LabError
+from .state import State
+
+FAULT = re.compile(
+    r"WARNING: (CPU|possible|suspicious)|\bBUG[: ]|\bOops\b|Kernel panic|general protection fault"
+    r"|rcu.*detected (expedited )?stall|blocked for more than|unregister_netdevice: waiting"
+    r"|hw csum failure|Out of memory: Kill|\(XEN\) .*(Panic|crashed|Xen WARN)|lab: QEMU exited"
+)
+LINES_BEFORE, LINES_AFTER = 5, 70
+
+
+def read_console(state: State, node: str) -> str:
+    path = state.console(node)
+    return path.read_text(errors="replace") if path.exists() else ""
+
+
+def excerpt(text: str) -> str | None:
+    """The first fault in a console's text, with the lines around it."""
+    lines = [line for line in text.splitlines() if line.strip()]
+    for index, line in enumerate(lines):
+        if FAULT.search(line):
+            return "\n".join(lines[max(0, index - LINES_BEFORE) : index + LINES_AFTER])
+    return None
+
+
+def _settled(state: State, node: str) -> str:
+    """The console once it has stopped growing: an emulated serial port takes seconds over an oops."""
+    text = read_console(state, node)
+    for _ in range(20):
+        time.sleep(0.5)
+        before, text = text, read_console(state, node)
+        if text == before:
+            break
+    return text
+
+
+def check_consoles(state: State) -> None:
+    for node in NODES:
+        if FAULT.search(read_console(state, node)):
+            fault = excerpt(_settled(state, node))
+            raise LabError(f"{node} failed; its console is in {state.console(node)}:\n{fault}")
+
+
+def hang(state: State, node: str, what: str) -> LabError:
+    """The error for a node that does not answer. A fault on any console is the likelier cause."""
+    check_consoles(state)
+    tail = "\n".join(read_console(state, node).splitlines()[-20:])
+    return LabError(f"{node} hangs: {what}; its console is in {state.console(node)}:\n{tail}")

@@ -1,0 +1,45 @@
+# SPDX-License-Identifier: MIT
+"""The one initramfs that every node boots: busybox, the drivers for the root, our scripts and keys."""
+
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from .cache import cached, digest
+from .root import Root
+
+SCRIPTS = Path(__file__).with_name("node")
+
+
+def find_keys() -> Path:
+    """A folder with the SSH key pairs `client` and `server`, which open nothing but the lab."""
+
+    def make(folder: Path) -> None:
+        for name in ("client", "server"):
+            command = ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f", str(folder / name)]
+            subprocess.run(command, check=True)
+
+    return cached("keys", "ed25519", make, keep=1)
+
+
+def find_initramfs(root: Root) -> Path:
+    keys = find_keys()
+    files = [*sorted(SCRIPTS.glob("*.sh")), keys / "client.pub", keys / "server"]
+
+    def make(folder: Path) -> None:
+        with tempfile.TemporaryDirectory() as temporary, open(folder / "initramfs", "wb") as archive:
+            top = Path(temporary)
+            shutil.copytree(root.early_modules, top / "early")
+            shutil.copy(root.boot / "busybox", top)
+            (top / "lab").mkdir()
+            for file in files:
+                copy = Path(shutil.copy(file, top / "lab" / file.name.removesuffix(".sh")))
+                copy.chmod(0o755 if file.suffix == ".sh" else 0o644)
+            (top / "lab/init").rename(top / "init")
+            names = "".join(f"{path.relative_to(top)}\n" for path in sorted(top.rglob("*")))
+            command = [str(root.boot / "busybox"), "cpio", "-o", "-H", "newc"]
+            subprocess.run(command, input=names.encode(), stdout=archive, cwd=top, check=True)
+
+    key = digest(root.folder.name, *(file.read_bytes() for file in files))
+    return cached("initramfs", key, make, keep=4) / "initramfs"

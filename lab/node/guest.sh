@@ -1,0 +1,153 @@
+#!/bin/sh
+# SPDX-License-Identifier: MIT
+# shellcheck disable=SC2154
+#
+# Usage, on a host: lab-guest start|stop|pause|resume|save|restore GUEST
+set -eu
+# shellcheck source=lab/node/common.sh
+. /etc/lab/common
+# shellcheck source=/dev/null
+. /etc/lab/settings
+
+action=$1
+name=$2
+locate "$name"
+tap=tap-${name#guest-}
+management_tap=mgmt-${name#guest-}
+state=/run/lab/$name
+console=/run/lab/guest-$name.log
+kernel=/boot/vmlinux-$(uname -r)
+initramfs=/boot/lab-initramfs
+memory=640
+
+arguments="$lab_args lab_node=$name lab_hypervisor=$lab_hypervisor"
+if [ "$lab_hypervisor" = xen ]; then
+	arguments="console=hvc0 lab_disk=xvda xen_netfront.max_queues=$lab_queues $arguments"
+else
+	arguments="console=ttyS0 lab_disk=vda $arguments"
+fi
+
+monitor() {
+	printf '{"execute":"qmp_capabilities"}\n%s\n' "$1" | socat -t 1 - "UNIX:$state.qmp"
+}
+
+run_qemu() {
+	multiqueue=
+	[ "$lab_queues" = 1 ] || multiqueue=,queues=$lab_queues
+	qemu-system-x86_64 -name "$name,debug-threads=on" -accel kvm -cpu host -m $memory -smp "$lab_vcpus" \
+		-nodefaults -display none -no-reboot -daemonize -pidfile "$state.pid" \
+		-qmp "unix:$state.qmp,server=on,wait=off" -serial "file:$console" \
+		-kernel "$kernel" -initrd $initramfs -append "$arguments" \
+		-drive file=/dev/vdb,format=raw,if=virtio,readonly=on \
+		-netdev "tap,id=traced,ifname=$tap,script=no,downscript=no,vhost=$lab_vhost$multiqueue" \
+		-device "virtio-net-pci,netdev=traced,mac=$(mac 0),romfile=${multiqueue:+,mq=on,vectors=$((2 * lab_queues + 2))}" \
+		-netdev "tap,id=management,ifname=$management_tap,script=no,downscript=no,vhost=off" \
+		-device "virtio-net-pci,netdev=management,mac=$(mac 9),romfile=" "$@"
+	printf 'link set %s master %s up\n' "$tap" br0 "$management_tap" mgmt | ip -batch -
+}
+
+with_qemu() {
+	case $1 in
+	start) run_qemu ;;
+	stop)
+		read -r pid <"$state.pid"
+		kill "$pid"
+		while [ -e "/proc/$pid" ]; do sleep 0.1; done
+		;;
+	pause) monitor '{"execute":"stop"}' >/dev/null ;;
+	resume) monitor '{"execute":"cont"}' >/dev/null ;;
+	save)
+		with_qemu pause
+		monitor '{"execute":"migrate","arguments":{"uri":"exec:cat >'"$state.saved"'"}}' >/dev/null
+		until monitor '{"execute":"query-status"}' | grep -q postmigrate; do sleep 0.2; done
+		with_qemu stop
+		;;
+	restore)
+		run_qemu -incoming "exec:cat $state.saved"
+		until monitor '{"execute":"query-status"}' | grep -q '"paused"'; do sleep 0.2; done
+		with_qemu resume
+		rm "$state.saved"
+		;;
+	esac
+}
+
+with_xl() {
+	case $1 in
+	start)
+		cat >"$state.cfg" <<-END
+			name = "$name"
+			type = "pv"
+			memory = $memory
+			vcpus = $lab_vcpus
+			kernel = "$kernel"
+			ramdisk = "$initramfs"
+			cmdline = "$arguments"
+			disk = ["/dev/vdb,raw,xvda,ro"]
+			vif = ["mac=$(mac 0),bridge=br0", "mac=$(mac 9),bridge=mgmt"]
+			on_reboot = "destroy"
+		END
+		xl create -q "$state.cfg"
+		;;
+	stop) xl destroy "$name" ;;
+	pause) xl pause "$name" ;;
+	resume) xl unpause "$name" ;;
+	save) xl save "$name" "$state.saved" ;;
+	restore) xl restore "$state.saved" && rm "$state.saved" ;;
+	esac
+}
+
+domain_xml() {
+	if [ "$lab_hypervisor" = xen ]; then
+		os="<type>linux</type>"
+		machine=
+		disk="<driver name='phy'/><target dev='xvda' bus='xen'/>"
+		serial="<console type='pty'/>"
+		traced=
+		management=
+	else
+		os="<type arch='x86_64' machine='pc'>hvm</type>"
+		machine="<features><acpi/></features><cpu mode='host-passthrough'/>"
+		disk="<driver name='qemu' type='raw'/><target dev='vda' bus='virtio'/>"
+		serial="<serial type='file'><source path='$console'/></serial>"
+		serial="$serial<controller type='usb' model='none'/><memballoon model='none'/>"
+		driver=vhost
+		[ "$lab_vhost" = on ] || driver=qemu
+		virtio="<model type='virtio'/><rom enabled='no'/>"
+		traced="$virtio<target dev='$tap'/><driver name='$driver' queues='$lab_queues'/>"
+		management="$virtio<target dev='$management_tap'/><driver name='qemu'/>"
+	fi
+	cat <<-END
+		<domain type='$lab_hypervisor'>
+		  <name>$name</name><memory unit='MiB'>$memory</memory><vcpu>$lab_vcpus</vcpu>
+		  <os>$os<kernel>$kernel</kernel><initrd>$initramfs</initrd><cmdline>$arguments</cmdline></os>
+		  $machine<on_reboot>destroy</on_reboot>
+		  <devices>
+		    <disk type='block'><source dev='/dev/vdb'/>$disk<readonly/></disk>
+		    <interface type='bridge'><mac address='$(mac 0)'/><source bridge='br0'/>$traced</interface>
+		    <interface type='bridge'><mac address='$(mac 9)'/><source bridge='mgmt'/>$management</interface>
+		    $serial
+		  </devices>
+		</domain>
+	END
+}
+
+with_libvirt() {
+	case $1 in
+	start) domain_xml >"$state.xml" && virsh -q "define $state.xml; start $name" ;;
+	stop) virsh -q "destroy $name; undefine $name" ;;
+	pause) virsh -q suspend "$name" ;;
+	resume) virsh -q resume "$name" ;;
+	save) virsh -q save "$name" "$state.saved" ;;
+	restore) virsh -q restore "$state.saved" && rm "$state.saved" ;;
+	esac
+}
+
+case $action in
+start | stop | pause | resume | save | restore) ;;
+*) echo "$action: choose start, stop, pause, resume, save or restore" >&2 && exit 2 ;;
+esac
+case $lab_libvirt:$lab_hypervisor in
+1:*) with_libvirt "$action" ;;
+*:xen) with_xl "$action" ;;
+*) with_qemu "$action" ;;
+esac

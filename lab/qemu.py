@@ -1,0 +1,179 @@
+# SPDX-License-Identifier: MIT
+"""One emulated host: its QEMU command, and the snapshot that spares it the next boot.
+
+A host has no disk that it can write, so its memory is all of its state, guests included. That is saved
+after the first boot of each configuration, before anything has connected, and restored from then on.
+"""
+
+import json
+import re
+import shlex
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+from .cache import cached, digest, entry
+from .config import MANAGEMENT_NET, NODES, LabConfig, LabError, Node
+from .root import Root
+from .state import State
+
+QEMU = "qemu-system-x86_64"
+SNAPSHOTS_KEPT = 24
+CPU = "max,-la57,-erms"  # five-level paging and bytewise string copies are slow to emulate
+
+# tsc=reliable and no_timer_check: an emulated CPU stalls at times, and the kernel would blame its clocks.
+# noxsave: a nested guest is told the wrong size of that state, and warns.
+KERNEL_ARGS = "loglevel=5 panic=-1 mitigations=off tsc=reliable no_timer_check noxsave cryptomgr.notests"
+
+
+@dataclass(frozen=True)
+class Host:
+    node: Node
+    config: LabConfig
+    root: Root
+    initramfs: Path
+    state: State
+
+    @property
+    def residents(self) -> list[Node]:
+        return [node for node in NODES.values() if node.side == self.node.side]
+
+    def _boot_options(self) -> list[str]:
+        config = self.config
+        release = self.root.release(config.kernel_of(self.node))
+        shared = f"{KERNEL_ARGS} {config.kernel_args}".strip()
+        settings = {
+            "node": self.node.name,
+            "disk": "vda",
+            "hypervisor": config.hypervisor,
+            "nic": config.nic,
+            "vcpus": config.vcpus,
+            "queues": config.queues,
+            "vhost": "on" if config.vhost else "off",
+            "libvirt": int(config.libvirt),
+            "args": f'"{shared}"',
+        }
+        arguments = " ".join([shared, *(f"lab_{name}={value}" for name, value in settings.items())])
+        kernel = self.root.boot / f"vmlinux-{release}"
+        if config.hypervisor == "kvm":
+            return [
+                *("-cpu", CPU, "-m", "3000", "-kernel", str(kernel), "-initrd", str(self.initramfs)),
+                *("-append", f"console=ttyS0 {arguments}"),
+            ]
+        # With these three features dom0 crashes at once.
+        return [
+            *("-cpu", f"{CPU},-smap,-smep,-pku", "-m", "3400", "-kernel", str(self.root.boot / "xen")),
+            *("-initrd", f"{kernel} console=hvc0 {arguments.replace(',', ',,')},{self.initramfs}"),
+            "-append",
+            "console=com1 com1=115200,8n1 loglvl=warning dom0_mem=1300M,max:1300M spec-ctrl=no xpti=no"
+            f" bootscrub=off sched={config.scheduler}",
+        ]
+
+    def _machine_options(self) -> list[str]:
+        """All that the host can see of its machine."""
+        options = ["-accel", "tcg", "-smp", str(self.config.host_cpus), "-nodefaults", "-no-reboot"]
+        options += self._boot_options()
+        # The second disk is for the guests: Xen does not share one that dom0 has mounted.
+        options += ["-drive", f"file={self.root.image},format=raw,if=virtio,readonly=on"] * 2
+        model = "virtio-net-pci" if self.config.nic == "virtio" else self.config.nic
+        nics = [(model, link) for link in range(self.config.links)] + [("virtio-net-pci", 9)]
+        for device, network in nics:
+            mac = f"52:54:00:00:{network:02}:{self.node.number:02}"
+            options += ["-device", f"{device},netdev=net{network},mac={mac},romfile="]
+        options += ["-device", "virtio-serial-pci,max_ports=4", "-device", "virtio-rng-pci"]
+        for guest in self.residents[1:]:
+            options += ["-device", f"virtserialport,chardev={guest.name},name={guest.name}"]
+        return options + shlex.split(self.config.qemu_args)
+
+    def command(self, ssh_ports: dict[str, int]) -> list[str]:
+        name = self.node.name
+        command = [QEMU, "-name", name, "-display", "none", *self._machine_options()]
+        command += ["-serial", f"chardev:{name}"]
+        command += ["-qmp", f"unix:{self.state.monitor(name)},server=on,wait=off"]
+        # restrict=on: nodes reach nothing outside the lab.
+        management = f"user,id=net9,restrict=on,ipv6=off,net={MANAGEMENT_NET}.0/24"
+        for node in self.residents:
+            command += ["-chardev", f"file,id={node.name},path={self.state.console(node.name)},append=on"]
+            management += f",hostfwd=tcp:127.0.0.1:{ssh_ports[node.name]}-{MANAGEMENT_NET}.1{node.slot}:22"
+        command += ["-netdev", management]
+        for link in range(self.config.links):
+            path = self.state.link(name, link)
+            command += ["-netdev", f"stream,id=net{link},server=off,addr.type=unix,addr.path={path}"]
+        if self.has_snapshot:
+            command += ["-incoming", f"exec:cat {shlex.quote(str(self._snapshot() / 'memory'))}"]
+        return command
+
+    @cached_property
+    def _snapshot_key(self) -> str:
+        # The emulated TSC is the real one, so a snapshot holds only for the CPU that it was made on.
+        cpu = re.findall(
+            r"^(?:model name|bogomips).*?(?=\d\.\d\d$|$)", Path("/proc/cpuinfo").read_text(), re.M
+        )
+        return digest(subprocess.check_output([QEMU, "--version"]), *cpu[:2], *self._machine_options())
+
+    @cached_property
+    def has_snapshot(self) -> bool:
+        return entry("snapshots", self._snapshot_key).exists()
+
+    def _snapshot(self) -> Path:
+        return cached("snapshots", self._snapshot_key, self._save, keep=SNAPSHOTS_KEPT)
+
+    def save_snapshot(self) -> None:
+        if not self.config.qemu_args:
+            self._snapshot()
+
+    def _save(self, folder: Path) -> None:
+        with self._monitor() as monitor:
+            _execute(monitor, "stop")
+            _execute(monitor, "migrate-set-parameters", **{"max-bandwidth": 1 << 40})
+            # The file gets its name only when it is whole.
+            target = shlex.quote(str(folder))
+            _execute(monitor, "migrate", uri=f"exec:cd {target} && cat >part && mv part memory")
+            while (status := _execute(monitor, "query-migrate")["status"]) not in ("completed", "failed"):
+                time.sleep(0.05)
+            for _ in range(200):
+                if status == "completed" and (folder / "memory").exists():
+                    return
+                time.sleep(0.05)
+        raise LabError(f"{folder.parent}: cannot save {self.node.name}; free 1 GB there")
+
+    def resume(self) -> None:
+        """Let a host run that was just saved, or is being restored."""
+        with self._monitor() as monitor:
+            while _execute(monitor, "query-status")["status"] in ("inmigrate", "finish-migrate"):
+                time.sleep(0.05)
+            _execute(monitor, "cont")
+
+    def forget_snapshot(self) -> None:
+        (entry("snapshots", self._snapshot_key) / "memory").unlink(missing_ok=True)
+        entry("snapshots", self._snapshot_key).rmdir()
+
+    @contextmanager
+    def _monitor(self) -> Iterator[IO[str]]:
+        try:
+            with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rw") as monitor:
+                connection.settimeout(120)
+                connection.connect(str(self.state.monitor(self.node.name)))
+                _execute(monitor, "qmp_capabilities")
+                yield monitor
+        except OSError as error:
+            log = self.state.console(self.node.name)
+            raise LabError(f"{self.node.name}: its QEMU does not answer ({error}); see {log}") from error
+
+
+def _execute(monitor: IO[str], command: str, **arguments: object) -> Any:
+    monitor.write(json.dumps({"execute": command, "arguments": arguments}) + "\n")
+    monitor.flush()
+    for line in monitor:
+        message = json.loads(line)
+        if "return" in message:
+            return message["return"]
+        if "error" in message:
+            raise OSError(message["error"]["desc"])
+    raise OSError("it has exited")

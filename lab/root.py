@@ -1,0 +1,84 @@
+# SPDX-License-Identifier: MIT
+"""The root file system that all nodes share, built once from Debian's packages."""
+
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from .cache import cache_folder, cached, digest
+from .config import Kernel, LabError
+from .progress import say
+
+RECIPE = Path(__file__).with_name("build-root.sh")
+
+
+def require(*programs: str) -> None:
+    for program in programs:
+        if not shutil.which(program):
+            raise LabError(f"{program}: not installed, and the lab needs it; run scripts/setup")
+
+
+@dataclass(frozen=True)
+class Root:
+    folder: Path
+
+    @property
+    def image(self) -> Path:
+        return self.folder / "root.img"
+
+    @property
+    def boot(self) -> Path:
+        return self.folder / "tree/boot"
+
+    @property
+    def early_modules(self) -> Path:
+        return self.folder / "tree/early"
+
+    def release(self, kernel: Kernel) -> str:
+        """The `uname -r` that Debian's meta-package stood for when the root was built."""
+        return next(self.early_modules.glob(f"{kernel}.*")).name
+
+    def headers(self, kernel: Kernel) -> Path:
+        """A KDIR for building modules outside the lab."""
+        return self.folder / f"tree/usr/src/linux-headers-{self.release(kernel)}"
+
+
+def find_root() -> Root:
+    return Root(cached("root", digest(RECIPE.read_bytes()), _build, keep=2))
+
+
+def _build(folder: Path) -> None:
+    require("mmdebstrap", "mkfs.erofs", "xz")
+    log = cache_folder() / "root.log"
+    say(f"building the root from Debian's packages, once; this takes a few minutes (log: {log})")
+    with (
+        log.open("w") as lines,
+        subprocess.Popen(
+            ["sh", RECIPE, folder], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        ) as build,
+    ):
+        assert build.stdout
+        for line in build.stdout:
+            lines.write(line)
+            if line.startswith("I: ") and line.endswith("...\n"):
+                say(f"root: {line[3:-4]}")
+    if build.returncode:
+        errors = re.findall(r"^E: (.*)", log.read_text(), re.MULTILINE)
+        raise LabError(f"the lab's root could not be built: {errors[0] if errors else 'failed'}; see {log}")
+    relocate_headers(folder / "tree")
+
+
+def relocate_headers(tree: Path) -> None:
+    """Debian's headers name /usr/src and /usr/lib outright; make them work where they are."""
+    for headers in tree.glob("usr/src/linux-headers-*"):
+        for link in headers.iterdir():
+            if link.is_symlink() and (target := link.readlink()).is_absolute():
+                link.unlink()
+                link.symlink_to(os.path.relpath(tree / target.relative_to("/"), headers))
+        if headers.name.endswith("-amd64"):
+            makefile = headers / "Makefile"
+            here = "$(realpath $(dir $(lastword $(MAKEFILE_LIST)))..)/"
+            makefile.write_text(makefile.read_text().replace("/usr/src/", here))
