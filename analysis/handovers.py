@@ -1,0 +1,35 @@
+# SPDX-License-Identifier: MIT
+"""Which handover stamps count: only those that lie between their neighbours. None is moved."""
+
+import numpy as np
+
+from .arrays import Array
+from .layers import HANDOVER_ORDER, Places
+
+LATEST = np.iinfo(np.int64).max
+
+
+def misplaced(places: Places, place: Array, time: Array, starts: Array) -> Array:
+    """Positions of the handovers to leave out of journeys laid end to end.
+
+    One that opens a journey goes too: with no stamp before it, it may belong to an earlier packet.
+    """
+    at = np.flatnonzero(places.handover.take(place))
+    opens = np.zeros(len(place) + 1, bool)
+    opens[starts] = opens[-1] = True
+    new_run = np.ones(len(at), bool)
+    new_run[1:] = (at[1:] != at[:-1] + 1) | opens[at[1:]]
+    runs = np.flatnonzero(new_run)
+    position, end = at[runs], at[runs] + np.diff(runs, append=len(at))
+    floor = np.where(opens[position], LATEST, time[position - 1])
+    ceiling = np.where(opens[end], LATEST, time.take(end, mode="clip"))
+    turn = np.full(len(runs), -1, np.int8)
+    out = [at[:0]]
+    while len(position):
+        when, own_turn = time[position], places.turn.take(place[position])
+        fits = (floor <= when) & (when <= ceiling) & ((own_turn > turn) | (own_turn == len(HANDOVER_ORDER)))
+        out.append(position[~fits])
+        more = np.flatnonzero(position + 1 < end)
+        floor, turn = np.where(fits, when, floor)[more], np.where(fits, own_turn, turn)[more]
+        position, end, ceiling = position[more] + 1, end[more], ceiling[more]
+    return np.concatenate(out)

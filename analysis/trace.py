@@ -1,0 +1,230 @@
+# SPDX-License-Identifier: MIT
+"""`timecapsule.load`: a run, or some capture files, as journeys on one timeline."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from timecapsule.calib import Relation
+from timecapsule.calib.timeline import METHODS
+from timecapsule.errors import UserError
+
+from .capture import read_capture
+from .clocks import clock_table, clock_warnings
+from .flows import flow_table
+from .groups import Group
+from .nodes import gather_nodes
+from .scheduling import XenTraces
+from .timeline import Calibrator, RoughClocks
+from .window import Progress, Window
+from .windowing import BATCH_RECORDS, assemble, plan
+
+Source = str | os.PathLike[str]
+
+
+class Windows:
+    """A run's windows in order. Each pass over them reads the captures again, unless there is only one."""
+
+    def __init__(self, trace: "Trace") -> None:
+        self._trace = trace
+
+    def __len__(self) -> int:
+        return len(self._trace._plan)
+
+    def __iter__(self) -> Iterator[Window]:
+        if len(self) == 1 or "_all" in vars(self._trace):
+            return iter(self._trace._all)
+        return _one_ahead(self._trace._read())
+
+
+def _one_ahead(windows: Iterator[Window]) -> Iterator[Window]:
+    """Join the next window in a thread while the caller works on this one."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, windows, None)
+        while (window := coming.result()) is not None:
+            coming = pool.submit(next, windows, None)
+            yield window
+
+
+class Trace:
+    """See docs/python.md."""
+
+    def __init__(
+        self, paths: Sequence[Path], folder: Path | None, method: str, exact: bool, window_records: int
+    ) -> None:
+        self.folder, self.method, self._exact = folder, method, exact
+        self.manifest = _manifest(folder)
+        with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+            nodes = gather_nodes(list(pool.map(read_capture, paths)))
+        self.nodes = {node.name: node for node in nodes}
+        for host in nodes:
+            for vm in host.vms:
+                if vm.get("name") in self.nodes and vm["name"] != host.name:
+                    self.nodes[vm["name"]].host = host.name
+        self.flows = flow_table(nodes)
+        self.lost_records = sum(node.lost_records for node in nodes)
+        self._rough = RoughClocks(nodes)
+        ends = [self._rough.ns(index, np.array([node.last_tick]))[0] for index, node in enumerate(nodes)]
+        self.duration_ns = int(max(ends))
+        self._plan = plan(self._rough, window_records)
+        self._xen = XenTraces(nodes)
+        self._survey: tuple[pd.DataFrame, list[str], dict[str, int]] | None = None
+
+    def __repr__(self) -> str:
+        return f"<Trace of {', '.join(self.nodes)}: {self.duration_ns / 1e9:.1f} s>"
+
+    def windows(self) -> Windows:
+        return Windows(self)
+
+    def _read(self) -> Iterator[Window]:
+        port = self.manifest.get("clock_probe_port")
+        probes = (self.flows["protocol"] == "udp") & (
+            (self.flows["sport"] == port) | (self.flows["dport"] == port)
+        )
+        progress = Progress(self.flows, probes.to_numpy(), self._xen)
+        calibrator = Calibrator(self._rough, self.method, self._exact)
+        relations: list[Relation] = []
+        counts: Counter[str] = Counter()
+        for assembly, rows, strays in assemble(self._plan, calibrator):
+            relations += assembly.fit.timeline.relations.values()
+            window = Window(assembly, rows, strays, progress)
+            del assembly
+            counts.update(window.counts)
+            yield window
+        table = clock_table(calibrator, relations)
+        self._survey = table, clock_warnings(calibrator, table), dict(counts)
+
+    def _surveyed(self) -> tuple[pd.DataFrame, list[str], dict[str, int]]:
+        if self._survey is None:
+            for _ in self.windows():
+                pass
+        assert self._survey is not None
+        return self._survey
+
+    @property
+    def clocks(self) -> pd.DataFrame:
+        return self._surveyed()[0]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return self._surveyed()[2]
+
+    @property
+    def warnings(self) -> list[str]:
+        found = [warning for node in self.nodes.values() for warning in node.warnings()]
+        if len({node.header.get("sample", 1) for node in self.nodes.values()}) > 1:
+            found.append(
+                "The nodes sampled at different rates, so journeys that are joined by key are partial."
+            )
+        return found + self._surveyed()[1] + self._xen.warnings
+
+    @cached_property
+    def _all(self) -> list[Window]:
+        return list(self._read())
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        starts = np.cumsum([0, *map(len, self._all)])
+        return [
+            replace(group, rows=group.rows + start) if start else group
+            for window, start in zip(self._all, starts, strict=False)
+            for group in window.groups
+        ]
+
+    @cached_property
+    def journeys(self) -> pd.DataFrame:
+        starts = np.cumsum([0, *(len(window.groups) for window in self._all)])
+        frames = (window.journeys for window in self._all)
+        return _stack(
+            frame.assign(group=frame["group"] + start) for frame, start in zip(frames, starts, strict=False)
+        )
+
+    @cached_property
+    def stamps(self) -> pd.DataFrame:
+        return _stack(window.stamps for window in self._all)
+
+    @cached_property
+    def segments(self) -> pd.DataFrame:
+        return _stack(window.segments for window in self._all)
+
+    @cached_property
+    def round_trips(self) -> pd.DataFrame:
+        return _stack(window.round_trips for window in self._all)
+
+    @cached_property
+    def asides(self) -> pd.DataFrame:
+        return _stack(window.asides for window in self._all)
+
+    @cached_property
+    def waits(self) -> pd.DataFrame:
+        return _stack(window.waits for window in self._all)
+
+    def events(self, node: str) -> pd.DataFrame:
+        if node not in self.nodes:
+            raise UserError(
+                f"there is no node {node!r} in these captures: use one of {', '.join(self.nodes)}"
+            )
+        return _stack(window.events(node) for window in self._all)
+
+
+def _stack(parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    frames = list(parts)
+    if len(frames) == 1:
+        return frames[0]
+    for name in frames[0].select_dtypes("category"):
+        every = list(dict.fromkeys(each for frame in frames for each in frame[name].cat.categories))
+        frames = [frame.assign(**{name: frame[name].cat.set_categories(every)}) for frame in frames]
+    return pd.concat(frames, ignore_index=True)
+
+
+def _manifest(folder: Path | None) -> dict[str, Any]:
+    path = folder and folder / "manifest.json"
+    if not path or not path.exists():
+        return {}
+    try:
+        manifest = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"{path}: cannot be read ({error}): mend it, or give the capture files instead"
+        ) from error
+    if not isinstance(manifest, dict):
+        raise UserError(f"{path}: not a run's manifest: remove it, or give the capture files instead")
+    return manifest
+
+
+def _captures_in(folder: Path) -> list[Path]:
+    paths = sorted([*folder.glob("captures/*.tcap"), *folder.glob("*.tcap")])
+    if not paths:
+        raise UserError(f"{folder}: no captures (*.tcap) here or in captures/: give a run, or capture files")
+    return paths
+
+
+def load(
+    source: Source | Iterable[Source],
+    method: str = "auto",
+    *,
+    exact: bool = True,
+    window_records: int = BATCH_RECORDS,
+) -> Trace:
+    """Open a run's folder, a capture file, or several of them.
+
+    `method` is "auto" or "paper". With `exact=False`, KVM guests' clocks are estimated like any other.
+    `window_records` is about how many records are in memory at once.
+    """
+    if method not in METHODS:
+        raise UserError(f"there is no calibration method {method!r}: use {' or '.join(METHODS)}")
+    given = [Path(source)] if isinstance(source, str | os.PathLike) else [Path(each) for each in source]
+    if not given:
+        raise UserError("no capture was given: name a run, or capture files")
+    folders = [path for path in given if path.is_dir()]
+    paths = [each for path in given for each in (_captures_in(path) if path in folders else [path])]
+    return Trace(paths, folders[0] if len(given) == 1 and folders else None, method, exact, window_records)

@@ -1,0 +1,259 @@
+# SPDX-License-Identifier: MIT
+"""The journeys of one stretch of a run, as groups and as pandas frames."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
+
+from . import roundtrips
+from .arrays import Array, find, labels, split_by
+from .assembly import COMPLETE, DROPPED, STATUSES, Assembly
+from .events import event_frame
+from .groups import Group, Source
+from .joins import By
+from .layers import LAYERS
+from .records import HELD_BACK, HELD_BACK_SHIFT, LOW_HALF, Flag, Name, high_half
+from .scheduling import XenTraces, explain_waits
+from .sockets import ASIDE, socket_stamps
+
+JOINED = ("local", "capsule", "key")
+
+
+@dataclass
+class Progress:
+    """What one window needs from those before it."""
+
+    flows: pd.DataFrame
+    probe_flows: Array
+    xen: XenTraces
+    journeys: int = 0
+    unanswered: pd.DataFrame | None = None
+    roles: roundtrips.Roles = field(init=False)
+    destination: Array = field(init=False)
+    """For each flow, the node on which its complete journeys end, or -1."""
+
+    def __post_init__(self) -> None:
+        self.roles = roundtrips.Roles(self.flows)
+        self.destination = np.full(len(self.flows), -1)
+
+
+class Window:
+    """See docs/python.md for the frames' columns."""
+
+    def __init__(self, assembly: Assembly, rows: Array, strays: int, progress: Progress) -> None:
+        self.flows, self._xen = progress.flows, progress.xen
+        self._source, self._places = Source(assembly.batch, assembly.fit), assembly.places
+        legs, hashes = assembly.legs, self.flows["hash"].to_numpy()
+        flow = find(hashes, legs.flow[assembly.first_leg[rows]])
+        probes = progress.probe_flows[flow]
+        order = np.flatnonzero(~probes)[np.argsort(assembly.start_ns[rows[~probes]], kind="stable")]
+        rows, self._flow = rows[order], flow[order]
+        self._journey = progress.journeys + np.arange(len(rows))
+        progress.journeys += len(rows)
+
+        first_leg, self._last_place = assembly.first_leg[rows], assembly.last_place[rows]
+        self._status, self._by, self._flags = assembly.status[rows], assembly.by[rows], legs.flags[first_leg]
+        self._start_ns, self._end_ns = assembly.start_ns[rows], assembly.end_ns[rows]
+        self._key, self._tcp = assembly.contents.key[assembly.item[rows]], legs.tcp[first_leg]
+        self._last_at = assembly.at[assembly.start[rows] + assembly.count[rows] - 1]
+        self._busy_poll = legs.has(Flag.BUSY_POLL)[assembly.last_leg[rows]]
+        complete = self._status == COMPLETE
+        progress.destination[self._flow[complete]] = self._last_place[complete] >> 8
+        usual = progress.destination[self._flow]
+        self._src = legs.node[first_leg]
+        self._dst = np.where(complete | (usual < 0), self._last_place >> 8, usual)
+
+        self.groups = self._group(assembly, rows)
+        self._layer_ns = {layer: np.zeros(len(rows), np.int64) for layer in LAYERS}
+        for group in self.groups:
+            for layer, total in group.layer_ns().items():
+                self._layer_ns[layer][group.rows] = total
+        last_flow = find(hashes, legs.last_flow[assembly.last_leg[rows]])
+        self.round_trips = self._pair(np.where(last_flow < 0, self._flow, last_flow), progress)
+        self._asides = self._find_asides(assembly, rows)
+        self.counts = self._count(assembly, rows) | {
+            "clock_probes": int(probes.sum()),
+            "stray_stamps": strays,
+        }
+
+    def __len__(self) -> int:
+        return len(self._journey)
+
+    def _group(self, assembly: Assembly, rows: Array) -> list[Group]:
+        groups, names = [], [node.name for node in self._places.nodes]
+        for alike in split_by(assembly.count[rows]):
+            start, width = assembly.start[rows[alike]], assembly.count[rows[alike[0]]]
+            place, time, at = (
+                sliding_window_view(x, width) for x in (assembly.place, assembly.time_ns, assembly.at)
+            )
+            weights = np.random.default_rng(0).integers(1 << 63, size=width)
+            shape = np.einsum("ij,j->i", place[start], weights) + (
+                self._dst[alike] << 2 | self._status[alike]
+            )
+            for same in split_by(shape):
+                members, first = alike[same], start[same]
+                direction = f"{names[self._src[members[0]]]} → {names[self._dst[members[0]]]}"
+                described = place[first[0]].tolist(), direction, STATUSES[self._status[members[0]]]
+                groups.append(
+                    Group(self._source, *described, self._journey[members], members, time[first], at[first])
+                )
+        return sorted(groups, key=len, reverse=True)
+
+    def _pair(self, last_flow: Array, progress: Progress) -> pd.DataFrame:
+        rows = np.flatnonzero((self._status == COMPLETE) & (self._flags & Flag.RETRANSMIT.value == 0))
+        flow, last_flow = self._flow[rows], last_flow[rows]
+        asks = progress.roles.requests(flow, last_flow, self._flags[rows] & Flag.ECHO_REPLY.value != 0)
+        times = {"start_ns": self._start_ns, "end_ns": self._end_ns, "wire_ns": self._layer_ns["wire"]}
+        columns = {"journey": self._journey[rows], "flow": flow, "last_flow": last_flow, "asks": asks}
+        ends = pd.DataFrame(columns | {name: values[rows] for name, values in times.items()})
+        if progress.unanswered is not None:
+            ends = pd.concat([progress.unanswered, ends], ignore_index=True)
+        trips = roundtrips.pair(ends, progress.roles.reverse)
+        progress.unanswered = roundtrips.unanswered(ends, trips)
+        return trips
+
+    def _find_asides(self, assembly: Assembly, rows: Array) -> tuple[Array, Array, Array]:
+        legs, tcp = assembly.legs, np.flatnonzero(self._tcp)
+        first_leg, target = assembly.first_leg[rows[tcp]], assembly.target[rows[tcp]]
+        acks = socket_stamps(legs, assembly.contents, ASIDE, tcp, first_leg, target)
+        row, at = acks.journey, acks.at
+        if len(legs.aside_at):
+            owner = np.full(legs.size + 1, -1)
+            owner[assembly.path[rows]] = np.arange(len(rows))[:, None]
+            owned = owner[legs.aside_leg] >= 0
+            row, at = np.r_[row, owner[legs.aside_leg[owned]]], np.r_[at, legs.aside_at[owned]]
+        return row, at, assembly.record_ns(at)
+
+    def _count(self, assembly: Assembly, rows: Array) -> dict[str, int]:
+        handover = self._places.handover
+        counts = dict(zip(STATUSES, np.bincount(self._status, minlength=3), strict=True)) | {
+            "joined_by_capsule": (self._joined == 1).sum(),
+            "joined_by_key": (self._joined == 2).sum(),
+            "ambiguous_joins": assembly.joins.ambiguous[rows].sum(),
+            "handovers_attached": sum(len(group) * handover[group.places].sum() for group in self.groups),
+            "handovers_absent": assembly.handovers_absent[rows].sum(),
+            "negative_segments": sum(
+                np.count_nonzero(group.time_ns[:, 1:] < group.time_ns[:, :-1]) for group in self.groups
+            ),
+        }
+        return {name: int(count) for name, count in counts.items()}
+
+    @property
+    def _joined(self) -> Array:
+        return np.where(self._by & By.KEY, 2, self._by & By.CAPSULE != 0)
+
+    def _node(self, index: Array) -> pd.Categorical:
+        return labels(index, [node.name for node in self._places.nodes])
+
+    def _drops(self, kind: Name, field_name: str) -> pd.Categorical:
+        rows = np.flatnonzero(self._status == DROPPED)
+        what = self._source.batch.records[field_name][self._last_at[rows]].astype(np.int64) & LOW_HALF
+        codes = np.full(len(self), -1)
+        codes[rows], distinct = pd.factorize(self._last_place[rows] << 32 | what)
+        names = [
+            self._places.node(each >> 32).text(kind, each & LOW_HALF) or "unknown"
+            for each in distinct.tolist()
+        ]
+        return labels(codes, names)
+
+    @cached_property
+    def journeys(self) -> pd.DataFrame:
+        group, error = np.empty(len(self), np.int64), np.empty(len(self))
+        for number, each in enumerate(self.groups):
+            group[each.rows], error[each.rows] = number, each.total_error_ns()
+        held_back = np.minimum(self._flags >> HELD_BACK_SHIFT & 7, len(HELD_BACK)).astype(np.int64) - 1
+        columns = {
+            "journey": self._journey,
+            "flow": self._flow,
+            "direction": labels(group, [each.direction for each in self.groups]),
+            "src_node": self._node(self._src),
+            "dst_node": self._node(self._dst),
+            "start_ns": self._start_ns,
+            "end_ns": self._end_ns,
+            "total_ns": self._end_ns - self._start_ns,
+            **{f"{layer}_ns": total for layer, total in self._layer_ns.items()},
+            "error_ns": error,
+            "status": pd.Categorical.from_codes(self._status, pd.Index(STATUSES)),
+            "last_node": self._node(self._last_place >> 8),
+            "last_point": labels(self._last_place, self._places.name),
+            "drop_reason": self._drops(Name.DROP_REASON, "b"),
+            "drop_place": self._drops(Name.DROP_PLACE, "c"),
+            "length": high_half(self._key),
+            "seq": np.where(self._tcp, self._key & LOW_HALF, 0),
+            "joined": pd.Categorical.from_codes(self._joined, pd.Index(JOINED)),
+            "retransmit": self._flags & Flag.RETRANSMIT.value != 0,
+            "held_back": labels(held_back, HELD_BACK),
+            "busy_poll": self._busy_poll,
+            "group": group,
+        }
+        return pd.DataFrame(columns, copy=False)
+
+    def _spreader(self, less: int) -> Callable[[Callable[[Group], object], type], Array]:
+        """A function that lays a matrix of every group out flat, in journey order."""
+        width = np.zeros(len(self), np.int64)
+        for group in self.groups:
+            width[group.rows] = len(group.places) - less
+        start = np.cumsum(width) - width
+        where = [start[group.rows, None] + np.arange(len(group.places) - less) for group in self.groups]
+
+        def spread(matrix: Callable[[Group], object], dtype: type) -> Array:
+            flat: Array = np.empty(width.sum(), dtype)
+            for group, positions in zip(self.groups, where, strict=True):
+                flat[positions] = matrix(group)
+            return flat
+
+        return spread
+
+    @cached_property
+    def stamps(self) -> pd.DataFrame:
+        spread = self._spreader(0)
+        place = spread(lambda group: group.places, np.int16)
+        layer = spread(lambda group: [-1, *(LAYERS.index(each.layer) for each in group.segments)], np.int8)
+        columns = {
+            "journey": spread(lambda group: group.journey[:, None], np.int64),
+            "node": self._node(place >> 8),
+            "point": labels(place, self._places.name),
+            "layer": pd.Categorical.from_codes(layer, pd.Index(LAYERS)),
+            "time_ns": spread(lambda group: group.time_ns, np.int64),
+            "error_ns": spread(Group.error_ns, np.float64),
+            "carried": spread(Group.carried, np.int8),
+            "cpu": spread(Group.cpu, np.int32),
+            "value": spread(Group.value, np.int32),
+        }
+        return pd.DataFrame(columns, copy=False)
+
+    @cached_property
+    def segments(self) -> pd.DataFrame:
+        spread = self._spreader(1)
+        distinct = list(dict.fromkeys(segment for group in self.groups for segment in group.segments))
+        number = {segment: index for index, segment in enumerate(distinct)}
+        code = spread(lambda group: [number[segment] for segment in group.segments], np.int32)
+        layer = np.array([LAYERS.index(each.layer) for each in distinct], np.int8)[code]
+        columns = {
+            "journey": spread(lambda group: group.journey[:, None], np.int64),
+            "segment": labels(code, [each.name for each in distinct]),
+            "layer": pd.Categorical.from_codes(layer, pd.Index(LAYERS)),
+            "node": labels(code, [each.node for each in distinct]),
+            "start_ns": spread(lambda group: group.time_ns[:, :-1], np.int64),
+            "duration_ns": spread(Group.durations, np.int64),
+        }
+        return pd.DataFrame(columns, copy=False)
+
+    @cached_property
+    def asides(self) -> pd.DataFrame:
+        row, at, time = self._asides
+        order = np.lexsort((time, row))
+        place = self._source.batch.place[at[order]]
+        columns = {"journey": self._journey[row[order]], "node": self._node(place >> 8)}
+        return pd.DataFrame(columns | {"point": labels(place, self._places.name), "time_ns": time[order]})
+
+    @cached_property
+    def waits(self) -> pd.DataFrame:
+        return explain_waits(self._source, self.groups, self._xen)
+
+    def events(self, node: str) -> pd.DataFrame:
+        return event_frame(self._source, [each.name for each in self._places.nodes].index(node))
