@@ -14,9 +14,7 @@ from timecapsule.cli import commands
 from timecapsule.errors import UserError
 
 # The order of `--help`: one node, then a cluster, then results.
-ORDER = (
-    "doctor load unload record top init run calibrate report show compare export inspect lab"
-).split()  # fmt: skip
+ORDER = "doctor load unload record top init run calibrate report show compare export inspect lab"
 
 
 def _print_version(wanted: bool) -> None:
@@ -40,7 +38,7 @@ def build_app(only: str | None = None) -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
     app.callback()(_root)
     names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
-    for name in [only] if only in names else [name for name in ORDER if name in names]:
+    for name in [only] if only in names else [name for name in ORDER.split() if name in names]:
         module = importlib.import_module(f"{commands.__name__}.{name}")
         if hasattr(module, "app"):
             app.add_typer(module.app, name=name)

@@ -1,0 +1,34 @@
+# SPDX-License-Identifier: MIT
+"""`timecapsule run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from timecapsule.cli.options import Modules, SshConfig
+
+
+def command(
+    file: Annotated[Path, typer.Argument(metavar="EXPERIMENT.toml", help="The experiment.")],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="RUN", help="The run's folder; else named by file and time."),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and stop.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace a run that is in RUN already.")] = False,
+    ssh_config: SshConfig = None,
+    modules: Modules = None,
+) -> None:
+    """Trace a workload across the nodes of an experiment file, and report on it."""
+    import time
+
+    from timecapsule.cli.experiment import load_experiment
+    from timecapsule.cli.runner import RunOptions, describe_run, run_experiment
+
+    experiment = load_experiment(file)
+    options = RunOptions(ssh_config=ssh_config, modules=modules, force=force, source=file)
+    if dry_run:
+        print(describe_run(options.apply(experiment)))
+    else:
+        run_experiment(experiment, output or Path(f"{file.stem}-{time.strftime('%Y%m%d-%H%M%S')}"), options)

@@ -1,0 +1,108 @@
+# SPDX-License-Identifier: MIT
+# shellcheck shell=sh
+# Jobs and undo steps on a node. Sourced with the run's own folder as the working directory:
+#   jobs/NAME.{sh,pid,status}   a job is a process group that outlives the connection that started it
+#   undo/NAME                   scripts that put the node back, run in reverse order of name
+#   events                      a line for each job that ended; the controller follows this file
+#   out/                        all that is collected
+
+fail() {
+	printf '%s\n' "$*" >&2
+	exit 1
+}
+
+# start_job NAME SCRIPT: its output goes to out/NAME.txt.
+start_job() {
+	printf '%s\n' "$2" >"jobs/$1.sh"
+	[ ! -e "jobs/$1.status" ] || rm "jobs/$1.status"
+	: >"out/$1.txt"
+	# shellcheck disable=SC2016
+	setsid sh -c 'trap : INT TERM USR1; sh "jobs/$0.sh"; s=$?; echo $s >"jobs/$0.status"; echo "exit $0 $s" >>events' \
+		"$1" </dev/null >>"out/$1.txt" 2>&1 &
+	echo $! >"jobs/$1.pid"
+}
+
+job_ended() {
+	[ -e "jobs/$1.status" ]
+}
+
+# signal_job NAME SIGNAL
+signal_job() {
+	[ -e "jobs/$1.pid" ] || return 0
+	read -r pid <"jobs/$1.pid"
+	# A process with the number of a job that has ended is somebody else's.
+	if job_ended "$1" && [ -e "/proc/$pid" ]; then return 0; fi
+	kill "-$2" "-$pid" 2>/dev/null || :
+}
+
+# within TENTHS COMMAND...: wait until the command succeeds.
+within() {
+	tenths=$1
+	shift
+	until "$@"; do
+		[ $((tenths -= 1)) -gt 0 ] || return 1
+		sleep 0.1
+	done
+}
+
+# stop_job NAME [SIGNAL [TENTHS]]: ask, wait, then kill whatever is left of its group.
+stop_job() {
+	[ -e "jobs/$1.pid" ] || return 0
+	signal_job "$1" "${2:-TERM}"
+	within "${3:-50}" job_ended "$1" || :
+	signal_job "$1" KILL
+	rm -f "jobs/$1.pid"
+}
+
+ready_or_ended() {
+	job_ended "$awaited" || "$@"
+}
+
+# await_job NAME COMMAND...: wait until the command says that the job is ready.
+await_job() {
+	awaited=$1
+	shift
+	within 600 ready_or_ended "$@" || fail "$awaited did not get ready in a minute: $(tail -n 1 "out/$awaited.txt")"
+	if job_ended "$awaited"; then fail "$awaited did not start: $(grep . "out/$awaited.txt" | tail -n 1)"; fi
+}
+
+# listening tcp|udp|any PORT
+listening() {
+	case $1 in
+	tcp) set -- 0A "$2" /proc/net/tcp /proc/net/tcp6 ;;
+	udp) set -- 07 "$2" /proc/net/udp /proc/net/udp6 ;;
+	*) set -- '0[7A]' "$2" /proc/net/tcp /proc/net/tcp6 /proc/net/udp /proc/net/udp6 ;;
+	esac
+	pattern=":$(printf %04X "$2") 0*:0000 $1"
+	shift 2
+	grep -qs "$pattern" "$@"
+}
+
+# undo NAME: run that step, once.
+undo() {
+	[ -e "undo/$1" ] || return 0
+	mv "undo/$1" undoing
+	sh undoing >undone 2>&1 </dev/null || echo "could not undo $1: $(tail -n 1 undone)"
+}
+
+# Prints a line for each thing that could not be put back.
+put_back() {
+	for file in jobs/*.pid; do
+		file=${file#jobs/}
+		stop_job "${file%.pid}"
+	done
+	steps=
+	for file in undo/*; do steps="${file#undo/} $steps"; done
+	for step in $steps; do undo "$step"; done
+}
+
+# The controller is gone: put the node back, and leave nothing but the captures, if there are any.
+abandon() {
+	put_back
+	set -- out/*.tcap
+	if [ -e "$1" ]; then
+		find . -mindepth 1 -maxdepth 1 ! -name out -exec rm -rf {} +
+	else
+		rm -rf "$PWD"
+	fi
+}

@@ -1,0 +1,235 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The traffic that an experiment sends for itself.
+ *
+ *   probe serve ADDRESS PORT             answer probes, over UDP and TCP
+ *   probe path ADDRESS PORT SIZE...      print "udp SIZE" and "tcp SIZE" for each that came back intact
+ *   probe clock ADDRESS PORT RATE        send small probes until killed; the answers give the way back
+ *
+ * A probe's first byte says whether it asks or answers, so two servers cannot be made to loop.
+ * Each UDP probe has a source port of its own, which spreads them over the members of a bond.
+ */
+#define _GNU_SOURCE
+#include <arpa/inet.h>
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { ASK = 'q', ANSWER = 'a', MAX_SIZE = 65000, MAX_PROBES = 512, ROUNDS = 3 };
+enum { NEXT_MS = 20, ROUND_MS = 700, TCP_SECONDS = 3 };
+
+static union {
+	struct sockaddr any;
+	struct sockaddr_in v4;
+	struct sockaddr_in6 v6;
+} server;
+static unsigned char sent[MAX_SIZE], received[MAX_SIZE + 1];
+
+static void die(const char *what)
+{
+	fprintf(stderr, "probe: %s: %s\n", what, strerror(errno));
+	exit(1);
+}
+
+static void set_option(int fd, int level, int name, int value)
+{
+	if (setsockopt(fd, level, name, &value, sizeof(value)))
+		die("setsockopt");
+}
+
+static int open_socket(int type)
+{
+	struct timeval limit = { .tv_sec = TCP_SECONDS };
+	int fd = socket(server.any.sa_family, type, 0);
+
+	if (fd < 0)
+		die("socket");
+	if (type == SOCK_STREAM) {
+		set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+		set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+		setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
+		setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
+	} else if (server.any.sa_family == AF_INET) {
+		set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
+	} else {
+		set_option(fd, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO);
+	}
+	return fd;
+}
+
+static void fill(int size, unsigned int seed, unsigned char kind)
+{
+	for (int i = 0; i < size; i++)
+		sent[i] = rand_r(&seed);
+	sent[0] = kind;
+}
+
+static int serve(void)
+{
+	struct pollfd fds[] = { { open_socket(SOCK_DGRAM), POLLIN, 0 },
+				{ open_socket(SOCK_STREAM), POLLIN, 0 },
+				{ -1, POLLIN, 0 } };
+
+	if (bind(fds[1].fd, &server.any, sizeof(server)) || listen(fds[1].fd, 1) ||
+	    bind(fds[0].fd, &server.any, sizeof(server)))
+		die("bind");
+	while (poll(fds, 3, -1) >= 0) {
+		if (fds[0].revents) {
+			struct sockaddr_in6 peer;
+			socklen_t length = sizeof(peer);
+			ssize_t size = recvfrom(fds[0].fd, received, MAX_SIZE, MSG_DONTWAIT, &peer, &length);
+
+			if (size > 0 && received[0] == ASK) {
+				received[0] = ANSWER;
+				sendto(fds[0].fd, received, size, MSG_DONTWAIT, &peer, length);
+			}
+		}
+		if (fds[2].revents) {
+			ssize_t size = recv(fds[2].fd, received, MAX_SIZE, 0);
+
+			if (size <= 0 || send(fds[2].fd, received, size, MSG_NOSIGNAL) != size) {
+				close(fds[2].fd);
+				fds[2].fd = -1;
+			}
+		}
+		if (fds[1].revents) {
+			close(fds[2].fd);
+			fds[2].fd = accept(fds[1].fd, NULL, NULL);
+		}
+	}
+	die("poll");
+	return 1;
+}
+
+/* Take answers until `wanted` (or each probe, if it is negative) has come, or all is quiet. */
+static void take_answers(struct pollfd *fds, const int *sizes, int count, int wanted, int quiet_ms)
+{
+	for (;;) {
+		bool waiting = false;
+
+		for (int i = 0; i < count; i++)
+			waiting |= fds[i].fd >= 0 && (wanted < 0 || wanted == i);
+		if (!waiting || poll(fds, count, quiet_ms) <= 0)
+			return;
+		for (int i = 0; i < count; i++) {
+			if (!fds[i].revents)
+				continue;
+			ssize_t size = recv(fds[i].fd, received, sizeof(received), MSG_DONTWAIT);
+
+			fill(sizes[i], i, ANSWER);
+			if (size == sizes[i] && !memcmp(sent, received, size))
+				printf("udp %d\n", sizes[i]);
+			else if (size < 0)
+				continue;
+			/* A damaged answer gets no second try. */
+			close(fds[i].fd);
+			fds[i].fd = -1;
+		}
+	}
+}
+
+static void probe_udp(const int *sizes, int count)
+{
+	struct pollfd fds[MAX_PROBES];
+
+	for (int i = 0; i < count; i++) {
+		fds[i] = (struct pollfd){ open_socket(SOCK_DGRAM), POLLIN, 0 };
+		if (connect(fds[i].fd, &server.any, sizeof(server)))
+			die("connect");
+	}
+	for (int round = 0; round < ROUNDS; round++) {
+		for (int i = 0; i < count; i++) {
+			fill(sizes[i], i, ASK);
+			if (fds[i].fd >= 0 && send(fds[i].fd, sent, sizes[i], 0) > 0)
+				take_answers(fds, sizes, count, i, NEXT_MS);
+		}
+		take_answers(fds, sizes, count, -1, ROUND_MS);
+	}
+}
+
+/* A retransmission carries no capsule, so it would hide a loss: count only what passed at once. */
+static unsigned int retransmissions(int fd)
+{
+	struct tcp_info info = { 0 };
+	socklen_t size = sizeof(info);
+
+	getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size);
+	return info.tcpi_total_retrans;
+}
+
+static void probe_tcp(const int *sizes, int count)
+{
+	int fd = open_socket(SOCK_STREAM);
+
+	if (connect(fd, &server.any, sizeof(server)))
+		return;
+	for (int i = 0; i < count; i++) {
+		unsigned int before = retransmissions(fd);
+
+		fill(sizes[i], i, ASK);
+		if (send(fd, sent, sizes[i], MSG_NOSIGNAL) != sizes[i] ||
+		    recv(fd, received, sizes[i], MSG_WAITALL) != sizes[i] || memcmp(sent, received, sizes[i]))
+			return;
+		printf("%s %d\n", retransmissions(fd) == before ? "tcp" : "tcp-again", sizes[i]);
+	}
+}
+
+static int probe_clock(int rate)
+{
+	struct timespec pause = { .tv_nsec = 999999999 / rate };
+	int fd = open_socket(SOCK_DGRAM);
+
+	if (connect(fd, &server.any, sizeof(server)))
+		die("connect");
+	for (unsigned int number = 0;; number++) {
+		fill(16, number, ASK);
+		send(fd, sent, 16, 0);
+		nanosleep(&pause, NULL);
+		while (recv(fd, received, sizeof(received), MSG_DONTWAIT) > 0)
+			;
+	}
+	return 0;
+}
+
+static int usage(void)
+{
+	fputs("usage: probe serve|path|clock ADDRESS PORT [SIZE...|RATE]\n", stderr);
+	return 2;
+}
+
+int main(int argc, char **argv)
+{
+	int numbers[MAX_PROBES], count = argc - 4;
+
+	if (count < 0 || count > MAX_PROBES)
+		return usage();
+	if (inet_pton(AF_INET, argv[2], &server.v4.sin_addr) == 1)
+		server.any.sa_family = AF_INET;
+	else if (inet_pton(AF_INET6, argv[2], &server.v6.sin6_addr) == 1)
+		server.any.sa_family = AF_INET6;
+	else
+		return usage();
+	server.v4.sin_port = htons(atoi(argv[3]));	/* at the same place in both */
+	for (int i = 0; i < count; i++) {
+		numbers[i] = atoi(argv[4 + i]);
+		if (numbers[i] < 1 || numbers[i] > MAX_SIZE)
+			return usage();
+	}
+	if (!strcmp(argv[1], "serve"))
+		return serve();
+	if (!strcmp(argv[1], "clock") && count == 1)
+		return probe_clock(numbers[0]);
+	if (strcmp(argv[1], "path"))
+		return usage();
+	probe_udp(numbers, count);
+	probe_tcp(numbers, count);
+	return 0;
+}

@@ -1,0 +1,174 @@
+# SPDX-License-Identifier: MIT
+# shellcheck shell=sh
+# Describes a node, and changes nothing. Built-ins are preferred, since a slow node is slow to fork.
+
+section() {
+	printf '\n\036%s\n' "$*"
+}
+
+have() {
+	command -v "$1" >/dev/null 2>&1
+}
+
+# value TITLE FILE: the file's first line, if there is such a file.
+value() {
+	[ -r "$2" ] || return 0
+	line=
+	read -r line <"$2" 2>/dev/null
+	section "$1"
+	printf '%s\n' "$line"
+}
+
+survey_kernel() {
+	read -r release </proc/sys/kernel/osrelease
+	value release /proc/sys/kernel/osrelease
+	value build /proc/sys/kernel/version
+	value hostname /proc/sys/kernel/hostname
+	value boot /proc/sys/kernel/random/boot_id
+	value hypervisor /sys/hypervisor/type
+	value xen-capabilities /proc/xen/capabilities
+	value lockdown /sys/kernel/security/lockdown
+	section machine
+	uname -m
+	section modules
+	for path in /sys/module/timecapsule* /sys/module/kvm /sys/module/vhost_net /sys/module/xen_netback; do
+		[ ! -e "$path" ] || echo "${path##*/}"
+	done
+	section headers
+	[ ! -e "/lib/modules/$release/build/Makefile" ] || echo yes
+	section installed
+	grep -so '^[^:]*/timecapsule[^:]*' "/lib/modules/$release/modules.dep"
+	section tools
+	for tool in "$@"; do
+		if have "$tool"; then echo "$tool"; fi
+	done
+}
+
+survey_network() {
+	section links
+	ip -d -j address
+	section routes
+	ip -j route
+	section routes6
+	ip -6 -j route 2>/dev/null
+	section drivers
+	for path in /sys/class/net/*; do
+		if cd -P "$path/device/driver" 2>/dev/null; then echo "${path##*/} ${PWD##*/}"; fi
+	done
+	cd /
+}
+
+survey_libvirt() {
+	for uri in qemu:///system xen:///system; do
+		case $uri in
+		qemu*) [ -d /run/libvirt/qemu ] || continue ;;
+		xen*) [ -d /run/libvirt/libxl ] || continue ;;
+		esac
+		for uuid in $(virsh -r -c "$uri" list --uuid 2>/dev/null); do
+			section "libvirt $uri $uuid"
+			virsh -r -c "$uri" dumpxml "$uuid"
+		done
+	done
+}
+
+survey_xl() {
+	section xl-list
+	xl list 2>/dev/null
+	section xenstore-vifs
+	xenstore-ls -f /local/domain/0/backend/vif 2>/dev/null
+}
+
+# Any process that holds a tap or macvtap may be a guest's QEMU, whoever started it.
+survey_processes() {
+	for pid in $(find /proc/[0-9]*/fd \( -lname /dev/net/tun -o -lname '/dev/tap[0-9]*' \) 2>/dev/null | cut -d/ -f3 | uniq); do
+		section "process $pid"
+		tr '\0\n' '\n ' <"/proc/$pid/cmdline"
+		section "taps $pid"
+		grep -s '^iff:' "/proc/$pid"/fdinfo/*
+		find "/proc/$pid/fd" -lname '/dev/tap[0-9]*' -printf '%p:index: %l\n'
+		section "threads $pid"
+		grep -sE '^(Name|Cpus_allowed_list):' "/proc/$pid"/task/*/status /dev/null
+		# Before Linux 6.4 a vhost worker is a kernel thread, named after its owner.
+		grep -lsx "vhost-$pid" /proc/[0-9]*/comm | while read -r path; do
+			grep -sE '^(Name|Cpus_allowed_list):' "${path%/comm}/status" /dev/null
+		done
+	done
+}
+
+survey_guests() {
+	if have virsh; then survey_libvirt; fi
+	if have xl && [ -d /sys/module/xen_netback ]; then survey_xl; fi
+	if [ -d /sys/module/tun ] || [ -d /sys/module/macvtap ]; then survey_processes; fi
+	return 0
+}
+
+# survey_environment DEVICE...: the settings that move latency, for the report.
+survey_environment() {
+	value "kernel command line" /proc/cmdline
+	value "clock source" /sys/devices/system/clocksource/clocksource0/current_clocksource
+	value "online CPUs" /sys/devices/system/cpu/online
+	value "isolated CPUs" /sys/devices/system/cpu/isolated
+	value "idle driver" /sys/devices/system/cpu/cpuidle/current_driver
+	value "idle governor" /sys/devices/system/cpu/cpuidle/current_governor_ro
+	value "frequency governor" /sys/devices/system/cpu/cpu0/cpufreq/scaling_governor
+	value "halt polling (ns)" /sys/module/kvm/parameters/halt_poll_ns
+	value "guest halt polling (ns)" /sys/module/haltpoll/parameters/guest_halt_poll_ns
+	for name in preempt base_slice_ns latency_ns min_granularity_ns wakeup_granularity_ns; do
+		value "scheduler $name" "/sys/kernel/debug/sched/$name"
+	done
+	# Not by `read`, which takes a byte at a time, and so gets only a number's first digit.
+	section sysctl
+	(cd /proc/sys && grep -s '' kernel/sched_* net/core/busy_* net/core/netdev_budget net/ipv4/tcp_congestion_control)
+	section CPU
+	sed -n '/^model name/{s/.*: //p;q;}' /proc/cpuinfo
+	for device in "$@"; do
+		value "MTU $device" "/sys/class/net/$device/mtu"
+		value "queue length $device" "/sys/class/net/$device/tx_queue_len"
+		if have ethtool; then
+			section "offloads $device"
+			ethtool -k "$device" 2>/dev/null
+			section "coalescing $device"
+			ethtool -c "$device" 2>/dev/null
+		fi
+	done
+	section qdiscs
+	tc qdisc show 2>/dev/null
+	if have xl && [ -d /sys/module/xen_netback ]; then
+		section "Xen"
+		xl info 2>/dev/null | grep -E '^xen_(version|scheduler|commandline)'
+		section "Xen scheduler"
+		xl sched-credit 2>/dev/null
+		xl sched-credit2 2>/dev/null
+		section "Xen pinning"
+		xl vcpu-list 2>/dev/null
+	fi
+	return 0
+}
+
+# What `timecapsule doctor` needs besides the survey.
+survey_health() {
+	section user
+	id -u
+	section config
+	{ cat "/boot/config-$release" || gzip -dc /proc/config.gz || cat "/lib/modules/$release/build/.config"; } 2>/dev/null |
+		grep -E '^CONFIG_(MODULES|MODULE_UNLOAD|MODULE_SIG_FORCE|TRACEPOINTS|DYNAMIC_FTRACE|NETFILTER_[A-Z]*GRESS|VHOST_NET|DEBUG_INFO_BTF|KALLSYMS)='
+	section cpu-flags
+	sed -n '/^flags/{s/.*: //p;q;}' /proc/cpuinfo
+	value clocksources /sys/devices/system/clocksource/clocksource0/available_clocksource
+	value modules-disabled /proc/sys/kernel/modules_disabled
+	value signatures-enforced /sys/module/module/parameters/sig_enforce
+	value ftrace /proc/sys/kernel/ftrace_enabled
+	section secure-boot
+	od -An -j4 -tu1 /sys/firmware/efi/efivars/SecureBoot-* 2>/dev/null
+	section debugfs
+	[ ! -d /sys/kernel/debug/kvm ] || echo yes
+	section sriov
+	grep -sv '^0$' /sys/class/net/*/device/sriov_numvfs /dev/null | cut -d/ -f5
+	section vdpa
+	ls /sys/bus/vdpa/devices 2>/dev/null
+	section tc-offload
+	for path in /sys/class/net/*/device; do
+		path=${path%/device}
+		if tc filter show dev "${path##*/}" ingress 2>/dev/null | grep -qw in_hw; then echo "${path##*/}"; fi
+	done
+}
