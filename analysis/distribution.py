@@ -1,0 +1,79 @@
+# SPDX-License-Identifier: MIT
+"""Percentiles of any number of durations, in bounded memory."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+MAX_DISTINCT = 1 << 17
+SIGNIFICANT_BITS = 13
+
+
+class Distribution:
+    """Counts of each value. Exact up to MAX_DISTINCT values, then rounded to 1 part in 8,192."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.sum = 0
+        self.min = np.iinfo(np.int64).max
+        self.max = np.iinfo(np.int64).min
+        self._values = np.zeros(0, np.int64)
+        self._counts = np.zeros(0, np.int64)
+        self._rounded = False
+
+    def add(self, durations: NDArray[np.int64]) -> None:
+        if not len(durations):
+            return
+        ordered = np.sort(durations)
+        self.count += len(ordered)
+        self.sum += int(ordered.sum())
+        self.min, self.max = min(self.min, int(ordered[0])), max(self.max, int(ordered[-1]))
+        starts = _run_starts(ordered)
+        values = np.concatenate([self._values, ordered[starts]])
+        counts = np.concatenate([self._counts, np.diff(starts, append=len(ordered))])
+        order = np.argsort(values, kind="stable")
+        self._merge(values[order], counts[order])
+        self._rounded |= len(self._values) > MAX_DISTINCT
+        if self._rounded:
+            spare = np.maximum(np.frexp(self._values)[1].astype(np.int64) - SIGNIFICANT_BITS, 0)
+            self._merge((self._values + (1 << spare >> 1)) >> spare << spare, self._counts)
+
+    def _merge(self, values: NDArray[np.int64], counts: NDArray[np.int64]) -> None:
+        starts = _run_starts(values)
+        self._values, self._counts = values[starts], np.add.reduceat(counts, starts)
+
+    @property
+    def mean(self) -> float:
+        return self.sum / self.count
+
+    def quantiles(self, fractions: ArrayLike) -> NDArray[np.int64]:
+        """By nearest rank: the smallest value that at least that fraction do not exceed."""
+        return np.clip(self._values[_ranks(self._counts, fractions)], self.min, self.max)
+
+    def as_json(self) -> dict[str, int]:
+        p50, p99, p999 = self.quantiles([0.5, 0.99, 0.999]).tolist()
+        return {
+            "count": self.count,
+            "min_ns": self.min,
+            "mean_ns": round(self.mean),
+            "p50_ns": p50,
+            "p99_ns": p99,
+            "p999_ns": p999,
+            "max_ns": self.max,
+        }
+
+
+def weighted_quantile(values: NDArray[Any], weights: NDArray[Any], fraction: float) -> float:
+    order = np.argsort(values)
+    return float(values[order[_ranks(weights[order], fraction)]])
+
+
+def _ranks(weights: NDArray[Any], fractions: ArrayLike) -> NDArray[np.intp]:
+    below = np.cumsum(weights)
+    # 0.99 * 300 is a hair over 297 in floating point.
+    return np.searchsorted(below, np.asarray(fractions) * below[-1] * (1 - 1e-12))
+
+
+def _run_starts(ordered: NDArray[np.int64]) -> NDArray[np.intp]:
+    return np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))

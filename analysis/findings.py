@@ -1,0 +1,294 @@
+# SPDX-License-Identifier: MIT
+"""Rank what explains the slow journeys. Only the captures are asked, never the experiment."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from timecapsule.analysis import patterns
+from timecapsule.analysis.blame import UNEXPLAINED, Blame, blame
+from timecapsule.analysis.direction import SERVER, Direction
+from timecapsule.analysis.distribution import weighted_quantile
+from timecapsule.analysis.summary import Summary
+from timecapsule.analysis.units import counted, format_ns, format_share
+
+# Each cause: what happened, and what to try.
+CAUSES = {
+    "vcpu-wait": (
+        "a vCPU waited for a CPU on {node}",
+        "Pin the vCPU and the task or domain that ran to different CPUs, or raise the VM's weight.",
+    ),
+    "backend-wait": (
+        "the backend's worker waited for a CPU on {node}",
+        "Give the vhost or netback thread a CPU of its own (libvirt: emulatorpin), or move the task that ran.",
+    ),
+    "softirq-wait": (
+        "ksoftirqd or a NAPI thread waited for a CPU on {node}",
+        "Steer the interrupt or the task that ran to another CPU, or raise the thread's priority with chrt.",
+    ),
+    "cpu-throttled": (
+        "a cgroup's CPU quota stopped the VM on {node}",
+        "Raise or remove cpu.max (libvirt: cputune quota), or shorten its period.",
+    ),
+    "idle-exit": (
+        "a CPU of {node} was slow to leave an idle state",
+        "Disable the deep states (cpupower idle-set, /dev/cpu_dma_latency), or lengthen halt polling.",
+    ),
+    "ovs-upcall": (
+        "packets missed Open vSwitch's flow cache on {node} and went up to ovs-vswitchd",
+        "See what evicts the flows: ovs-appctl upcall/show, max-idle, flow-limit, or a controller's updates.",
+    ),
+    "queueing": (
+        "packets queued behind others on {node}",
+        "Keep bulk traffic out of this queue: fq_codel or a lower limit on a qdisc, more queues on a ring.",
+    ),
+    "slow-reader": (
+        "the application on {node} was late to read its socket",
+        "Look at what the reading thread does between reads, and at what shares its CPU.",
+    ),
+    "tcp-loss": (
+        "TCP waited for lost segments to be sent again",
+        "Find the loss: the drop counters of the NICs and switches on the path, and ss -ti on the sender.",
+    ),
+    "drops": (
+        "{node} dropped packets",
+        "For a full queue, find why its reader stalled, or lengthen it. Otherwise start from the reason.",
+    ),
+    "wire": (
+        "the time went between the hosts, on the way to {node}",
+        "Check the switches and links, and the NICs' interrupt coalescing (ethtool -c): this includes both NICs.",
+    ),
+    UNEXPLAINED: (
+        "the time went on {node}, and the captures do not say why",
+        "Record again with --points fine, or --probe functions inside this segment, to narrow it down.",
+    ),
+}
+# These rest on the place alone, where a pause of the whole machine can land too, so they must recur.
+_BY_PLACE = ("wire", "slow-reader")
+_LEAST_SHARE = 0.15
+_EXAMPLES = 3
+
+
+@dataclass
+class Finding:
+    cause: str
+    segment: str
+    layer: str
+    node: str
+    culprit: str | None
+    excess_ns: int
+    """The median, among the journeys that it delayed."""
+    share: float | None
+    """Of the excess time of all journeys; None for packets that never arrived."""
+    journeys: int
+    examples: list[int]
+    evidence: list[str] = field(default_factory=list)
+    throughout: bool = False
+    period_ns: int | None = None
+    period_packets: int | None = None
+    ceiling_ns: int | None = None
+
+    @property
+    def what(self) -> str:
+        held = f" while {self.culprit} ran" if self.culprit and self.cause.endswith("-wait") else ""
+        return CAUSES[self.cause][0].format(node=self.node) + held
+
+    @property
+    def advice(self) -> str:
+        if self.layer == SERVER:
+            return "Profile the server: this time is between its read and its reply."
+        return CAUSES[self.cause][1]
+
+
+def find(summary: Summary) -> list[Finding]:
+    """The strongest first."""
+    delays = _delays([blame(direction) for direction in summary.directions])
+    if summary.round_trip and (server := _slow_server(summary.round_trip)):
+        delays.insert(sum(finding.excess_ns > server.excess_ns for finding in delays[:1]), server)
+    if not any(finding.cause == "tcp-loss" for finding in delays):
+        delays = _resent(summary) + delays
+    # Many drops matter more than any delay, unless they are only the overflow of a queue that is a finding.
+    queues = {finding.node for finding in delays if finding.cause == "queueing"}
+    drops, total = _drops(summary), sum(summary.journeys.values())
+    first = [drop for drop in drops if drop.journeys >= total / 100 and drop.node not in queues]
+    return first + delays + [drop for drop in drops if drop not in first]
+
+
+def _delays(blames: list[Blame]) -> list[Finding]:
+    frames = [_labelled(at, one) for at, one in enumerate(blames) if len(one.pieces)]
+    if not frames:
+        return []
+    pieces = pd.concat(frames, ignore_index=True)
+    whole = pieces["weighted"].sum()
+    per_journey = pieces.groupby(["direction", "row"])["ns"].sum()
+    findings = []
+    for _, part in pieces.groupby(["cause", "where"]):
+        share = part["weighted"].sum() / whole
+        if share >= _LEAST_SHARE / 3 and (finding := _finding(blames, part, per_journey, share)):
+            findings.append(finding)
+    return sorted(findings, key=lambda finding: -(finding.share or 0))
+
+
+def _labelled(at: int, one: Blame) -> pd.DataFrame:
+    """Add what the pieces are gathered by: one finding may span segments, and both directions."""
+    pieces, segments = one.pieces, list(one.direction.segments)
+    column = pieces["column"].to_numpy(int)
+    where = pieces["node"].mask(
+        pieces["cause"].isin([UNEXPLAINED, "queueing"]), np.array([s.name for s in segments])[column]
+    )
+    links = np.array([" ".join(sorted((s.start[0], s.end[0]))) for s in segments])
+    weight = one.direction.sample["weight"].to_numpy()[pieces["row"].to_numpy(int)]
+    return pieces.assign(
+        direction=at,
+        where=where.mask(pieces["cause"] == "wire", links[column]),
+        weighted=pieces["ns"] * weight,
+    )
+
+
+def _finding(blames: list[Blame], part: pd.DataFrame, per_journey: pd.Series, share: float) -> Finding | None:
+    sums = part.groupby(["direction", "row"])[["ns", "weighted"]].sum()
+    at, column = part.groupby(["direction", "column"])["weighted"].sum().idxmax()  # type: ignore[str-unpack]
+    main = blames[int(at)]
+    direction, throughout = main.direction, bool(main.steady[int(column)])
+    # A journey counts when this is a good part of its delay, or a long time by itself.
+    sums = sums[(sums["ns"] >= per_journey[sums.index] / 3) | (sums["ns"] >= 3 * main.usual_ns)]
+    if sums.empty:
+        return None
+    weights = (sums["weighted"] / sums["ns"]).to_numpy()
+    excess = weighted_quantile(sums["ns"].to_numpy(), weights, 0.5)
+    own = sums[sums.index.get_level_values("direction") == at].droplevel("direction")
+    rows = own.index.to_numpy(int)
+    spikes = direction.sample.iloc[rows[patterns.onsets(direction.sample["ordinal"].to_numpy()[rows])]]
+    times = excess / max(main.usual_ns, 1)
+    recurs = len(spikes) >= 3 or len(rows) >= 20
+    if not (
+        throughout or (recurs and (share >= _LEAST_SHARE or times >= 10)) or (times >= 20 and share >= 0.3)
+    ):
+        return None
+    cause, culprit = part["cause"].iloc[0], _heaviest(part, "culprit")
+    if cause in _BY_PLACE and not (throughout or culprit or (recurs and times >= 3)):
+        cause = UNEXPLAINED
+    segment = list(direction.segments)[int(column)]
+    finding = Finding(
+        cause=cause,
+        segment=segment.name,
+        layer=segment.layer,
+        node=_heaviest(part[part["direction"] == at], "node") or segment.node,
+        culprit=culprit,
+        excess_ns=round(excess),
+        share=round(float(share), 4),
+        journeys=round(weights.sum()),
+        examples=direction.sample["journey"].iloc[own["ns"].nlargest(_EXAMPLES).index].tolist(),
+        evidence=_who_ran(part) + _queue(direction, int(column), rows),
+        throughout=throughout,
+    )
+    if not throughout:
+        _add_patterns(finding, spikes, own["ns"].to_numpy())
+    return finding
+
+
+def _heaviest(part: pd.DataFrame, column: str) -> str | None:
+    """The value that goes with the most time, unless most of the time goes with none."""
+    sums = part.groupby(column)["weighted"].sum()
+    named = sums.drop("", errors="ignore")
+    return str(named.idxmax()) if named.sum() >= sums.sum() / 2 > 0 else None
+
+
+def _who_ran(part: pd.DataFrame) -> list[str]:
+    evidence = []
+    if thread := _heaviest(part, "thread"):
+        evidence.append(f"The thread that waited was {thread}.")
+    if _heaviest(part, "culprit"):
+        shares = part[part["culprit"] != ""].groupby("culprit")["weighted"].sum() / part["weighted"].sum()
+        ran = ", ".join(f"{name} ({format_share(share)})" for name, share in shares.nlargest(3).items())
+        evidence.append(f"The CPU was held by {ran}.")
+    if detail := _heaviest(part, "detail"):
+        evidence.append(f"The scheduler's record adds: {detail}.")
+    return evidence
+
+
+def _queue(direction: Direction, column: int, rows: np.ndarray) -> list[str]:
+    ahead = direction.ahead[rows, column]
+    if not len(rows) or np.median(ahead) < 1:
+        return []
+    return [
+        f"They were behind {counted(np.median(ahead), 'packet')} at the median, {ahead.max():,.0f} at most."
+    ]
+
+
+def _add_patterns(finding: Finding, spikes: pd.DataFrame, excess: np.ndarray) -> None:
+    every = []
+    if period := patterns.period(spikes["start_ns"].to_numpy()):
+        finding.period_ns = round(period)
+        every.append(format_ns(period))
+    if period := patterns.period(spikes["ordinal"].to_numpy()):
+        finding.period_packets = round(period)
+        every.append(counted(period, "traced packet"))
+    if every:
+        finding.evidence.append(f"It comes every {', or every '.join(every)}.")
+    if ceiling := patterns.ceiling(excess):
+        finding.ceiling_ns = round(ceiling)
+        finding.evidence.append(f"It has a ceiling at {format_ns(ceiling)}, as from a timer or a time slice.")
+
+
+def _slow_server(trips: Direction) -> Finding | None:
+    """The one part of a round trip that is in no journey."""
+    server, weight = trips.sample[SERVER].to_numpy(), trips.sample["weight"].to_numpy()
+    rest = trips.sample["total_ns"].to_numpy() - server
+    slow = server > 2 * np.maximum(rest, 10_000)
+    excess = rest - weighted_quantile(rest, weight, 0.25)
+    if slow.sum() < 3 or server[slow] @ weight[slow] < np.maximum(excess, 0) @ weight:
+        return None
+    return Finding(
+        cause=UNEXPLAINED,
+        segment="the server's socket.read → socket.send",
+        layer=SERVER,
+        node="the server",
+        culprit=None,
+        excess_ns=round(weighted_quantile(server[slow], weight[slow], 0.5)),
+        share=None,
+        journeys=round(weight[slow].sum()),
+        examples=trips.sample.nlargest(_EXAMPLES, SERVER)["journey"].tolist(),
+    )
+
+
+def _resent(summary: Summary) -> list[Finding]:
+    """Loss with nothing sent behind it, as in request and reply traffic, leaves no out-of-order wait."""
+    resent = summary.resent
+    if len(resent) < 3:
+        return []
+    (node, point), count = Counter(zip(resent["last_node"], resent["last_point"], strict=True)).most_common(
+        1
+    )[0]
+    onward = [s for d in summary.directions for s in d.segments if s.start == (node, point)]
+    return [
+        Finding(
+            cause="tcp-loss",
+            segment=onward[0].name if onward else f"{node}: {point}",
+            layer=onward[0].layer if onward else "wire",
+            node=node,
+            culprit=None,
+            excess_ns=round(resent["delay_ns"].median()),
+            share=None,
+            journeys=len(resent),
+            examples=resent.nlargest(_EXAMPLES, "delay_ns")["journey"].tolist(),
+            evidence=[f"{count:,} of the lost segments were last seen at {node} {point}."],
+        )
+    ]
+
+
+def _drops(summary: Summary) -> list[Finding]:
+    total = sum(summary.journeys.values())
+    findings: dict[tuple[str, str], Finding] = {}
+    for ending, count in summary.endings.most_common():
+        if ending.status == "dropped":
+            segment, reason = ending.segment, ending.reason or None
+            name, layer = (segment.name, segment.layer) if segment else (f"{ending.node}: drop", "host")
+            evidence = [f"The kernel's reason: {ending.why}."] if reason else []
+            new = Finding(
+                "drops", name, layer, ending.node, reason, 0, None, 0, summary.examples[ending], evidence
+            )
+            findings.setdefault((ending.node, ending.reason), new).journeys += count
+    return [finding for finding in findings.values() if finding.journeys >= max(3, total / 1000)]

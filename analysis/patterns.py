@@ -1,0 +1,89 @@
+# SPDX-License-Identifier: MIT
+"""Shapes in time: periods, ceilings, and the moments when latency changes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timecapsule.analysis.direction import Direction
+
+_FEWEST_GAPS = 4
+_STRETCHES = 120
+_SHORTEST_LEVEL = 6
+_STEP = 2.0
+
+
+@dataclass(frozen=True)
+class Change:
+    direction: str
+    time_ns: int
+    before_ns: int
+    after_ns: int
+    layer: str
+    """The one that moved most."""
+
+
+def onsets(ordinals: NDArray[Any]) -> NDArray[np.intp]:
+    """Which of these rising ordinals open a spike: neighbours belong to the same one."""
+    return np.flatnonzero(np.diff(ordinals, prepend=-10) > 2)
+
+
+def period(positions: NDArray[Any]) -> float | None:
+    """The spacing of events that come regularly. A few may be missing, and a few may be strays."""
+    gaps = np.diff(positions).astype(float)
+    if len(gaps) < _FEWEST_GAPS or (usual := np.median(gaps)) <= 0:
+        return None
+    # Among n random gaps, some sqrt(n) more than their share may happen to be alike.
+    needed = max(0.6 * len(gaps), min(len(gaps), 0.2 * len(gaps) + 2 * np.sqrt(len(gaps))))
+    regular = np.abs(gaps / usual - 1) <= 0.12
+    return float(gaps[regular].mean()) if regular.sum() >= needed else None
+
+
+def ceiling(values: NDArray[Any]) -> float | None:
+    """A length that many waits reach and hardly any passes, as under a time slice."""
+    if len(values) < 12:
+        return None
+    top = np.quantile(values, 0.95, method="lower")
+    near = values[np.abs(values / top - 1) <= 0.05]
+    crowded = len(near) >= max(0.3 * len(values), 6)
+    return float(np.median(near)) if crowded and (values > 1.1 * top).mean() <= 0.05 else None
+
+
+def changes(direction: Direction) -> list[Change]:
+    """Where the median latency steps up or down, twofold or more, and stays there."""
+    sample = direction.sample[direction.sample["random"]]
+    count = min(_STRETCHES, len(sample) // 5)
+    if count < 2 * _SHORTEST_LEVEL:
+        return []
+    edges = np.linspace(0, len(sample), count + 1).astype(int)
+    totals = np.maximum(sample["total_ns"].to_numpy(), 1)
+    levels = np.log([np.median(part) for part in np.split(totals, edges[1:-1])])
+    cuts = [0, *_cuts(levels, 0, count), count]
+    found = []
+    for first, cut, last in zip(cuts, cuts[1:], cuts[2:], strict=False):
+        columns = ["total_ns", *direction.layer_sums]
+        before, after = (
+            sample[columns].iloc[edges[a] : edges[b]].median() for a, b in ((first, cut), (cut, last))
+        )
+        if not 1 / _STEP < after["total_ns"] / max(before["total_ns"], 1) < _STEP:
+            layer = str((after - before).drop("total_ns").abs().idxmax())
+            time = int(sample["start_ns"].iloc[edges[cut]])
+            found.append(Change(direction.name, time, int(before["total_ns"]), int(after["total_ns"]), layer))
+    return found
+
+
+def _cuts(levels: NDArray[np.float64], first: int, last: int) -> list[int]:
+    """Binary segmentation. Weak cuts are kept, since a step up and back hides each of its halves."""
+    part = levels[first:last]
+    if len(part) < 2 * _SHORTEST_LEVEL:
+        return []
+    left = np.arange(_SHORTEST_LEVEL, len(part) - _SHORTEST_LEVEL + 1)
+    strength = np.abs(np.cumsum(part - part.mean())[left - 1]) / np.sqrt(
+        left * (len(part) - left) / len(part)
+    )
+    if strength.max() < np.log(_STEP):
+        return []
+    cut = first + int(left[strength.argmax()])
+    return [*_cuts(levels, first, cut), cut, *_cuts(levels, cut, last)]

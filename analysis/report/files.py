@@ -1,0 +1,123 @@
+# SPDX-License-Identifier: MIT
+"""A report's files: the page, the summaries, the plots, and the archive of them all."""
+
+import base64
+import itertools
+import json
+import zipfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from timecapsule.analysis.direction import Direction
+from timecapsule.analysis.output import replacing
+from timecapsule.analysis.report import document, plots, sections
+from timecapsule.analysis.report.model import Report
+from timecapsule.analysis.units import format_ns
+
+
+def render(report: Report) -> dict[str, bytes]:
+    """Each file's name and content."""
+    everything, drawn = sections.everything(report), _plots(report)
+    page = render_page(
+        "report.html.j2",
+        drawn,
+        report=report,
+        opening=sections.opening(report),
+        tables=sections.tables(report),
+        closing=sections.closing(report),
+        paths=[_path(direction) for direction in sections.shown_directions(report) if direction.path],
+    )
+    return with_plots("report", page, everything, report.as_json(), drawn)
+
+
+def with_plots(
+    stem: str, page: str, parts: list[document.Section], facts: dict[str, Any], drawn: list[plots.Plot]
+) -> dict[str, bytes]:
+    texts = {
+        "html": page,
+        "md": document.markdown(parts),
+        "txt": document.mail_text(parts),
+        "json": json.dumps(facts, indent=2) + "\n",
+    }
+    files = {f"{stem}.{suffix}": text.encode() for suffix, text in texts.items()}
+    for plot in drawn:
+        files |= {f"{plot.name}.png": plot.png, f"{plot.name}.svg": plot.svg}
+    return files
+
+
+def render_page(template: str, drawn: list[plots.Plot], **values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "ns": format_ns,
+        "kind": lambda block: type(block).__name__,
+        "base64": lambda data: base64.b64encode(data).decode(),
+    }
+    return environment.get_template(template).render(plots=drawn, colours=plots.COLOURS, **values)
+
+
+def save(files: dict[str, bytes], folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        with replacing(folder / name) as temporary:
+            temporary.write_bytes(content)
+    # An earlier report may have had more directions.
+    for old in folder.glob("cdf-[1-9].[ps][nv]g"):
+        if "report.html" in files and old.name not in files:
+            old.unlink()
+
+
+def bundle(files: dict[str, bytes], evidence: dict[str, Path], archive: Path) -> None:
+    """Unpacked, the archive is a run with its report."""
+    with replacing(archive) as temporary, zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as out:
+        for name, content in files.items():
+            out.writestr(f"{archive.stem}/report/{name}", content)
+        for name, path in evidence.items():
+            out.write(path, f"{archive.stem}/{name}")
+
+
+def _plots(report: Report) -> list[plots.Plot]:
+    directions = sections.shown_directions(report)
+    if not directions:
+        return []
+    drawn = [
+        plots.render(
+            "latency",
+            "Latency over time, stacked by layer. A dashed line is a moment when the median changed.",
+            partial(plots.over_time, directions, report.changes),
+        ),
+        plots.render(
+            "breakdown",
+            "The layers of all journeys, and of those near each percentile.",
+            partial(plots.breakdown, directions),
+        ),
+    ]
+    for number, direction in enumerate((d for d in directions if d.segments), 1):
+        panels = plots.segment_curves(direction, sections.common_segments(direction))
+        caption = f"The CDF of each segment of {direction.name}, with the tail stretched."
+        drawn.append(plots.render(f"cdf-{number}", caption, partial(plots.cdfs, direction.name, panels)))
+    return drawn
+
+
+def _path(direction: Direction) -> dict[str, Any]:
+    """The commonest path as stops, gathered by node, with the time of the segment that leads to each."""
+    first = direction.path[0].start
+    stops: list[dict[str, Any]] = [{"node": first[0], "point": first[1], "layer": None}]
+    for segment in direction.path:
+        p50, p99 = direction.segments[segment].quantiles([0.5, 0.99]).tolist()
+        stops.append(
+            {"node": segment.end[0], "point": segment.end[1], "layer": segment.layer, "p50": p50, "p99": p99}
+        )
+    return {
+        "name": direction.name,
+        "longest": max(1, *(stop["p99"] for stop in stops[1:])),
+        "nodes": [(node, list(group)) for node, group in itertools.groupby(stops, lambda stop: stop["node"])],
+    }

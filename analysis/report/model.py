@@ -1,0 +1,187 @@
+# SPDX-License-Identifier: MIT
+"""Everything that a report says, and its JSON form."""
+
+import dataclasses
+import json
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+from timecapsule.analysis import patterns
+from timecapsule.analysis.direction import STACKS
+from timecapsule.analysis.findings import Finding, find
+from timecapsule.analysis.names import Anonymous, Names
+from timecapsule.analysis.selection import Selection
+from timecapsule.analysis.summary import Summary, summarize
+from timecapsule.analysis.tools import read_benchmark, read_full_log
+from timecapsule.analysis.tools.benchmark import Benchmark
+from timecapsule.analysis.trace import Trace
+from timecapsule.analysis.workload import Match, match, workload_file
+from timecapsule.errors import UserError
+
+
+@dataclass
+class Report:
+    title: str
+    version: str
+    selection: str
+    duration_ns: int
+    summary: Summary
+    findings: list[Finding]
+    changes: list[patterns.Change]
+    nodes: dict[str, dict[str, Any]]
+    environment: dict[str, dict[str, str]]
+    clocks: list[dict[str, Any]]
+    lost_records: int
+    warnings: list[str]
+    workload: Benchmark | None
+    agreement: Match | None
+    commands: list[str]
+
+    def as_json(self) -> dict[str, Any]:
+        summary = self.summary
+        return {
+            "version": self.version,
+            "selection": self.selection or None,
+            "duration_ns": self.duration_ns,
+            "journeys": summary.journeys,
+            "lost_records": self.lost_records,
+            "findings": [dataclasses.asdict(f) | {"what": f.what, "advice": f.advice} for f in self.findings],
+            "changes": [dataclasses.asdict(change) for change in self.changes],
+            "directions": [
+                {"name": direction.name}
+                | direction.total.as_json()
+                | {"layers": {s: {k: round(ns) for k, ns in direction.layers(s).items()} for s in STACKS}}
+                for direction in summary.with_round_trip
+            ],
+            "segments": [
+                {
+                    "name": segment.name,
+                    "layer": segment.layer,
+                    "node": segment.node,
+                    "direction": direction.name,
+                }
+                | distribution.as_json()
+                for direction in summary.directions
+                for segment, distribution in direction.segments.items()
+            ],
+            "unfinished": [
+                {"status": e.status, "node": e.node, "point": e.point, "count": count}
+                | {"reason": e.reason or None, "place": e.place or None}
+                for e, count in summary.endings.most_common()
+            ],
+            "asides": [{"name": name} | times.as_json() for name, times in summary.asides.items()],
+            "held_back": dict(summary.held_back),
+            "counts": summary.counts,
+            "flows": dict(summary.flows),
+            "workload": self.workload.as_json() if self.workload else None,
+            "agreement": self.agreement.as_json() if self.agreement else None,
+            "clocks": self.clocks,
+            "nodes": self.nodes,
+            "environment": self.environment,
+            "warnings": self.warnings,
+        }
+
+
+def build(trace: Trace, selection: Selection, anonymize: bool = False) -> Report:
+    names = Anonymous(trace) if anonymize else Names()
+    summary = summarize(trace, selection, names)
+    # Findings set the slow journeys against the fast, so they need those that --min-latency leaves out.
+    wider = dataclasses.replace(selection, min_latency_ns=None)
+    whole = summary if wider == selection else summarize(trace, wider, names)
+    warnings = list(trace.warnings) + _run_warnings(trace, names)
+    workload, agreement = _workload(trace, summary, warnings)
+    return Report(
+        title=title_of(trace, names),
+        version=version("timecapsule"),
+        selection=names.name(selection.describe()),
+        duration_ns=int(trace.duration_ns),
+        summary=summary,
+        findings=find(whole),
+        changes=[change for direction in whole.directions for change in patterns.changes(direction)],
+        nodes=nodes_of(trace, names),
+        environment=environment_of(trace, names),
+        clocks=[
+            {
+                key: names.name(value) if key in ("node", "peer") and value else value
+                for key, value in row.items()
+            }
+            for row in json.loads(trace.clocks.to_json(orient="records"))
+        ],
+        lost_records=int(trace.lost_records),
+        warnings=[names.text(warning) for warning in warnings],
+        workload=workload,
+        agreement=agreement,
+        commands=[] if anonymize else _commands(trace, names),
+    )
+
+
+def title_of(trace: Trace, names: Names) -> str:
+    if trace.folder and not names.anonymous:
+        return names.name(trace.folder.resolve().name)
+    return names.name(", ".join(trace.nodes))
+
+
+def nodes_of(trace: Trace, names: Names) -> dict[str, dict[str, Any]]:
+    return {
+        names.name(name): {
+            "role": node.role,
+            "host": names.name(node.host) if node.host else None,
+            "kernel": names.name(node.kernel),
+            "tsc_hz": node.tsc_hz,
+            "filter": names.name(node.header.get("filter") or ""),
+            **{
+                key: node.header.get(key)
+                for key in ("hypervisor", "version", "cpus", "profile", "sample", "carry")
+            },
+            "missing_points": list(node.missing_points),
+            "lost_records": int(node.lost_records),
+            "truncated": bool(node.truncated),
+            "counters": dict(node.counters),
+        }
+        for name, node in trace.nodes.items()
+    }
+
+
+def environment_of(trace: Trace, names: Names) -> dict[str, dict[str, str]]:
+    return {
+        names.name(name): {
+            names.name(key): names.text(str(text)) for key, text in facts["environment"].items()
+        }
+        for name, facts in (trace.manifest.get("nodes") or {}).items()
+        if facts.get("environment")
+    }
+
+
+def _run_warnings(trace: Trace, names: Names) -> list[str]:
+    manifest, warnings = trace.manifest, []
+    if manifest.get("status") in ("failed", "interrupted"):
+        warnings.append(f"The run did not finish: its status is {manifest['status']}.")
+    messages = [str(text) for key in ("errors", "notes") for text in manifest.get(key) or []]
+    if names.anonymous and messages:
+        # They quote other programs, which may print names that we do not know.
+        return [*warnings, f"The manifest has {len(messages)} errors and notes, left out by --anonymize."]
+    return warnings + messages
+
+
+def _workload(trace: Trace, summary: Summary, warnings: list[str]) -> tuple[Benchmark | None, Match | None]:
+    workload = agreement = None
+    output, log = workload_file(trace, "output"), workload_file(trace, "full_log")
+    try:
+        if output and trace.manifest["workload"].get("tool") != "command":
+            workload = read_benchmark(output)
+        if log and summary.trips is not None and not (agreement := match(summary.trips, read_full_log(log))):
+            warnings.append(
+                "The traced round trips could not be matched with the rows of sockperf's full log."
+            )
+    except UserError as error:
+        warnings.append(str(error).replace(f"{trace.folder}/", ""))
+    return workload, agreement
+
+
+def _commands(trace: Trace, names: Names) -> list[str]:
+    commands = [names.name(str(trace.manifest["command"]))] if trace.manifest.get("command") else []
+    workload = trace.manifest.get("workload") or {}
+    if workload.get("command"):
+        commands.append(names.name(f"# The workload, on {workload.get('client')}: {workload['command']}"))
+    return commands

@@ -1,0 +1,64 @@
+# SPDX-License-Identifier: MIT
+"""timecapsule compare"""
+
+import dataclasses
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from timecapsule.cli import selecting
+
+SLOWER = 3
+
+
+def command(
+    before: Annotated[Path, typer.Argument(metavar="BEFORE", help="A run.")],
+    after: Annotated[Path, typer.Argument(metavar="AFTER", help="Another run, or the same with --split.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FOLDER", help="Write a page and overlaid CDFs.")
+    ] = None,
+    tolerance: Annotated[
+        float,
+        typer.Option(metavar="PERCENT", min=0, max=1000, help="Ignore moves below this part of a journey."),
+    ] = 10,
+    split: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Take BEFORE up to this time, and AFTER from it.")
+    ] = None,
+    as_json: selecting.Json = False,
+    text: selecting.Text = False,
+    flow: selecting.Flow = None,
+    direction: selecting.Way = None,
+    since: selecting.Since = None,
+    until: selecting.Until = None,
+) -> None:
+    """Say which segments moved between two runs. Exits with 3 if AFTER is slower."""
+    from timecapsule.analysis.compare import Comparison, side
+    from timecapsule.analysis.report import document
+    from timecapsule.analysis.selection import Selection
+    from timecapsule.analysis.units import parse_duration
+
+    first = second = Selection.parse(flow, direction, since, until, None)
+    if split is not None:
+        at = parse_duration(split, "--split")
+        first, second = dataclasses.replace(first, to_ns=at), dataclasses.replace(second, from_ns=at)
+    comparison = Comparison(
+        side(selecting.open_trace([before]), first, str(before)),
+        side(selecting.open_trace([after]), second, str(after)),
+        tolerance / 100,
+    )
+    if as_json:
+        print(json.dumps(comparison.as_json(), indent=2))
+    elif text:
+        print(document.mail_text(comparison.sections()), end="")
+    else:
+        document.print_terminal(comparison.sections())
+    if output:
+        from timecapsule.analysis.report import files
+
+        files.save(comparison.files(), output)
+        print(f"The page is {output / 'compare.html'}.", file=sys.stderr)
+    if comparison.verdict == "slower":
+        raise typer.Exit(SLOWER)
