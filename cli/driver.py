@@ -101,11 +101,9 @@ class Driver:
             )
 
     def _job_ended(self, event: Event) -> None:
-        if event.job == self.plan.workload.job and not self._over.is_set():
+        if event.job == self.plan.workload.job:
             self.exit_status = event.status
-        running = [job for job, times in self.times.items() if "stop_s" not in times]
-        watched = ["recorder", "xentrace", *running, *(load.server_job for load in self.plan.loads)]
-        if event.status and event.job in watched:
+        elif event.status:
             self.journal.error(self._failure(event))
 
     def _failure(self, event: Event) -> str:

@@ -15,15 +15,16 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    field_validator,
     model_validator,
 )
 
+from timecapsule.analysis.units import parse_duration
 from timecapsule.errors import UserError
 
 MAX_FILE_BYTES = 1 << 20
 MAX_NODES = 64
 MAX_SECONDS = 30 * 86400
-UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
 MODES = {
     "sockperf": ("ping-pong", "under-load", "throughput"),
     "netperf": ("TCP_RR", "UDP_RR", "TCP_STREAM", "UDP_STREAM"),
@@ -32,12 +33,10 @@ NODE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,30}")
 
 
 def _seconds(value: object) -> object:
-    if not isinstance(value, str):
-        return value
-    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(\S*)\s*", value)
-    if not match or (match[2] or "s") not in UNITS:
-        raise ValueError(f'{value!r} is not a duration; write one like "10s", "500ms" or "2h"')
-    return float(match[1]) * UNITS[match[2] or "s"]
+    try:
+        return parse_duration(value) / 1e9 if isinstance(value, str) else value
+    except UserError:
+        raise ValueError(f'{value!r} is not a duration; write one like "10s", "500ms" or "2h"') from None
 
 
 def _text(value: str) -> str:
@@ -61,6 +60,11 @@ Port = Annotated[int, Field(ge=1, le=65534, strict=True)]
 Positive = Annotated[int, Field(ge=1, strict=True)]
 
 
+def _refuse_misplaced(key: str) -> None:
+    if key in Experiment.model_fields:
+        raise ValueError(f"{key!r} belongs at the top of the file; move it above the first [table]")
+
+
 class Table(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
@@ -69,6 +73,7 @@ class Table(BaseModel):
     def _name_mistyped_key(cls, data: Any) -> Any:
         for key in data if isinstance(data, dict) else ():
             if key not in cls.model_fields:
+                _refuse_misplaced(key)
                 nearest = difflib.get_close_matches(key.lower(), cls.model_fields, n=1)
                 mend = f"did you mean {nearest[0]!r}?" if nearest else f"use {', '.join(cls.model_fields)}"
                 raise ValueError(f"unknown key {key!r}; {mend}")
@@ -176,6 +181,13 @@ class Experiment(Table):
     recorder: Path | None = None
     sign_key: Path | None = None
     sign_cert: Path | None = None
+
+    @field_validator("nodes", mode="before")
+    @classmethod
+    def _only_nodes(cls, nodes: Any) -> Any:
+        for name in nodes if isinstance(nodes, dict) else ():
+            _refuse_misplaced(name)
+        return nodes
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -10,7 +10,7 @@ from timecapsule.cli.builds import PROBE, RECORDER
 from timecapsule.cli.plan import Plan
 from timecapsule.cli.shell import side_by_side
 from timecapsule.cli.topology import Node
-from timecapsule.cli.workspace import Workspace, start_job
+from timecapsule.cli.workspace import Workspace, start_recorder
 
 JOB = "path-probe"
 # A capsule is longer than the step between two sizes, so no smaller MTU on the way can hide.
@@ -64,8 +64,7 @@ def probe_path(plan: Plan, spaces: Mapping[str, Workspace]) -> Outcome:
     def start(node: Node) -> str:
         words = [f"./{RECORDER}", "-o", "probe.tcap", "--points", "boundary"]
         words += [*plan.carry_args(node, node.uplinks), f"port {port}"]
-        ready = f"await_job {JOB} grep -q ^recording out/{JOB}.txt"
-        return spaces[node.name].run(start_job(JOB, "exec " + shlex.join(words)), ready, _count_sent(node))
+        return spaces[node.name].run(start_recorder(JOB, words), _count_sent(node))
 
     def stop(node: Node) -> str:
         return spaces[node.name].run(_count_sent(node), f"stop_job {JOB} TERM 300", "rm -f probe.tcap")

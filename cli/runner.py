@@ -9,12 +9,17 @@ import queue
 import shlex
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from timecapsule.cli import builds, modules, runfolder
+import numpy as np
+from numpy.typing import NDArray
+
+from timecapsule.analysis.tools import read_full_log
+from timecapsule.cli import builds, modules, overhead, runfolder
 from timecapsule.cli.builds import PROBE, RECORDER
 from timecapsule.cli.cluster import reach
 from timecapsule.cli.driver import Driver
@@ -25,8 +30,8 @@ from timecapsule.cli.progress import Journal
 from timecapsule.cli.shell import Shell, last_line, side_by_side
 from timecapsule.cli.survey import environment_script, parse_environment
 from timecapsule.cli.topology import Node
-from timecapsule.cli.workloads import bind_address
-from timecapsule.cli.workspace import OUTLIVE, Event, Workspace, add_undo, start_job
+from timecapsule.cli.workloads import FULL_LOG, bind_address
+from timecapsule.cli.workspace import OUTLIVE, Event, Workspace, add_undo, start_job, start_recorder
 from timecapsule.errors import UserError
 
 CLOCK_PROBES_PER_SECOND = 25
@@ -143,11 +148,7 @@ class Run:
     def start_recorder(self, node: Node, capture: str, *before: str) -> None:
         words = [f"./{RECORDER}", "--force", "-o", capture]
         words += self.plan.recorder_args(node, self.path.wire.get(node.name, []))
-        self.spaces[node.name].run(
-            *before,
-            start_job("recorder", "exec " + shlex.join(words)),
-            "await_job recorder grep -q ^recording out/recorder.txt",
-        )
+        self.spaces[node.name].run(*before, start_recorder("recorder", words))
 
     def stop_recorder(self, node: Node) -> None:
         space = self.spaces[node.name]
@@ -160,6 +161,18 @@ class Run:
         ).split("\n")
         if status[0] not in ("", "0"):
             self.journal.error(f"{node.name}: recorder ended with status {status[0]} ({status[1]})")
+
+    def overhead_period(self, traced: bool) -> NDArray[np.int64]:
+        self.journal.step(f"overhead: a period {'with' if traced else 'without'} tracing")
+        recording = self.plan.traced if traced else []
+        side_by_side(lambda node: self.start_recorder(node, "period.tcap"), recording)
+        self.new_driver().drive()
+        side_by_side(self.stop_recorder, recording)
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, FULL_LOG)
+            path.write_text(self.spaces[self.plan.workload.client].run(f"cat out/{FULL_LOG}"))
+            log = read_full_log(path)
+        return log.rx_ns - log.tx_ns
 
     def record(self) -> None:
         plan, load = self.plan, self.plan.workload
@@ -276,6 +289,8 @@ class Run:
         return manifest
 
     def execute(self, options: RunOptions) -> None:
+        if options.overhead_pairs and not self.plan.workload.full_log:
+            raise UserError("--overhead needs each round trip; use sockperf's ping-pong or under-load")
         source = options.source.read_bytes() if options.source else None
         builds.recorder_program(self.experiment.recorder)
         self.build()
@@ -283,6 +298,8 @@ class Run:
         side_by_side(self.set_up, self.plan.nodes.values())
         if self.plan.path_probe:
             self.probe()
+        if options.overhead_pairs:
+            self.overhead = overhead.measure(self.overhead_period, options.overhead_pairs)
         self.journal.step("starting the recorders")
         self.record()
         runfolder.claim(self.out, options.force)
@@ -334,6 +351,8 @@ def run_experiment(experiment: Experiment, out: Path, options: RunOptions | None
     manifest = run.write_manifest(status) if run.claimed else {}
     if options.report and run.claimed and any(out.glob("captures/*.tcap")):
         _analyse(out, journal)
+    if run.overhead:
+        print(overhead.describe(run.overhead))
     if journal.errors:
         raise UserError(" | ".join(journal.errors))
     if interrupted:

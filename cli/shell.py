@@ -22,9 +22,9 @@ from typing import IO, TypeVar
 from timecapsule.errors import UserError
 
 NODE_FILES = Path(__file__).parent / "node"
-PRELUDE = "export LC_ALL=C PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin\n"
 # Whatever a login script prints comes before this line.
-START = b"--timecapsule--\n"
+START = "--timecapsule--"
+PRELUDE = f"export LC_ALL=C PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin\necho {START}\n"
 SSH_FAILED = 255
 
 Item = TypeVar("Item")
@@ -38,6 +38,10 @@ class NodeLost(UserError):
 def last_line(text: str) -> str:
     lines = [line.strip() for line in re.sub(r"\x1b\[[0-9;]*m", "", text).splitlines() if line.strip()]
     return lines[-1] if lines else "no message"
+
+
+def skip_banner(output: IO[bytes]) -> bool:
+    return any(line.endswith(f"{START}\n".encode()) for line in output)
 
 
 def new_folder(work_dir: str) -> str:
@@ -82,11 +86,11 @@ class Shell:
     @contextlib.contextmanager
     def output(self, script: str) -> Iterator[IO[bytes]]:
         """Run a script and give its output as a file, however large."""
-        text = f"{{\n{PRELUDE}printf %s {shlex.quote(START.decode())}\n{script}\n}} </dev/null\n"
+        text = f"{{\n{PRELUDE}{script}\n}} </dev/null\n"
         with tempfile.TemporaryFile() as file:
             self._execute(["sh", "-s"], text.encode(), file)
             file.seek(0)
-            if not any(line.endswith(START) for line in file):
+            if not skip_banner(file):
                 raise UserError(f"{self.name}: the login does not run commands; use an account with a shell")
             yield file
 

@@ -38,6 +38,12 @@ def start_job(name: str, script: str) -> str:
     return f"start_job {name} {shlex.quote(script)}"
 
 
+def start_recorder(name: str, words: list[str], redirection: str = "") -> str:
+    """Start a recorder as a job, and wait until its hooks are on."""
+    start = start_job(name, f"exec {shlex.join(words)}{redirection}")
+    return f"{start}\nawait_job {name} grep -q ^recording out/{name}.txt"
+
+
 def add_undo(name: str, script: str) -> str:
     return f"printf '%s\\n' {shlex.quote(script)} >undo/{name}"
 

@@ -17,6 +17,10 @@ def command(
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and stop.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace a run that is in RUN already.")] = False,
+    overhead: Annotated[
+        bool, typer.Option("--overhead", help="First measure what tracing adds to the round trip.")
+    ] = False,
+    pairs: Annotated[int, typer.Option(min=2, help="Pairs of periods for --overhead.")] = 6,
     ssh_config: SshConfig = None,
     modules: Modules = None,
 ) -> None:
@@ -28,6 +32,7 @@ def command(
 
     experiment = load_experiment(file)
     options = RunOptions(ssh_config=ssh_config, modules=modules, force=force, source=file)
+    options.overhead_pairs = pairs if overhead else 0
     if dry_run:
         print(describe_run(options.apply(experiment)))
     else:

@@ -3,7 +3,7 @@
 # Jobs and undo steps on a node. Sourced with the run's own folder as the working directory:
 #   jobs/NAME.{sh,pid,status}   a job is a process group that outlives the connection that started it
 #   undo/NAME                   scripts that put the node back, run in reverse order of name
-#   events                      a line for each job that ended; the controller follows this file
+#   events                      a line for each job that ended by itself; the controller follows this file
 #   out/                        all that is collected
 
 fail() {
@@ -14,11 +14,12 @@ fail() {
 # start_job NAME SCRIPT: its output goes to out/NAME.txt.
 start_job() {
 	printf '%s\n' "$2" >"jobs/$1.sh"
-	[ ! -e "jobs/$1.status" ] || rm "jobs/$1.status"
+	rm -f "jobs/$1.status" "jobs/$1.stopped"
 	: >"out/$1.txt"
 	# shellcheck disable=SC2016
-	setsid sh -c 'trap : INT TERM USR1; sh "jobs/$0.sh"; s=$?; echo $s >"jobs/$0.status"; echo "exit $0 $s" >>events' \
-		"$1" </dev/null >>"out/$1.txt" 2>&1 &
+	setsid sh -c 'trap : INT TERM USR1; sh "jobs/$0.sh"; s=$?
+		[ -e "jobs/$0.stopped" ] || echo "exit $0 $s" >>events
+		echo $s >"jobs/$0.status"' "$1" </dev/null >>"out/$1.txt" 2>&1 &
 	echo $! >"jobs/$1.pid"
 }
 
@@ -30,8 +31,13 @@ job_ended() {
 signal_job() {
 	[ -e "jobs/$1.pid" ] || return 0
 	read -r pid <"jobs/$1.pid"
-	# A process with the number of a job that has ended is somebody else's.
-	if job_ended "$1" && [ -e "/proc/$pid" ]; then return 0; fi
+	# Once a job has ended, its number may have gone to somebody else's process.
+	if job_ended "$1" && [ -e "/proc/$pid" ]; then
+		case $(tr -d '\0' 2>/dev/null <"/proc/$pid/cmdline") in
+		'' | *jobs/*.stopped*) ;;
+		*) return 0 ;;
+		esac
+	fi
 	kill "-$2" "-$pid" 2>/dev/null || :
 }
 
@@ -48,6 +54,7 @@ within() {
 # stop_job NAME [SIGNAL [TENTHS]]: ask, wait, then kill whatever is left of its group.
 stop_job() {
 	[ -e "jobs/$1.pid" ] || return 0
+	: >"jobs/$1.stopped"
 	signal_job "$1" "${2:-TERM}"
 	within "${3:-50}" job_ended "$1" || :
 	signal_job "$1" KILL
