@@ -1,0 +1,28 @@
+# SPDX-License-Identifier: GPL-2.0-only
+
+obj-m := timecapsule.o timecapsule_guest.o
+obj-$(if $(CONFIG_KVM),m) += timecapsule_kvm.o
+obj-$(if $(CONFIG_XEN_NETDEV_BACKEND),m) += timecapsule_xen.o
+
+timecapsule-y := $(addprefix kmod/, main.o capsule.o device.o drop.o filter.o fine.o flight.o hook.o \
+	names.o packet.o proc.o receive.o ring.o sched.o session.o slots.o socket.o tcp.o transmit.o)
+timecapsule_guest-y := guest/frontend.o
+timecapsule_kvm-y := hypervisor/kvm/vhost.o hypervisor/kvm/vcpu.o
+timecapsule_xen-y := hypervisor/xen/netback.o
+
+ccflags-y := -iquote $(src)/kmod -iquote $(obj)
+# Hooks call this code, so it must not be hooked in turn. That also saves a no-op in each function.
+ccflags-remove-y := $(CC_FLAGS_FTRACE)
+
+$(addprefix $(obj)/, $(timecapsule-y) $(timecapsule_guest-y) $(timecapsule_kvm-y) $(timecapsule_xen-y)): \
+	$(obj)/tc_features.h
+
+quiet_cmd_features = PROBE   $@
+      cmd_features = $(CONFIG_SHELL) $(src)/kmod/features.sh $< $(CC) $(NOSTDINC_FLAGS) $(LINUXINCLUDE) \
+	-include $(srctree)/include/linux/compiler_types.h $(KBUILD_CPPFLAGS) $(KBUILD_CFLAGS) \
+	-Werror=incompatible-pointer-types -DMODULE -DKBUILD_MODNAME='"features"' > $@
+
+$(obj)/tc_features.h: $(src)/kmod/features.c FORCE
+	$(call if_changed,features)
+
+targets += tc_features.h

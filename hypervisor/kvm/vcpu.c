@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: GPL-2.0-only
+#include <linux/kvm_host.h>
+
+#include "vcpu.h"
+
+#define TC_VCPUS 2048
+
+struct tc_vcpu {
+	/* Workers add and the vCPU takes. Each only tries this, so no one ever spins. */
+	unsigned long busy;
+	struct tc_batch waiting;
+};
+
+static struct tc_slots tc_vcpus __read_mostly;
+
+void tc_batch_add(struct tc_batch *batch, u64 id, u8 groups, u64 since)
+{
+	unsigned int count = tc_batch_count(batch);
+
+	if (count == TC_BATCH) {
+		tc_count(batch_full);
+		return;
+	}
+	if (!count) {
+		batch->since = since;
+		batch->groups = 0;
+	}
+	batch->groups |= groups;
+	batch->ids[count] = id;
+	WRITE_ONCE(batch->count, count + 1);
+}
+
+void tc_batch_stamp(const struct tc_batch *batch, u8 point, u64 tsc, u32 count)
+{
+	unsigned int i, legs = tc_batch_count(batch);
+
+	for (i = 0; i < legs; i++)
+		tc_leg_stamp(batch->ids[i], point, tsc, current->pid, count);
+}
+
+/* A vhost worker borrows its VM's address space, which makes that the VM's name. */
+static __always_inline const void *tc_vcpu_key(unsigned int vcpu_id)
+{
+	return (void *)((unsigned long)current->mm ^ (unsigned long)vcpu_id << 48);
+}
+
+void tc_vcpu_interrupt(unsigned int vcpu_id, const struct tc_batch *batch)
+{
+	struct tc_vcpu *vcpu = current->mm ? tc_slots_get(&tc_vcpus, tc_vcpu_key(vcpu_id)) : NULL;
+	unsigned int i, legs = tc_batch_count(batch);
+
+	if (batch->groups & TC_GROUP_FINE)
+		tc_batch_stamp(batch, TC_POINT_VCPU_INTERRUPT, tc_now(), vcpu_id);
+	/* A vCPU that holds the lock is running, so there is no wait to measure. */
+	if (!vcpu || !(batch->groups & TC_GROUP_DEFAULT) || test_and_set_bit_lock(0, &vcpu->busy))
+		return;
+	for (i = 0; i < legs; i++)
+		tc_batch_add(&vcpu->waiting, batch->ids[i], batch->groups, batch->since);
+	clear_bit_unlock(0, &vcpu->busy);
+}
+
+/* The tracepoint's later arguments have changed, but never its first. */
+void tc_on_vcpu_entry(void *hook, struct kvm_vcpu *entering)
+{
+	struct tc_vcpu *vcpu = tc_slots_find(&tc_vcpus, tc_vcpu_key(entering->vcpu_id));
+	u64 now;
+
+	if (!vcpu || !READ_ONCE(vcpu->waiting.count) || test_and_set_bit_lock(0, &vcpu->busy))
+		return;
+	now = tc_now();
+	tc_check_trigger(vcpu->waiting.since, now);
+	tc_batch_stamp(&vcpu->waiting, TC_POINT_VCPU_RUN, now, entering->vcpu_id);
+	vcpu->waiting.count = 0;
+	clear_bit_unlock(0, &vcpu->busy);
+}
+
+/* ns is the whole halt, not the delay of the wake-up. */
+void tc_on_vcpu_wakeup(void *hook, u64 ns, bool waited)
+{
+	tc_event(TC_POINT_VCPU_HALT, ns, waited, current->pid, 0);
+}
+
+void tc_on_vcpu_exit(void *hook, u32 reason, int error)
+{
+	tc_event(TC_POINT_VCPU_EXIT, 0, error == -EINTR ? KVM_EXIT_INTR : reason, current->pid, 0);
+}
+
+void tc_on_tsc_offset(void *hook, unsigned int vcpu_id, u64 before, u64 after)
+{
+	if (before != after)
+		tc_event(TC_POINT_TSC_OFFSET, before, vcpu_id, current->tgid, after);
+}
+
+void tc_vcpu_reset(void)
+{
+	tc_slots_clear(&tc_vcpus);
+}
+
+int tc_vcpu_init(void)
+{
+	return tc_slots_init(&tc_vcpus, TC_VCPUS, sizeof(struct tc_vcpu), 120 * HZ);
+}
+
+void tc_vcpu_uninit(void)
+{
+	tc_slots_uninit(&tc_vcpus);
+}

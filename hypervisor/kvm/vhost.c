@@ -1,0 +1,241 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * tap, macvtap and vhost-net. Their structures are private, so we learn from
+ * context: a packet that a thread sends belongs to that thread's last start,
+ * and the packets that it has dequeued to its next signal.
+ */
+#include <linux/module.h>
+#include <linux/wait.h>
+#include <net/rtnetlink.h>
+
+#include "vcpu.h"
+
+#define TC_KICKS	4096
+#define TC_WORKERS	1024
+
+struct tc_kick {
+	u64 tsc;		/* the first since the worker last started; 0 if none */
+	u32 thread;
+};
+
+struct tc_worker {
+	struct tc_kick kick;
+	u64 start;
+	struct tc_tally run;	/* sent since the start */
+	bool signalled;		/* the batch waits only for its interrupt */
+	struct tc_batch batch;
+};
+
+static struct tc_slots tc_kicks __read_mostly, tc_workers __read_mostly;
+
+/* Also fires for refills and a tap's wake-ups, whose entries no one takes. */
+static void tc_on_kick(const struct tc_hook *hook, const struct pt_regs *regs)
+{
+	struct tc_kick *kick = in_task() ? tc_slots_get(&tc_kicks, tc_argument(regs, 1)) : NULL;
+
+	if (kick && !READ_ONCE(kick->tsc)) {
+		kick->thread = current->pid;
+		WRITE_ONCE(kick->tsc, tc_now());
+	}
+}
+TC_FUNCTION_HANDLER(tc_on_kick)
+
+/*
+ * The kick had &poll->wait and this has &poll->work, the next field. Both are
+ * only keys: in a kernel that moves them apart, vhost.kick never fires.
+ */
+static void tc_on_worker(const struct tc_hook *hook, const struct pt_regs *regs)
+{
+	struct tc_kick *kick = tc_slots_find(&tc_kicks, tc_argument(regs, 1) - sizeof(wait_queue_entry_t));
+	struct tc_worker *worker = tc_slots_get(&tc_workers, current);
+
+	if (!worker)
+		return;
+	worker->kick.tsc = kick ? xchg(&kick->tsc, 0) : 0;
+	worker->kick.thread = kick ? kick->thread : 0;
+	worker->start = tc_now();
+	worker->run = (struct tc_tally){};
+}
+TC_FUNCTION_HANDLER(tc_on_worker)
+
+static struct tc_tally tc_tap_received(const struct sk_buff *skb, struct tc_flight *flight)
+{
+	struct tc_worker *worker = tc_slots_find(&tc_workers, current);
+
+	/* With vhost=off no thread has a start. */
+	if (!worker || !worker->start)
+		return (struct tc_tally){};
+	if (flight) {
+		if (worker->kick.tsc)
+			tc_flight_stamp(flight, TC_POINT_VHOST_KICK, worker->kick.tsc, worker->kick.thread, 0, 0);
+		tc_flight_stamp(flight, TC_POINT_VHOST_WORKER, worker->start, current->pid, 0, 0);
+	}
+	return tc_tally_add(&worker->run, skb);
+}
+
+/* A macvtap takes its guest's packets from the receive path, so they travel by key. */
+static void tc_on_macvtap_enqueue(const struct tc_hook *hook, const struct pt_regs *regs)
+{
+	const struct sk_buff *skb = *(struct sk_buff **)tc_argument(regs, 1);
+	struct tc_device *device = tc_device_find(skb->dev);
+	struct tc_flight *flight = tc_flight_find(skb);
+
+	if (!flight || !device || device->kind != TC_MACVTAP)
+		return;
+	tc_flight_stamp(flight, TC_POINT_TAP_ENQUEUE, tc_now(), tc_thread(), 0, tc_place(skb->dev, 0));
+	flight->taken = *tc_device_taken(device, skb);
+	flight->state = TC_FLIGHT_BACKEND;
+}
+TC_FUNCTION_HANDLER(tc_on_macvtap_enqueue)
+
+static noinline void tc_dequeue_traced(struct tc_device *device, const struct sk_buff *skb,
+				       struct tc_flight *flight)
+{
+	struct tc_worker *worker = tc_slots_get(&tc_workers, current);
+	u64 now = tc_now();
+
+	if (worker) {
+		/* QEMU's own threads never signal, and a guest that polls gets no interrupt. */
+		if (worker->signalled || (!(current->flags & TC_WORKER_FLAGS) &&
+					  worker->batch.count >= TC_BATCH))
+			worker->batch.count = 0;
+		worker->signalled = false;
+		tc_batch_add(&worker->batch, flight->id, flight->groups, now);
+	}
+	tc_flight_taken(device, skb, flight, TC_POINT_VHOST_DEQUEUE, now);
+}
+
+/* Fires for every socket's skbs, whose dev may hold anything. */
+static void tc_on_copy(void *hook, const struct sk_buff *skb)
+{
+	struct tc_device *device = tc_device_find(skb->dev);
+	struct tc_flight *flight;
+
+	if (!device || (device->kind != TC_TAP && device->kind != TC_MACVTAP))
+		return;
+	flight = tc_flight_find(skb);
+	if (flight && flight->state == TC_FLIGHT_BACKEND)
+		tc_dequeue_traced(device, skb, flight);
+	tc_tally_add(tc_device_taken(device, skb), skb);
+}
+
+/* vhost_signal() is inlined. This also serves transmit completions, when the batch is empty. */
+static void tc_on_signal(const struct tc_hook *hook, const struct pt_regs *regs)
+{
+	struct tc_worker *worker = tc_slots_find(&tc_workers, current);
+	u64 now;
+
+	if (!worker || !worker->batch.count)
+		return;
+	if (worker->signalled) {
+		worker->batch.count = 0;
+		return;
+	}
+	now = tc_now();
+	tc_check_trigger(worker->batch.since, now);
+	tc_batch_stamp(&worker->batch, TC_POINT_VHOST_SIGNAL, now, tc_batch_count(&worker->batch));
+	worker->batch.since = now;
+	worker->signalled = true;
+}
+TC_FUNCTION_HANDLER(tc_on_signal)
+
+/* An irqfd delivers an MSI in the thread that signalled it. */
+static void tc_on_interrupt(void *hook, u32 vcpu_id)
+{
+	struct tc_worker *worker = in_task() ? tc_slots_find(&tc_workers, current) : NULL;
+
+	if (!worker || !worker->batch.count)
+		return;
+	tc_vcpu_interrupt(vcpu_id, &worker->batch);
+	worker->batch.count = 0;
+}
+
+static bool tc_tap_classify(const struct net_device *dev, struct tc_device *device)
+{
+	const char *kind = dev->rtnl_link_ops ? dev->rtnl_link_ops->kind : "";
+
+	/* A tun has no Ethernet header, and leads to a VPN rather than to a guest. */
+	if (!strcmp(kind, "tun") && dev->addr_len)
+		device->kind = TC_TAP;
+	else if (!strcmp(kind, "macvtap"))
+		device->kind = TC_MACVTAP;
+	else
+		return false;
+	device->receive_point = TC_POINT_TAP_RECEIVE;
+	device->transmit_point = TC_POINT_TAP_ENQUEUE;
+	device->received = tc_tap_received;
+	return true;
+}
+
+static void tc_vhost_reset(void)
+{
+	tc_slots_clear(&tc_kicks);
+	tc_slots_clear(&tc_workers);
+	tc_vcpu_reset();
+}
+
+static struct tc_hook tc_vhost_hooks[] = {
+	{ .groups = TC_GROUP_BOUNDARY, .points = { TC_POINT_TAP_RECEIVE, TC_POINT_TAP_ENQUEUE } },
+	{ .groups = TC_GROUP_DEFAULT, .points = { TC_POINT_VHOST_WORKER } },
+	{ .groups = TC_GROUP_FINE, .points = { TC_POINT_VCPU_INTERRUPT } },
+	TC_FUNCTION("handle_tx_kick", tc_on_worker, BOUNDARY, .module = "vhost_net"),
+	TC_FUNCTION("vhost_poll_wakeup", tc_on_kick, BOUNDARY, .module = "vhost",
+		    .points = { TC_POINT_VHOST_KICK }),
+	TC_FUNCTION("vhost_add_used_and_signal_n", tc_on_signal, BOUNDARY, .module = "vhost",
+		    .points = { TC_POINT_VHOST_SIGNAL }),
+	TC_FUNCTION("tap_handle_frame", tc_on_macvtap_enqueue, BOUNDARY, .module = "tap"),
+	TC_TRACEPOINT("skb_copy_datagram_iovec", tc_on_copy, BOUNDARY, .essential = true,
+		      .points = { TC_POINT_VHOST_DEQUEUE }),
+	TC_TRACEPOINT("kvm_entry", tc_on_vcpu_entry, DEFAULT, .module = "kvm",
+		      .points = { TC_POINT_VCPU_RUN }),
+	TC_TRACEPOINT("kvm_apic_accept_irq", tc_on_interrupt, DEFAULT, .module = "kvm"),
+	TC_TRACEPOINT("kvm_vcpu_wakeup", tc_on_vcpu_wakeup, SCHED, .module = "kvm",
+		      .points = { TC_POINT_VCPU_HALT }),
+	TC_TRACEPOINT("kvm_userspace_exit", tc_on_vcpu_exit, SCHED, .module = "kvm",
+		      .points = { TC_POINT_VCPU_EXIT }),
+	TC_TRACEPOINT("kvm_write_tsc_offset", tc_on_tsc_offset, BOUNDARY, .module = "kvm",
+		      .points = { TC_POINT_TSC_OFFSET }),
+	{}
+};
+
+static struct tc_provider tc_vhost = {
+	.hooks = tc_vhost_hooks,
+	.classify = tc_tap_classify,
+	.reset = tc_vhost_reset,
+};
+
+static int __init tc_vhost_init(void)
+{
+	int err = tc_slots_init(&tc_kicks, TC_KICKS, sizeof(struct tc_kick), 120 * HZ);
+
+	if (err)
+		return err;
+	err = tc_slots_init(&tc_workers, TC_WORKERS, sizeof(struct tc_worker), 10 * HZ);
+	if (err)
+		goto uninit_kicks;
+	err = tc_vcpu_init();
+	if (err)
+		goto uninit_workers;
+	tc_provider_register(&tc_vhost);
+	return 0;
+
+uninit_workers:
+	tc_slots_uninit(&tc_workers);
+uninit_kicks:
+	tc_slots_uninit(&tc_kicks);
+	return err;
+}
+module_init(tc_vhost_init);
+
+static void __exit tc_vhost_exit(void)
+{
+	tc_provider_unregister(&tc_vhost);
+	tc_vcpu_uninit();
+	tc_slots_uninit(&tc_workers);
+	tc_slots_uninit(&tc_kicks);
+}
+module_exit(tc_vhost_exit);
+
+MODULE_DESCRIPTION("Time Capsule: points in KVM hosts");
+MODULE_LICENSE("GPL");
+MODULE_VERSION(TC_VERSION);

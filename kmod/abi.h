@@ -1,0 +1,121 @@
+/* SPDX-License-Identifier: ((GPL-2.0-only WITH Linux-syscall-note) OR MIT) */
+/*
+ * What the modules and the recorder share. docs/capture-format.md gives the
+ * meaning of each record's fields.
+ *
+ * The reader opens /proc/timecapsule/rings, which only one may hold, maps each
+ * CPU's ring at offset cpu * TC_RING_STRIDE, and issues TC_IOC_START. A ring
+ * is one page with struct tc_ring_page, then the records. To drain it: load
+ * head with acquire, copy the records from tail up to head (each index modulo
+ * size), store tail with release. poll() says readable when a ring is a
+ * quarter full or a trigger has fired. Closing the file stops the recording.
+ */
+#ifndef TC_ABI_H
+#define TC_ABI_H
+
+#include <linux/filter.h>
+#include <linux/ioctl.h>
+#include <linux/types.h>
+
+#define TC_VERSION	"0.1.0"
+#define TC_ABI		1
+#define TC_RING_STRIDE	(1ULL << 31)
+#define TC_MAX_ARMED	64
+#define TC_MAX_PROBES	16
+#define TC_MAX_COUNTERS	64
+#define TC_MAX_SAMPLE	1000000
+#define TC_NAME_LEN	64
+#define TC_SAFE_MTU	1280
+
+struct tc_record {
+	__u64 tsc;
+	__u64 id;
+	__u8 type;
+	__u8 point;
+	__u16 a;
+	__u32 b;
+	__u64 c;
+};
+
+enum tc_record_type {
+	TC_RECORD_STAMP = 1,
+	TC_RECORD_BEGIN,
+	TC_RECORD_REWRITE,
+	TC_RECORD_PART,
+	TC_RECORD_FORK,
+	TC_RECORD_CARRIED,
+	TC_RECORD_SOCKET,
+	TC_RECORD_EVENT,
+	TC_RECORD_NAME,
+};
+
+enum tc_name_kind { TC_NAME_TASK = 1, TC_NAME_REASON, TC_NAME_PLACE, TC_NAME_FLOW };
+
+#define TC_LEG_LOCAL		0x001
+#define TC_LEG_CAPSULE		0x002
+#define TC_LEG_FULL		0x004
+#define TC_LEG_RETRANSMIT	0x008
+#define TC_LEG_COVER		0x010
+#define TC_LEG_GSO		0x020
+#define TC_LEG_FRAGMENT		0x040
+#define TC_LEG_FORK		0x080
+#define TC_LEG_ECHO_REPLY	0x100
+#define TC_LEG_BUSY_POLL	0x200
+#define TC_LEG_HELD_SHIFT	12
+
+enum tc_held { TC_HELD_NOT, TC_HELD_CWND, TC_HELD_RWND, TC_HELD_PACING, TC_HELD_NAGLE, TC_HELD_OTHER };
+
+enum tc_room { TC_ROOM_NONE, TC_ROOM_LAST, TC_ROOM_FULL };
+
+/* Counters keep their places: new ones go at the end. docs/kernel.md explains them. */
+#define TC_COUNTERS(X) \
+	X(legs) X(forks) X(table_full) X(expired) X(throttled) X(triggers) \
+	X(capsules_sent) X(capsules_lifted) X(capsules_invalid) X(capsules_foreign) \
+	X(no_room) X(no_memory) X(keyed_gso) X(keyed_fragment) X(keyed_tcp) X(keyed_unsafe) \
+	X(context_full) X(batch_full)
+
+#define TC_COUNTER_INDEX(name) TC_COUNTER_##name,
+enum tc_counter { TC_COUNTERS(TC_COUNTER_INDEX) TC_COUNTER_COUNT };
+
+struct tc_ring_page {
+	__u64 head;		/* records written */
+	__u64 lost;		/* records that found the ring full */
+	__u64 size;		/* in records, a power of two */
+	__u64 stopped;		/* set once no more records can come */
+	__u64 reserved0[12];
+	__u64 tail;		/* the reader's */
+	__u64 reserved1[15];
+	__u64 counters[TC_MAX_COUNTERS];
+	__u64 hits[256];	/* by point */
+};
+
+struct tc_config {
+	__u32 abi;
+	__u32 groups;		/* TC_GROUP_* */
+	__u32 sample;
+	__u32 carry;		/* enum tc_room: a cap for every device */
+	__u32 path_mtu;
+	__u32 ifindex;		/* these four narrow the filter; 0 (-1 for the fd) for all */
+	__u32 netns;
+	__u32 pid;
+	__s32 cgroup_fd;
+	__u32 filter_len;
+	__u64 filter;		/* address of struct sock_filter[filter_len], for DLT_RAW */
+	__u64 count;		/* packets to pick; 0 for no limit */
+	__u64 trigger_ns;
+	struct {
+		__u32 ifindex;	/* in the caller's namespace; 0 ends the list */
+		__u32 room;	/* TC_ROOM_NONE picks by the device's kind */
+	} armed[TC_MAX_ARMED];
+	struct {
+		char function[TC_NAME_LEN];
+		__u32 argument;	/* from 1; 0 ends the list */
+		__u32 reserved;
+	} probes[TC_MAX_PROBES];
+	__u64 reserved[8];	/* zeros */
+};
+
+#define TC_IOC_START	_IOW(0xc7, 1, struct tc_config)
+#define TC_IOC_STOP	_IO(0xc7, 2)
+
+#endif

@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Both ends run in tracepoints, which cost a tenth of a netfilter hook and
+ * need nothing undone when a device goes. net_dev_queue and netif_receive_skb
+ * fire with bottom halves off, while the stack owns the skb and has cached no
+ * pointer into it. We may move its data there, but never free or replace it.
+ *
+ * docs/kernel.md lists the harm that each rule here prevents. A build with
+ * TC_WITHOUT_<rule> leaves one out, so that a test can show that harm.
+ */
+#include <net/sch_generic.h>
+#include <net/sock.h>
+#include <net/xfrm.h>
+
+#include "capsule.h"
+
+#define tc_rule(name) (!__is_defined(TC_WITHOUT_##name))
+
+/* A device or a stack that would count the trailer as part of the packet, or show it to the sender. */
+static bool tc_capsule_unsafe(struct sk_buff *skb, const struct tc_packet *packet)
+{
+	if (skb_shared(skb) || skb->no_fcs || skb->len != packet->end || xfrm_offload(skb))
+		return true;
+	/* SO_TIMESTAMPING loops the frame back to the application. */
+	if (tc_rule(TIMESTAMP) && skb_shinfo(skb)->tx_flags & SKBTX_ANY_TSTAMP)
+		return true;
+#ifdef CONFIG_SOCK_VALIDATE_XMIT
+	/* kTLS device offload. */
+	if (skb->sk && sk_fullsock(skb->sk) && skb->sk->sk_validate_xmit_skb)
+		return true;
+#endif
+	return false;
+}
+
+static bool tc_capsule_allowed(struct sk_buff *skb, const struct tc_flight *flight,
+			       const struct tc_packet *packet)
+{
+	if (tc_rule(GSO) && skb_is_gso(skb)) {
+		tc_count(keyed_gso);
+		return false;
+	}
+	if (packet->fragment) {
+		tc_count(keyed_fragment);
+		return false;
+	}
+	/* Only the socket's node knows a retransmission, which must be free to get through bare. */
+	if (packet->protocol == IPPROTO_TCP &&
+	    ((tc_rule(PUSH) && !packet->push) || !(flight->flags & (TC_LEG_LOCAL | TC_LEG_CAPSULE)) ||
+	     (tc_rule(RETRANSMIT) && flight->flags & TC_LEG_RETRANSMIT))) {
+		tc_count(keyed_tcp);
+		return false;
+	}
+	if (tc_capsule_unsafe(skb, packet) || tc_flight_hop(flight) > TC_CAPSULE_LAST_HOP) {
+		tc_count(keyed_unsafe);
+		return false;
+	}
+	return true;
+}
+
+static int tc_capsule_budget(const struct sk_buff *skb, const struct tc_device *device,
+			     const struct tc_packet *packet)
+{
+	int mtu = READ_ONCE(skb->dev->mtu), budget;
+
+	if (tc_rule(PATH_MTU))
+		mtu = min_t(int, mtu, tc_session.path_mtu);
+	budget = mtu - (packet->end - ETH_HLEN);
+	if (skb->len <= device->frame_limit)
+		budget = min_t(int, budget, device->frame_limit - skb->len);
+	return budget;
+}
+
+/* On failure the packet is still whole. */
+static int tc_capsule_make_room(struct sk_buff *skb, unsigned int size)
+{
+	if (tc_rule(PRIVATE_COPY)) {
+		/* A clone's data is shared, and a netback skb's pages are the guest's, read-only. */
+		int grow = skb->data_len + size - (skb->end - skb->tail);
+
+		if ((grow > 0 || skb_cloned(skb)) && pskb_expand_head(skb, 0, max(grow, 0), GFP_ATOMIC))
+			return -ENOMEM;
+	}
+	if (skb_linearize(skb) || skb_tailroom(skb) < size)
+		return -ENOMEM;
+	/* Some offload engines take the length to sum from the frame. */
+	if (tc_rule(CHECKSUM) && skb->ip_summed == CHECKSUM_PARTIAL) {
+		int start = skb_checksum_start_offset(skb);
+
+		if (start < 0 || start + skb->csum_offset + sizeof(__sum16) > skb->len)
+			return -EINVAL;
+		return skb_checksum_help(skb);
+	}
+	return 0;
+}
+
+void tc_capsule_append(struct sk_buff *skb, const struct tc_device *device, struct tc_flight *flight,
+		       const struct tc_packet *packet)
+{
+	unsigned int have = min_t(unsigned int, READ_ONCE(flight->count), TC_CAPSULE_STAMPS), count, size;
+	struct tc_capsule *capsule;
+	int budget;
+
+	if (!tc_capsule_allowed(skb, flight, packet))
+		return;
+	budget = tc_capsule_budget(skb, device, packet) - (int)TC_CAPSULE_HEADER;
+	if (budget < 0) {
+		tc_count(no_room);
+		return;
+	}
+	count = device->room == TC_ROOM_FULL && have * 8 <= budget ? have : have && budget >= 8;
+	size = tc_capsule_size(count);
+	if (tc_capsule_make_room(skb, size)) {
+		tc_count(no_memory);
+		return;
+	}
+	capsule = __skb_put(skb, size);
+	tc_capsule_write(capsule, flight->id >> 16, tc_flight_hop(flight),
+			 TC_CAPSULE_SAMPLED |
+			 (device->room == TC_ROOM_FULL && count == have ? TC_CAPSULE_FULL : 0),
+			 flight->groups, flight->stamps + have - count, count);
+	if (!tc_rule(SEAL))
+		capsule->seal = 0;
+	/* Shapers charge this, not skb->len. */
+	if (tc_rule(SHAPER))
+		qdisc_skb_cb(skb)->pkt_len += size;
+	tc_flight_locate(flight, skb);
+	tc_count(capsules_sent);
+}
+
+/*
+ * Strips whatever has our magic, so that no capsule travels on by accident, and
+ * returns it if it is sound. It is copied first: the sender's pages may be
+ * mapped, and it can write to them while we read. We only read and trim.
+ */
+const struct tc_capsule *tc_capsule_lift(struct sk_buff *skb, const struct tc_packet *packet,
+					 union tc_capsule_copy *copy)
+{
+	unsigned int size = min_t(unsigned int, skb->len - packet->end, sizeof(*copy));
+	enum tc_capsule_verdict verdict;
+
+	if (skb_is_gso(skb) || skb_shared(skb))
+		return NULL;
+	if (likely(!skb->data_len))
+		memcpy(copy->bytes, skb->data + packet->end, size);
+	else if (skb_copy_bits(skb, packet->end, copy->bytes, size))
+		return NULL;
+	verdict = tc_capsule_check(&copy->capsule, size);
+	if (verdict == TC_CAPSULE_ABSENT)
+		return NULL;
+	/* A checksum that is yet to be written must not come to lie past the end. */
+	if (skb->ip_summed == CHECKSUM_PARTIAL &&
+	    skb_checksum_start_offset(skb) + skb->csum_offset + 2 > packet->end)
+		verdict = TC_CAPSULE_INVALID;
+	else if (IS_ENABLED(CONFIG_PREEMPT_RT) && skb->data_len)
+		tc_count(no_memory);
+	else if (pskb_trim_rcsum(skb, packet->end))
+		tc_count(no_memory);
+	if (verdict == TC_CAPSULE_INVALID) {
+		tc_count(capsules_invalid);
+		return NULL;
+	}
+	tc_count(capsules_lifted);
+	return &copy->capsule;
+}

@@ -1,0 +1,66 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* Every difference between kernels. features.c names the change behind each TC_HAVE_. */
+#ifndef TC_COMPAT_H
+#define TC_COMPAT_H
+
+#include <linux/filter.h>
+#include <linux/ftrace.h>
+#include <linux/sched.h>
+
+#include "tc_features.h"
+
+#undef pr_fmt
+#define pr_fmt(format) KBUILD_MODNAME ": " format
+
+#ifndef CONFIG_X86_64
+#error "Time Capsule reads the TSC, so it needs x86-64"
+#endif
+
+/* On x86, struct ftrace_regs wraps a struct pt_regs. */
+#ifdef TC_HAVE_FTRACE_REGS
+#define tc_ftrace_regs ftrace_regs
+#else
+#define tc_ftrace_regs pt_regs
+#endif
+
+/* 5.11, "ftrace/x86: Allow for arguments to be passed in to ftrace_regs by default" */
+#ifdef CONFIG_HAVE_DYNAMIC_FTRACE_WITH_ARGS
+#define TC_FTRACE_FLAGS 0
+#else
+#define TC_FTRACE_FLAGS FTRACE_OPS_FL_SAVE_REGS
+#endif
+
+#ifdef TC_HAVE_TASK_STATE
+#define tc_task_state(task) READ_ONCE((task)->__state)
+#else
+#define tc_task_state(task) READ_ONCE((task)->state)
+#endif
+
+/* Without reasons, the tracepoint's third argument is whatever the register held. */
+#ifdef TC_HAVE_DROP_REASON
+#define tc_drop_reason(reason) (reason)
+#else
+#define tc_drop_reason(reason) 0
+#endif
+
+/* 6.1, "net: skb: export skb drop reaons to user by TRACE_DEFINE_ENUM" */
+#ifdef DEFINE_DROP_REASON
+#define TC_DROP_REASON_NAME(name) [SKB_DROP_REASON_##name] = #name,
+#define TC_DROP_REASON_NAMES DEFINE_DROP_REASON(TC_DROP_REASON_NAME, TC_DROP_REASON_NAME)
+#else
+#define TC_DROP_REASON_NAMES "NOT_SPECIFIED"
+#endif
+
+/* 5.15, "bpf: Refactor BPF_PROG_RUN into a function" */
+#ifdef BPF_PROG_RUN
+#define bpf_prog_run(prog, ctx) BPF_PROG_RUN(prog, ctx)
+#endif
+
+/* 6.4, "vhost: use vhost_tasks for worker threads" */
+#ifdef PF_USER_WORKER
+#define TC_WORKER_FLAGS (PF_KTHREAD | PF_USER_WORKER)
+#else
+#define TC_WORKER_FLAGS PF_KTHREAD
+#endif
+
+#endif

@@ -1,0 +1,94 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* What a recording knows of each network device. Look-ups need RCU or preemption off. */
+#ifndef TC_DEVICE_H
+#define TC_DEVICE_H
+
+#include <linux/hashtable.h>
+#include <linux/netdevice.h>
+
+#include "abi.h"
+
+#define TC_DEVICE_BITS		10
+#define TC_DEVICE_QUEUES	64
+
+struct tc_flight;
+struct seq_file;
+
+/* All but TC_VIRTUAL are edges: there a packet enters or leaves this kernel. */
+enum tc_device_kind { TC_VIRTUAL, TC_NIC, TC_FRONTEND, TC_TAP, TC_MACVTAP, TC_VIF };
+
+struct tc_tally {
+	u32 packets;
+	u32 bytes;
+};
+
+struct tc_device {
+	struct hlist_node node;
+	const struct net_device *dev;
+	/*
+	 * Called for each packet that enters here, with its leg if it is traced,
+	 * to stamp the handovers before it. Returns what was ahead of it.
+	 */
+	struct tc_tally (*received)(const struct sk_buff *skb, struct tc_flight *flight);
+	u16 frame_limit;	/* a frame within this size must stay within it */
+	u8 kind;
+	u8 room;
+	u8 receive_point;
+	u8 transmit_point;
+	bool armed;
+	struct rcu_head rcu;
+
+	/* Legs begun lately, while the ring was crowded. */
+	unsigned long window ____cacheline_aligned;
+	unsigned int begun;
+	/* What a backend has passed on to its guest, of any flow. */
+	struct {
+		struct tc_tally tally;
+	} ____cacheline_aligned taken[];
+};
+
+extern struct hlist_head tc_devices[1 << TC_DEVICE_BITS];
+
+/* dev is only compared, so it may be garbage. */
+static __always_inline struct tc_device *tc_device_find(const struct net_device *dev)
+{
+	struct tc_device *device;
+
+	hlist_for_each_entry_rcu_notrace(device, &tc_devices[hash_ptr(dev, TC_DEVICE_BITS)], node)
+		if (device->dev == dev)
+			return device;
+	return NULL;
+}
+
+static inline bool tc_device_is_backend(const struct tc_device *device)
+{
+	return device->kind >= TC_TAP;
+}
+
+/* For backends only. */
+static inline struct tc_tally *tc_device_taken(struct tc_device *device, const struct sk_buff *skb)
+{
+	return &device->taken[skb_get_queue_mapping(skb) % TC_DEVICE_QUEUES].tally;
+}
+
+static inline struct tc_tally tc_tally_add(struct tc_tally *tally, const struct sk_buff *skb)
+{
+	struct tc_tally before = *tally;
+
+	tally->packets++;
+	tally->bytes += skb->len;
+	return before;
+}
+
+static inline bool tc_device_on_bus(const struct net_device *dev, const char *bus)
+{
+	const struct device *parent = dev->dev.parent;
+
+	return parent && parent->bus && !strcmp(parent->bus->name, bus);
+}
+
+int tc_devices_start(const struct tc_config *config);
+void tc_devices_stop(void);
+void tc_devices_show(struct seq_file *file);
+
+#endif

@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* A drop ends a journey, with the kernel's reason and the function that gave it. */
+#include <linux/siphash.h>
+
+#include "fine.h"
+#include "names.h"
+
+static const char *const tc_reasons[] = { TC_DROP_REASON_NAMES };
+
+/* Numbers differ between kernels, so the capture gets the name. */
+static void tc_name_reason(u32 reason)
+{
+	char text[24];
+	const char *name = reason < ARRAY_SIZE(tc_reasons) ? tc_reasons[reason] : NULL;
+
+	if (!tc_name_due(TC_NAME_REASON, reason, 0))
+		return;
+	if (!name) {
+		/* The high half names a subsystem, such as Open vSwitch, with reasons of its own. */
+		snprintf(text, sizeof(text), "SUBSYSTEM_%u_%u", reason >> 16, reason & 0xffff);
+		name = text;
+	}
+	tc_name_write(TC_NAME_REASON, reason, 0, name, strlen(name));
+}
+
+/* Captures are shared, so they get a keyed hash and never the address. */
+static u32 tc_name_place(void *place)
+{
+	char text[TC_NAME_LEN];
+	static siphash_key_t secret;
+	u32 key;
+
+	net_get_random_once(&secret, sizeof(secret));
+	key = siphash_1u64((unsigned long)place, &secret);
+	if (tc_name_due(TC_NAME_PLACE, key, 0)) {
+		snprintf(text, sizeof(text), "%ps", place);
+		if (!strncmp(text, "0x", 2))
+			strscpy(text, "unknown", sizeof(text));
+		tc_name_write(TC_NAME_PLACE, key, 0, text, strlen(text));
+	}
+	return key;
+}
+
+static void tc_on_free(void *hook, struct sk_buff *skb, void *place, u32 reason)
+{
+	struct tc_flight *flight;
+	u64 now;
+
+	if (tc_session.delivered && tc_session.delivered(skb, place))
+		return;
+	flight = tc_flight_find(skb);
+	if (!flight)
+		return;
+	now = tc_now();
+	/* Some drivers free what they have sent this way. */
+	if (flight->state == TC_FLIGHT_SENT) {
+		tc_leg_stamp(flight->id, TC_POINT_TRANSMIT_COMPLETE, now, tc_thread(), 0);
+	} else {
+		reason = tc_drop_reason(reason);
+		tc_name_reason(reason);
+		tc_flight_stamp(flight, TC_POINT_DROP, now, reason, 0, tc_name_place(place));
+	}
+	tc_flight_end(flight);
+}
+
+struct tc_hook tc_drop_hooks[] = {
+	TC_TRACEPOINT("kfree_skb", tc_on_free, BOUNDARY, .essential = true, .points = { TC_POINT_DROP }),
+	{}
+};

@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: GPL-2.0-only
+#include <linux/cgroup.h>
+#include <linux/pid.h>
+
+#include "filter.h"
+
+/* TCP is sampled by blocks of this many sequence numbers, which NAT and segmentation keep. */
+#define TC_BLOCK_SHIFT	5
+#define TC_OWN_FLOWS	4096
+
+struct tc_filter tc_filter __read_mostly;
+
+static u32 tc_ifindex, tc_netns;
+static struct pid *tc_process;
+static struct cgroup *tc_cgroup;
+/* An arriving packet has no task yet, so we remember the flows that the task has used. */
+static u32 tc_own_flows[TC_OWN_FLOWS];
+
+bool tc_filter_owns_current(void)
+{
+	bool owns;
+
+	if (in_serving_softirq() || hardirq_count() || (tc_process && task_tgid(current) != tc_process))
+		return false;
+	rcu_read_lock();
+	owns = !tc_cgroup || task_under_cgroup_hierarchy(current, tc_cgroup);
+	rcu_read_unlock();
+	return owns;
+}
+
+static void tc_filter_adopt_flow(u32 flow)
+{
+	if (READ_ONCE(tc_own_flows[flow % TC_OWN_FLOWS]) != flow)
+		WRITE_ONCE(tc_own_flows[flow % TC_OWN_FLOWS], flow);
+}
+
+void tc_filter_adopt(const struct tc_tuple *tuple)
+{
+	tc_filter_adopt_flow(tc_tuple_flow(tuple));
+	tc_filter_adopt_flow(tc_tuple_reverse_flow(tuple));
+}
+
+bool tc_filter_in_scope(const struct sk_buff *skb, const struct tc_packet *packet, bool local)
+{
+	if ((tc_ifindex && skb->dev->ifindex != tc_ifindex) ||
+	    (tc_netns && dev_net(skb->dev)->ns.inum != tc_netns))
+		return false;
+	if (!tc_filter.by_task)
+		return true;
+	if (local && tc_filter_owns_current())
+		tc_filter_adopt(&packet->tuple);
+	return READ_ONCE(tc_own_flows[packet->flow % TC_OWN_FLOWS]) == packet->flow;
+}
+
+static u32 tc_sample_choice(u32 value)
+{
+	return reciprocal_scale(tc_mix_end(tc_mix(0, value)), tc_session.sample);
+}
+
+bool tc_sample_key(u64 key)
+{
+	return tc_session.sample == 1 || !tc_sample_choice(key);
+}
+
+/* Of each run of `sample` blocks, a hash picks one. Is one of those in this range? */
+bool tc_sample_range(u32 seq, u32 length)
+{
+	u32 first = seq >> TC_BLOCK_SHIFT, last = (seq + length - 1) >> TC_BLOCK_SHIFT;
+	u32 sample = tc_session.sample, run;
+
+	if (sample == 1 || last < first || last - first >= 2 * sample)
+		return true;
+	for (run = first / sample; run <= last / sample; run++) {
+		u32 picked = run * sample + tc_sample_choice(run);
+
+		if (picked >= first && picked <= last)
+			return true;
+	}
+	return false;
+}
+
+/* Every node comes to the same answer, with or without a capsule. */
+bool tc_sample_packet(const struct sk_buff *skb, const struct tc_packet *packet, u16 *flags)
+{
+	unsigned int part, parts;
+
+	if (packet->protocol == IPPROTO_TCP) {
+		if (tc_sample_range((u32)packet->key + packet->length - 1, 1))
+			return true;
+		*flags |= TC_LEG_COVER;
+		return !(*flags & TC_LEG_LOCAL) && tc_sample_range(packet->key, packet->length);
+	}
+	if (tc_sample_key(packet->key))
+		return true;
+	parts = tc_packet_parts(skb, packet);
+	for (part = 1; part < parts; part++) {
+		if (tc_sample_key(tc_packet_part_key(skb, packet, part))) {
+			*flags |= TC_LEG_COVER;
+			return true;
+		}
+	}
+	return false;
+}
+
+static int tc_filter_compile(const struct tc_config *config)
+{
+	struct sock_fprog_kern source = { .len = config->filter_len };
+	int err;
+
+	if (config->filter_len > BPF_MAXINSNS)
+		return -E2BIG;
+	source.filter = memdup_user(u64_to_user_ptr(config->filter), bpf_classic_proglen((&source)));
+	if (IS_ERR(source.filter))
+		return PTR_ERR(source.filter);
+	err = bpf_prog_create(&tc_filter.program, &source);
+	kfree(source.filter);
+	return err;
+}
+
+int tc_filter_start(const struct tc_config *config)
+{
+	int err = config->filter_len ? tc_filter_compile(config) : 0;
+
+	if (!err && config->pid) {
+		tc_process = find_get_pid(config->pid);
+		err = tc_process ? 0 : -ESRCH;
+	}
+	if (!err && config->cgroup_fd >= 0) {
+		struct cgroup *cgroup = cgroup_get_from_fd(config->cgroup_fd);
+
+		err = PTR_ERR_OR_ZERO(cgroup);
+		tc_cgroup = err ? NULL : cgroup;
+	}
+	tc_ifindex = config->ifindex;
+	tc_netns = config->netns;
+	tc_filter.by_place = tc_ifindex || tc_netns;
+	tc_filter.by_task = tc_process || tc_cgroup;
+	memset(tc_own_flows, 0, sizeof(tc_own_flows));
+	if (err)
+		tc_filter_stop();
+	return err;
+}
+
+void tc_filter_stop(void)
+{
+	if (tc_filter.program)
+		bpf_prog_destroy(tc_filter.program);
+	if (tc_cgroup)
+		cgroup_put(tc_cgroup);
+	put_pid(tc_process);
+	tc_filter.program = NULL;
+	tc_cgroup = NULL;
+	tc_process = NULL;
+}

@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* Which packets begin a journey: the pcap filter, the scope and sampling. */
+#ifndef TC_FILTER_H
+#define TC_FILTER_H
+
+#include "packet.h"
+#include "session.h"
+
+struct tc_filter {
+	struct bpf_prog *program;
+	bool by_place;		/* an interface or a namespace */
+	bool by_task;		/* a process or a cgroup */
+};
+
+extern struct tc_filter tc_filter;
+
+int tc_filter_start(const struct tc_config *config);
+void tc_filter_stop(void);
+bool tc_filter_in_scope(const struct sk_buff *skb, const struct tc_packet *packet, bool local);
+bool tc_filter_owns_current(void);
+void tc_filter_adopt(const struct tc_tuple *tuple);
+bool tc_sample_range(u32 seq, u32 length);
+bool tc_sample_key(u64 key);
+bool tc_sample_packet(const struct sk_buff *skb, const struct tc_packet *packet, u16 *flags);
+
+/* Classic BPF loads count from skb->data, so that moves to the IP header for the run. */
+static __always_inline bool tc_filter_match(struct sk_buff *skb, const struct tc_packet *packet)
+{
+	int offset = packet->network;
+	bool match;
+
+	if (!tc_filter.program)
+		return true;
+	if (unlikely(offset > (int)skb_headlen(skb) || skb_shared(skb)))
+		return false;
+	skb->data += offset;
+	skb->len -= offset;
+	match = bpf_prog_run(tc_filter.program, skb);
+	skb->data -= offset;
+	skb->len += offset;
+	return match;
+}
+
+#endif

@@ -1,0 +1,328 @@
+// SPDX-License-Identifier: GPL-2.0-only
+#include <linux/module.h>
+#include <linux/random.h>
+#include <linux/vmalloc.h>
+
+#include "filter.h"
+#include "flight.h"
+#include "names.h"
+
+#define TC_FLIGHTS		32768
+#define TC_FLIGHT_LIFETIME	(120 * HZ)
+#define TC_PARKED_LIFETIME	(10 * HZ)
+#define TC_PRINTS		65536
+#define TC_JOURNEY_BATCH	1024
+#define TC_SERIAL_MASK		0xfff
+
+struct tc_slots tc_flights __read_mostly;
+EXPORT_SYMBOL_GPL(tc_flights);
+
+#define TC_POINT_GROUP(number, symbol, name, group, ...) [number] = TC_GROUP_##group,
+const u8 tc_point_groups[256] = {
+	TC_POINTS(TC_POINT_GROUP)
+	[TC_POINT_PROBE ... 255] = TC_GROUP_PROBE,
+};
+
+/* print << 32 | the low bits of the leg's journey id << 16 | its index. The newest wins a place. */
+static u64 *tc_prints;
+
+/* Nodes start at random places in 2^48, and CPUs take ids from there in batches. */
+static atomic64_t tc_next_batch;
+static DEFINE_PER_CPU(u64, tc_next_journey);
+static DEFINE_PER_CPU(u32, tc_next_serial);
+
+/* Legs begin with bottom halves off. */
+static u64 tc_new_journey(void)
+{
+	u64 journey = __this_cpu_read(tc_next_journey);
+
+	if (unlikely(journey % TC_JOURNEY_BATCH == 0))
+		journey = atomic64_add_return(TC_JOURNEY_BATCH, &tc_next_batch);
+	__this_cpu_write(tc_next_journey, journey + 1);
+	return journey;
+}
+
+static u32 tc_new_serial(void)
+{
+	return this_cpu_inc_return(tc_next_serial) & TC_SERIAL_MASK;
+}
+
+static void tc_print_add(const struct tc_flight *flight, u32 print)
+{
+	WRITE_ONCE(tc_prints[print % TC_PRINTS],
+		   (u64)print << 32 | (flight->id & 0xffff0000) | flight->index);
+}
+
+static struct tc_flight *tc_print_find(u32 print)
+{
+	u64 entry = READ_ONCE(tc_prints[print % TC_PRINTS]);
+	unsigned int index = (u16)entry % TC_FLIGHTS;
+	struct tc_flight *flight = tc_slots_value(&tc_flights, index);
+
+	if (entry >> 32 != print || !READ_ONCE(*tc_slots_key(&tc_flights, index)) ||
+	    (flight->id ^ entry) & 0xffff0000)
+		return NULL;
+	return flight;
+}
+
+static struct tc_flight *tc_flight_take(const struct sk_buff *skb)
+{
+	bool expired;
+	int index = tc_slots_take(&tc_flights, (unsigned long)skb, &expired);
+	struct tc_flight *flight;
+
+	if (unlikely(index < 0)) {
+		tc_count(table_full);
+		return NULL;
+	}
+	if (unlikely(expired))
+		tc_count(expired);
+	flight = tc_slots_value(&tc_flights, index);
+	flight->index = index;
+	return flight;
+}
+
+static void tc_flight_track(struct tc_flight *flight, const struct sk_buff *skb,
+			    const struct tc_packet *packet)
+{
+	u32 headroom = skb_headroom(skb), end = skb_end_offset(skb);
+
+	/* Headers that are not in the linear part yet give a word that is merely constant. */
+	flight->network = min(headroom + packet->network, end);
+	flight->transport = min(headroom + packet->transport, end);
+	flight->flow = packet->flow;
+	tc_flight_locate(flight, skb);
+}
+
+static noinline void tc_flight_log_parts(const struct tc_flight *flight, const struct sk_buff *skb,
+					 const struct tc_packet *packet, u64 now)
+{
+	unsigned int part, parts = tc_packet_parts(skb, packet);
+
+	for (part = 1; part < parts; part++) {
+		u64 key = tc_packet_part_key(skb, packet, part);
+
+		if (!tc_sample_key(key))
+			continue;
+		tc_print_add(flight, key);
+		tc_ring_write(TC_RECORD_PART, packet->protocol, flight->id, now, part, packet->flow, key);
+	}
+}
+
+static void tc_flight_open(struct tc_flight *flight, const struct sk_buff *skb,
+			   const struct tc_packet *packet, u16 flags, u64 now)
+{
+	if (unlikely(skb_is_gso(skb))) {
+		flags |= TC_LEG_GSO;
+		if (!READ_ONCE(tc_session.seen_gso))
+			WRITE_ONCE(tc_session.seen_gso, true);
+	}
+	if (unlikely(packet->fragment))
+		flags |= TC_LEG_FRAGMENT;
+	if (unlikely(packet->echo_reply))
+		flags |= TC_LEG_ECHO_REPLY;
+	flight->flags = flags;
+	flight->state = TC_FLIGHT_MOVING;
+	flight->print = packet->print;
+	flight->protocol = packet->protocol;
+	tc_flight_track(flight, skb, packet);
+	tc_name_flow(packet);
+	tc_ring_write(TC_RECORD_BEGIN, packet->protocol, flight->id, now, flags, packet->flow, packet->key);
+	if (unlikely(flags & TC_LEG_GSO))
+		tc_flight_log_parts(flight, skb, packet, now);
+}
+
+static void tc_flight_inherit(struct tc_flight *flight, const struct tc_capsule *capsule)
+{
+	unsigned int i;
+
+	for (i = 0; i < capsule->count; i++) {
+		u64 stamp = capsule->stamps[i];
+
+		flight->stamps[i] = stamp;
+		tc_ring_write(TC_RECORD_CARRIED, stamp >> 52, flight->id, stamp & TC_STAMP_TSC_MASK,
+			      stamp >> 60, 0, 0);
+	}
+	flight->count = capsule->count;
+}
+
+/* The skb has no entry. A capsule has been checked, and no one else can write to it. */
+struct tc_flight *tc_flight_begin(const struct sk_buff *skb, const struct tc_packet *packet, u16 flags,
+				  const struct tc_capsule *capsule, u64 now)
+{
+	struct tc_flight *flight;
+
+	if (unlikely(tc_session.limited) && atomic64_dec_if_positive(&tc_session.budget) < 0)
+		return NULL;
+	flight = tc_flight_take(skb);
+	if (!flight)
+		return NULL;
+	tc_count(legs);
+	flight->groups = tc_session.groups;
+	flight->count = 0;
+	flight->last = 0;
+	if (capsule) {
+		flight->id = tc_capsule_journey(capsule) << 16 | (capsule->hop + 1) << 12 | tc_new_serial();
+		flight->groups &= capsule->groups | TC_GROUP_BOUNDARY | TC_GROUP_PROBE;
+		flags |= TC_LEG_CAPSULE | (capsule->flags & TC_CAPSULE_FULL ? TC_LEG_FULL : 0);
+	} else {
+		flight->id = tc_new_journey() << 16 | tc_new_serial();
+	}
+	tc_flight_open(flight, skb, packet, flags, now);
+	if (!(flags & TC_LEG_COVER) || packet->protocol == IPPROTO_TCP)
+		tc_print_add(flight, packet->print);
+	if (capsule)
+		tc_flight_inherit(flight, capsule);
+	return flight;
+}
+
+/* The skb has no entry. Another CPU may be using the parent's: at worst we copy a torn stamp. */
+struct tc_flight *tc_flight_fork(const struct sk_buff *skb, const struct tc_packet *packet, u64 now)
+{
+	struct tc_flight *parent = tc_print_find(packet->print), *flight;
+	u16 flags;
+	u64 id;
+
+	if (!parent || parent->protocol != packet->protocol || parent->state > TC_FLIGHT_QUEUED)
+		return NULL;
+	flight = tc_flight_take(skb);
+	if (!flight)
+		return NULL;
+	tc_count(forks);
+	id = parent->id;
+	flags = parent->flags;
+	flight->id = (id & ~(u64)TC_SERIAL_MASK) | tc_new_serial();
+	if (flight->id == id)
+		flight->id ^= 0x800;
+	flight->groups = parent->groups;
+	flight->last = parent->last;
+	flight->count = min_t(u8, parent->count, TC_CAPSULE_STAMPS);
+	memmove(flight->stamps, parent->stamps, sizeof(flight->stamps));
+
+	/* A GSO skb is gone once its last segment is out, and a fragment once it is reassembled. */
+	if (parent != flight && (flags & TC_LEG_FRAGMENT ||
+				 (flags & TC_LEG_GSO && packet->protocol == IPPROTO_TCP &&
+				  !skb_is_gso(skb)))) {
+		tc_flight_end(parent);
+		tc_print_add(flight, packet->print);
+	}
+	flags &= ~(TC_LEG_GSO | TC_LEG_FRAGMENT | (packet->protocol == IPPROTO_TCP ? 0 : TC_LEG_COVER));
+	tc_flight_open(flight, skb, packet, flags | TC_LEG_FORK, now);
+	tc_ring_write(TC_RECORD_FORK, 0, flight->id, now, 0, 0, id);
+	return flight;
+}
+
+struct tc_flight *tc_flight_find_forked(const struct sk_buff *skb)
+{
+	struct tc_packet packet;
+
+	return tc_packet_recover(skb, &packet) ? tc_flight_fork(skb, &packet, tc_now()) : NULL;
+}
+
+/*
+ * The entry's skb is gone. If its packet may come back in another skb, the
+ * entry stays a while under a key that is no address, for the fork to find.
+ */
+void tc_flight_evict(struct tc_flight *flight)
+{
+	if (flight->state != TC_FLIGHT_QUEUED) {
+		tc_flight_end(flight);
+		return;
+	}
+	WRITE_ONCE(tc_flights.buckets[flight->index / TC_WAYS].used[flight->index % TC_WAYS],
+		   jiffies - TC_FLIGHT_LIFETIME + TC_PARKED_LIFETIME);
+	WRITE_ONCE(*tc_slots_key(&tc_flights, flight->index), 1);
+}
+
+/* Returns the entry if the packet, which may be NULL, is the one that it follows. */
+struct tc_flight *tc_flight_confirm(struct tc_flight *flight, const struct sk_buff *skb,
+				    const struct tc_packet *packet)
+{
+	if (!packet || packet->print != flight->print || packet->protocol != flight->protocol) {
+		tc_flight_evict(flight);
+		return NULL;
+	}
+	if (unlikely(packet->flow != flight->flow)) {
+		tc_name_flow(packet);
+		tc_ring_write(TC_RECORD_REWRITE, packet->protocol, flight->id, tc_now(), 0, packet->flow,
+			      packet->key);
+	}
+	tc_flight_track(flight, skb, packet);
+	return flight;
+}
+
+struct tc_flight *tc_flight_recheck(struct tc_flight *flight, const struct sk_buff *skb)
+{
+	struct tc_packet packet;
+
+	return tc_flight_confirm(flight, skb, tc_packet_recover(skb, &packet) ? &packet : NULL);
+}
+EXPORT_SYMBOL_GPL(tc_flight_recheck);
+
+/* Stamps go to the ring at once, so a packet that vanishes shows where it was last seen. */
+void tc_flight_stamp(struct tc_flight *flight, u8 point, u64 tsc, u32 thread, u32 count, u64 place)
+{
+	unsigned int slot;
+
+	if (!(flight->groups & tc_point_groups[point]))
+		return;
+	if (flight->last)
+		tc_check_trigger(flight->last, tsc);
+	flight->last = tsc;
+	/* When the capsule's room is used up, its last place keeps the newest stamp. */
+	slot = min_t(unsigned int, READ_ONCE(flight->count), TC_CAPSULE_STAMPS - 1);
+	flight->stamps[slot] = tc_stamp_pack(tc_flight_hop(flight), point, tsc);
+	flight->count = slot + 1;
+	tc_ring_write(TC_RECORD_STAMP, point, flight->id, tsc, min_t(u32, count, U16_MAX), thread, place);
+}
+EXPORT_SYMBOL_GPL(tc_flight_stamp);
+
+/* For a leg whose entry has ended. */
+void tc_leg_stamp(u64 id, u8 point, u64 tsc, u32 thread, u32 count)
+{
+	tc_ring_write(TC_RECORD_STAMP, point, id, tsc, min_t(u32, count, U16_MAX), thread, 0);
+}
+EXPORT_SYMBOL_GPL(tc_leg_stamp);
+
+/* A backend passes a traced skb to its guest. Call this before adding it to the tally. */
+void tc_flight_taken(struct tc_device *device, const struct sk_buff *skb, struct tc_flight *flight,
+		     u8 point, u64 tsc)
+{
+	const struct tc_tally *taken = tc_device_taken(device, skb);
+
+	tc_flight_stamp(flight, point, tsc, tc_thread(), taken->packets - flight->taken.packets,
+			tc_place(device->dev, taken->bytes - flight->taken.bytes));
+	tc_flight_end(flight);
+}
+EXPORT_SYMBOL_GPL(tc_flight_taken);
+
+void tc_flight_reset(void)
+{
+	int cpu;
+
+	tc_slots_clear(&tc_flights);
+	atomic64_set(&tc_next_batch, round_down(get_random_u64(), TC_JOURNEY_BATCH));
+	for_each_possible_cpu(cpu) {
+		per_cpu(tc_next_journey, cpu) = 0;
+		per_cpu(tc_next_serial, cpu) = hash_32(cpu, 12);
+	}
+}
+
+int tc_flight_init(void)
+{
+	int err;
+
+	tc_prints = vzalloc(TC_PRINTS * sizeof(*tc_prints));
+	if (!tc_prints)
+		return -ENOMEM;
+	err = tc_slots_init(&tc_flights, TC_FLIGHTS, sizeof(struct tc_flight), TC_FLIGHT_LIFETIME);
+	if (err)
+		vfree(tc_prints);
+	return err;
+}
+
+void tc_flight_uninit(void)
+{
+	tc_slots_uninit(&tc_flights);
+	vfree(tc_prints);
+}

@@ -1,0 +1,128 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * The in-flight table: an entry for each leg, found by its skb's address.
+ *
+ * The problem: an skb can be freed with no hook firing and its address used
+ * again, and a packet can move to a new skb. The choice: a hit counts only if
+ * the headers still are those we saw, or at least give the same print; and a
+ * new skb finds the leg that it came from by that print, and forks from it.
+ * Where it can be wrong: two IPv6 datagrams with the same length and first 32
+ * bytes have one print. A send or an edge device always begins a new leg, which
+ * tells them apart everywhere but after a fork.
+ */
+#ifndef TC_FLIGHT_H
+#define TC_FLIGHT_H
+
+#include "capsule_format.h"
+#include "packet.h"
+#include "ring.h"
+#include "session.h"
+#include "slots.h"
+
+enum tc_flight_state {
+	TC_FLIGHT_MOVING,
+	TC_FLIGHT_QUEUED,	/* in a qdisc or Open vSwitch; may go on in another skb */
+	TC_FLIGHT_BACKEND,	/* waiting to be passed to a guest */
+	TC_FLIGHT_SENT,		/* the driver has it */
+};
+
+struct tc_flight {
+	u64 id;
+	u64 last;		/* the newest stamp's TSC */
+	const unsigned char *head;
+	u64 network_word;	/* the headers' first bytes, and where they are in head */
+	u64 transport_word;
+	u32 network;
+	u32 transport;
+	u32 flow;
+	u32 print;
+	u16 index;
+	u16 flags;		/* TC_LEG_* */
+	u8 groups;
+	u8 state;
+	u8 count;
+	u8 protocol;
+	struct tc_tally taken;	/* the backend's tally when this joined its queue */
+	u64 stamps[TC_CAPSULE_STAMPS];
+};
+
+extern struct tc_slots tc_flights;
+extern const u8 tc_point_groups[256];
+
+int tc_flight_init(void);
+void tc_flight_uninit(void);
+void tc_flight_reset(void);
+struct tc_flight *tc_flight_begin(const struct sk_buff *skb, const struct tc_packet *packet, u16 flags,
+				  const struct tc_capsule *capsule, u64 now);
+struct tc_flight *tc_flight_fork(const struct sk_buff *skb, const struct tc_packet *packet, u64 now);
+struct tc_flight *tc_flight_find_forked(const struct sk_buff *skb);
+struct tc_flight *tc_flight_confirm(struct tc_flight *flight, const struct sk_buff *skb,
+				    const struct tc_packet *packet);
+struct tc_flight *tc_flight_recheck(struct tc_flight *flight, const struct sk_buff *skb);
+void tc_flight_evict(struct tc_flight *flight);
+void tc_flight_stamp(struct tc_flight *flight, u8 point, u64 tsc, u32 thread, u32 count, u64 place);
+void tc_flight_taken(struct tc_device *device, const struct sk_buff *skb, struct tc_flight *flight,
+		     u8 point, u64 tsc);
+void tc_leg_stamp(u64 id, u8 point, u64 tsc, u32 thread, u32 count);
+
+static inline u32 tc_thread(void)
+{
+	return in_task() ? current->pid : 0;
+}
+
+static inline unsigned int tc_flight_hop(const struct tc_flight *flight)
+{
+	return flight->id >> 12 & 15;
+}
+
+static inline void tc_flight_end(const struct tc_flight *flight)
+{
+	/* The entry's next owner must not see our stores land after its own. */
+	smp_store_release(tc_slots_key(&tc_flights, flight->index), 0);
+}
+
+static inline void tc_flight_locate(struct tc_flight *flight, const struct sk_buff *skb)
+{
+	flight->head = skb->head;
+	flight->network_word = *(const u64 *)(skb->head + flight->network);
+	flight->transport_word = *(const u64 *)(skb->head + flight->transport);
+}
+
+/* An offset up to skb_end_offset() is safe to read a word at: the shared info follows. */
+static __always_inline bool tc_flight_unchanged(const struct tc_flight *flight, const struct sk_buff *skb)
+{
+	u32 network = READ_ONCE(flight->network), transport = READ_ONCE(flight->transport);
+
+	return flight->head == skb->head && max(network, transport) <= skb_end_offset(skb) &&
+	       *(const u64 *)(skb->head + network) == flight->network_word &&
+	       *(const u64 *)(skb->head + transport) == flight->transport_word;
+}
+
+/* The leg of a live skb, or NULL. For an untraced skb this is one hash and four compares. */
+static __always_inline struct tc_flight *tc_flight_find(const struct sk_buff *skb)
+{
+	struct tc_flight *flight = tc_slots_find(&tc_flights, skb);
+
+	if (likely(!flight) || likely(tc_flight_unchanged(flight, skb)))
+		return flight;
+	return tc_flight_recheck(flight, skb);
+}
+
+static inline void tc_flight_stamp_now(struct tc_flight *flight, u8 point)
+{
+	tc_flight_stamp(flight, point, tc_now(), tc_thread(), 0, 0);
+}
+
+/* A stamp's c. */
+static inline u64 tc_place(const struct net_device *dev, u32 bytes)
+{
+	return (u64)bytes << 32 | (u32)dev->ifindex;
+}
+
+static inline void tc_check_trigger(u64 from, u64 to)
+{
+	if (unlikely((s64)(to - from) > (s64)tc_session.trigger))
+		tc_ring_trigger();
+}
+
+#endif

@@ -1,0 +1,230 @@
+// SPDX-License-Identifier: GPL-2.0-only
+#include <linux/kprobes.h>
+#include <linux/module.h>
+#include <linux/slab.h>
+#include <linux/tracepoint.h>
+
+#include "hook.h"
+
+struct tc_tracepoint_module {
+	struct list_head list;
+	struct module *module;
+};
+
+/* Module notifiers take this, so it is never held while waiting for the RTNL. */
+static DEFINE_MUTEX(tc_hook_lock);
+static LIST_HEAD(tc_wanted);
+static LIST_HEAD(tc_tracepoint_modules);
+
+static void tc_match_tracepoint(struct tracepoint *tracepoint, void *data)
+{
+	struct tc_hook *hook = data;
+
+	if (!strcmp(tracepoint->name, hook->name))
+		hook->tracepoint = tracepoint;
+}
+
+static int tc_attach_tracepoint(struct tc_hook *hook)
+{
+	struct tc_tracepoint_module *known;
+	unsigned int i;
+
+	hook->tracepoint = NULL;
+	hook->owner = NULL;
+	for_each_kernel_tracepoint(tc_match_tracepoint, hook);
+	list_for_each_entry(known, &tc_tracepoint_modules, list) {
+		struct module *module = known->module;
+
+		for (i = 0; !hook->tracepoint && i < module->num_tracepoints; i++) {
+			tc_match_tracepoint(tracepoint_ptr_deref(&module->tracepoints_ptrs[i]), hook);
+			hook->owner = module;
+		}
+	}
+	if (!hook->tracepoint)
+		return -ENOENT;
+	return tracepoint_probe_register(hook->tracepoint, hook->tracepoint_handler, hook);
+}
+
+/*
+ * A disabled kprobe patches nothing, and is the exported way to look a symbol
+ * up. Setting an ftrace filter by name would decode every symbol's name.
+ */
+static unsigned long tc_function_address(const char *name)
+{
+	struct kprobe probe = { .symbol_name = name, .flags = KPROBE_FLAG_DISABLED };
+	unsigned long address;
+
+	if (register_kprobe(&probe))
+		return 0;
+	address = (unsigned long)probe.addr;
+	unregister_kprobe(&probe);
+	return address;
+}
+
+static int tc_attach_function(struct tc_hook *hook)
+{
+	ftrace_func_t handler = hook->ops.func;
+	int err;
+
+	/* An address in a module is good only until that module goes. */
+	if (hook->address < __START_KERNEL_map || hook->address >= MODULES_VADDR)
+		hook->address = tc_function_address(hook->name);
+	if (!hook->address)
+		return -ENOENT;
+	hook->ops = (struct ftrace_ops){ .func = handler, .flags = TC_FTRACE_FLAGS };
+	/* An empty filter matches every function: never register after this fails. */
+	err = ftrace_set_filter_ip(&hook->ops, hook->address, 0, 0);
+	if (!err)
+		err = register_ftrace_function(&hook->ops);
+	if (err)
+		ftrace_free_filter(&hook->ops);
+	return err;
+}
+
+static int tc_attach(struct tc_hook *hook)
+{
+	int err = 0;
+
+	if (hook->name)
+		err = hook->tracepoint_handler ? tc_attach_tracepoint(hook) : tc_attach_function(hook);
+	hook->attached = !err;
+	return err;
+}
+
+static void tc_detach(struct tc_hook *hook)
+{
+	if (hook->attached && hook->tracepoint_handler) {
+		tracepoint_probe_unregister(hook->tracepoint, hook->tracepoint_handler, hook);
+	} else if (hook->attached && hook->name) {
+		unregister_ftrace_function(&hook->ops);
+		ftrace_free_filter(&hook->ops);
+	}
+	hook->attached = false;
+}
+
+int tc_hooks_attach(struct tc_hook *hooks, u8 groups)
+{
+	struct tc_hook *hook;
+	int err = 0;
+
+	mutex_lock(&tc_hook_lock);
+	for (hook = hooks; hook->groups && !err; hook++) {
+		if (!(hook->groups & groups) || hook->unless & groups)
+			continue;
+		list_add(&hook->wanted, &tc_wanted);
+		err = tc_attach(hook);
+		if (!hook->essential)
+			err = 0;
+	}
+	mutex_unlock(&tc_hook_lock);
+	return err;
+}
+
+/* In the reverse order of attaching. No handler runs after this returns. */
+void tc_hooks_detach_all(void)
+{
+	struct tc_hook *hook;
+
+	mutex_lock(&tc_hook_lock);
+	list_for_each_entry(hook, &tc_wanted, wanted)
+		if (hook->tracepoint_handler)
+			tc_detach(hook);
+	list_for_each_entry(hook, &tc_wanted, wanted)
+		tc_detach(hook);
+	INIT_LIST_HEAD(&tc_wanted);
+	mutex_unlock(&tc_hook_lock);
+	tracepoint_synchronize_unregister();
+}
+
+static bool tc_module_loaded(const char *name)
+{
+	struct kobject *found = kset_find_obj(THIS_MODULE->mkobj.kobj.kset, name);
+
+	kobject_put(found);
+	return found;
+}
+
+enum tc_point_state tc_point_state(u8 point)
+{
+	enum tc_point_state state = TC_STATE_OFF;
+	struct tc_hook *hook;
+
+	mutex_lock(&tc_hook_lock);
+	list_for_each_entry(hook, &tc_wanted, wanted) {
+		if (!memchr(hook->points, point, sizeof(hook->points)))
+			continue;
+		if (hook->attached)
+			state = TC_STATE_ON;
+		else if (state == TC_STATE_OFF && (!hook->module || tc_module_loaded(hook->module)))
+			state = TC_STATE_MISSING;
+	}
+	mutex_unlock(&tc_hook_lock);
+	return state;
+}
+
+static int tc_module_event(struct notifier_block *block, unsigned long state, void *data)
+{
+	struct module *module = data;
+	struct tc_hook *hook;
+
+	mutex_lock(&tc_hook_lock);
+	list_for_each_entry(hook, &tc_wanted, wanted) {
+		if (state == MODULE_STATE_LIVE && !hook->attached && hook->module &&
+		    !strcmp(hook->module, module->name))
+			tc_attach(hook);
+		else if (state == MODULE_STATE_GOING && within_module(hook->address, module))
+			tc_detach(hook);
+	}
+	mutex_unlock(&tc_hook_lock);
+	return NOTIFY_OK;
+}
+
+static int tc_tracepoint_event(struct notifier_block *block, unsigned long state, void *data)
+{
+	struct module *module = ((struct tp_module *)data)->mod;
+	struct tc_tracepoint_module *known, *next;
+	struct tc_hook *hook;
+
+	mutex_lock(&tc_hook_lock);
+	if (state == MODULE_STATE_COMING) {
+		known = kmalloc(sizeof(*known), GFP_KERNEL);
+		if (known) {
+			known->module = module;
+			list_add(&known->list, &tc_tracepoint_modules);
+		}
+	} else if (state == MODULE_STATE_GOING) {
+		list_for_each_entry(hook, &tc_wanted, wanted)
+			if (hook->tracepoint_handler && hook->owner == module)
+				tc_detach(hook);
+		list_for_each_entry_safe(known, next, &tc_tracepoint_modules, list) {
+			if (known->module == module) {
+				list_del(&known->list);
+				kfree(known);
+			}
+		}
+	}
+	mutex_unlock(&tc_hook_lock);
+	return NOTIFY_OK;
+}
+
+static struct notifier_block tc_module_notifier = { .notifier_call = tc_module_event };
+static struct notifier_block tc_tracepoint_notifier = { .notifier_call = tc_tracepoint_event };
+
+int tc_hook_init(void)
+{
+	int err = register_module_notifier(&tc_module_notifier);
+
+	if (err)
+		return err;
+	/* This replays the modules that are loaded, and unregistering replays their going. */
+	err = register_tracepoint_module_notifier(&tc_tracepoint_notifier);
+	if (err)
+		unregister_module_notifier(&tc_module_notifier);
+	return err;
+}
+
+void tc_hook_uninit(void)
+{
+	unregister_tracepoint_module_notifier(&tc_tracepoint_notifier);
+	unregister_module_notifier(&tc_module_notifier);
+}

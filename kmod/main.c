@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* The core module. Loading it only sets memory aside: hooks are attached while a recorder runs. */
+#include <linux/module.h>
+
+#include "fine.h"
+#include "flight.h"
+#include "proc.h"
+#include "socket.h"
+#include "tcp.h"
+
+static const struct {
+	int (*init)(void);
+	void (*uninit)(void);
+} tc_parts[] = {
+	{ tc_ring_init, tc_ring_uninit },
+	{ tc_flight_init, tc_flight_uninit },
+	{ tc_socket_init, tc_socket_uninit },
+	{ tc_tcp_init, tc_tcp_uninit },
+	{ tc_fine_init, tc_fine_uninit },
+	{ tc_hook_init, tc_hook_uninit },
+	{ tc_proc_init, tc_proc_uninit },
+};
+
+static void tc_uninit_parts(unsigned int count)
+{
+	while (count--)
+		tc_parts[count].uninit();
+}
+
+static int __init tc_init(void)
+{
+	unsigned int i;
+
+	if (!tsc_khz) {
+		pr_err("this CPU has no TSC, or its rate is unknown\n");
+		return -ENODEV;
+	}
+	for (i = 0; i < ARRAY_SIZE(tc_parts); i++) {
+		int err = tc_parts[i].init();
+
+		if (err) {
+			tc_uninit_parts(i);
+			return err;
+		}
+	}
+	return 0;
+}
+module_init(tc_init);
+
+static void __exit tc_exit(void)
+{
+	tc_uninit_parts(ARRAY_SIZE(tc_parts));
+}
+module_exit(tc_exit);
+
+MODULE_DESCRIPTION("Time Capsule: in-band packet latency tracer");
+MODULE_LICENSE("GPL");
+MODULE_VERSION(TC_VERSION);

@@ -1,0 +1,367 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Every byte here may come from a hostile guest: each access is checked against the skb. */
+#include <linux/icmp.h>
+#include <linux/icmpv6.h>
+#include <linux/if_arp.h>
+#include <linux/if_vlan.h>
+#include <linux/tcp.h>
+#include <linux/udp.h>
+#include <net/ip.h>
+#include <net/ipv6.h>
+
+#include "packet.h"
+
+#define TC_MAX_VLANS		2
+#define TC_MAX_EXTENSIONS	4
+#define TC_MAX_PARTS		128U
+#define TC_ECHO_HEADER		8
+#define TC_TUNNEL_HEADER	8
+#define TC_PORT_VXLAN		4789
+#define TC_PORT_VXLAN_LINUX	8472
+#define TC_PORT_GENEVE		6081
+
+static noinline const void *tc_header_copy(const struct sk_buff *skb, int offset, int size, void *copy)
+{
+	return offset < 0 || skb_copy_bits(skb, offset, copy, size) ? NULL : copy;
+}
+
+/* offset is at least minus the headroom. */
+static __always_inline const void *tc_header(const struct sk_buff *skb, int offset, int size, void *copy)
+{
+	if (likely(offset + size <= (int)skb_headlen(skb)))
+		return skb->data + offset;
+	return tc_header_copy(skb, offset, size, copy);
+}
+
+/* The IP parsers return the datagram's end, or 0. They leave protocol 0 for a later fragment. */
+static __always_inline int tc_parse_ipv4(const struct sk_buff *skb, int offset, struct tc_packet *packet)
+{
+	struct iphdr copy;
+	const struct iphdr *ip = tc_header(skb, offset, sizeof(copy), &copy);
+
+	if (!ip || ip->version != 4 || ip->ihl < 5)
+		return 0;
+	packet->version = 4;
+	packet->protocol = ip->protocol;
+	packet->transport = offset + ip->ihl * 4;
+	if (unlikely(ip_is_fragment(ip))) {
+		packet->fragment = true;
+		if (ip->frag_off & htons(IP_OFFSET))
+			packet->protocol = 0;
+	}
+	/* BIG TCP leaves the length 0. */
+	if (unlikely(!ip->tot_len))
+		return skb_is_gso(skb) ? skb->len : 0;
+	return offset + ntohs(ip->tot_len);
+}
+
+static noinline int tc_parse_ipv6(const struct sk_buff *skb, int offset, struct tc_packet *packet)
+{
+	struct ipv6hdr copy;
+	const struct ipv6hdr *ip = tc_header(skb, offset, sizeof(copy), &copy);
+	int i, end;
+	u8 next;
+
+	if (!ip || ip->version != 6)
+		return 0;
+	offset += sizeof(*ip);
+	end = !ip->payload_len && skb_is_gso(skb) ? skb->len : offset + ntohs(ip->payload_len);
+	next = ip->nexthdr;
+	for (i = 0; i < TC_MAX_EXTENSIONS; i++) {
+		struct frag_hdr extension_copy;
+		const struct frag_hdr *extension;
+
+		if (next != NEXTHDR_HOP && next != NEXTHDR_ROUTING && next != NEXTHDR_DEST &&
+		    next != NEXTHDR_FRAGMENT)
+			break;
+		extension = tc_header(skb, offset, sizeof(*extension), &extension_copy);
+		if (!extension)
+			return 0;
+		if (next != NEXTHDR_FRAGMENT) {
+			offset += ipv6_optlen((const struct ipv6_opt_hdr *)extension);
+		} else if (extension->frag_off & htons(IP6_OFFSET)) {
+			next = 0;
+			break;
+		} else {
+			packet->fragment = true;
+			offset += sizeof(*extension);
+		}
+		next = extension->nexthdr;
+	}
+	packet->version = 6;
+	packet->protocol = next;
+	packet->transport = offset;
+	return end;
+}
+
+static noinline int tc_skip_vlans(const struct sk_buff *skb, int offset, __be16 *type)
+{
+	int i;
+
+	for (i = 0; i < TC_MAX_VLANS && eth_type_vlan(*type); i++) {
+		struct vlan_hdr copy;
+		const struct vlan_hdr *vlan = tc_header(skb, offset, sizeof(copy), &copy);
+
+		if (!vlan)
+			break;
+		*type = vlan->h_vlan_encapsulated_proto;
+		offset += sizeof(copy);
+	}
+	return offset;
+}
+
+static __always_inline bool tc_is_echo(const struct tc_packet *packet, u8 type)
+{
+	if (packet->version == 4)
+		return packet->protocol == IPPROTO_ICMP && (type == ICMP_ECHO || type == ICMP_ECHOREPLY);
+	return packet->protocol == IPPROTO_ICMPV6 &&
+	       (type == ICMPV6_ECHO_REQUEST || type == ICMPV6_ECHO_REPLY);
+}
+
+/* One IP datagram. Sets *port for UDP. */
+static __always_inline bool tc_parse_datagram(const struct sk_buff *skb, int offset, __be16 type,
+					      struct tc_packet *packet, __be16 *port)
+{
+	struct tcphdr copy;
+	int end, header;
+
+	packet->end = 0;
+	packet->fragment = false;
+	if (unlikely(eth_type_vlan(type))) {
+		__be16 inner = type;
+
+		offset = tc_skip_vlans(skb, offset, &inner);
+		type = inner;
+	}
+	if (type == htons(ETH_P_IP))
+		end = tc_parse_ipv4(skb, offset, packet);
+	else if (type == htons(ETH_P_IPV6))
+		end = tc_parse_ipv6(skb, offset, packet);
+	else
+		return false;
+	/* After UDP's header has been pulled, an empty datagram ends at 0. */
+	if (end > (int)skb->len || (!end && offset >= 0) || end < packet->transport)
+		return false;
+	packet->outer = offset;
+	packet->network = offset;
+	packet->end = end;
+
+	if (packet->protocol == IPPROTO_UDP) {
+		const struct udphdr *udp = tc_header(skb, packet->transport, sizeof(*udp), &copy);
+
+		if (!udp)
+			return false;
+		*port = udp->dest;
+		header = sizeof(*udp);
+	} else if (packet->protocol == IPPROTO_TCP) {
+		const struct tcphdr *tcp = tc_header(skb, packet->transport, sizeof(*tcp), &copy);
+
+		/* A segment with no payload has no send and no read. */
+		if (!tcp || tcp->doff < 5 || tcp->syn || packet->transport + tcp->doff * 4 == end)
+			return false;
+		header = tcp->doff * 4;
+	} else {
+		const u8 *icmp = tc_header(skb, packet->transport, TC_ECHO_HEADER, &copy);
+
+		if (!icmp || !tc_is_echo(packet, *icmp))
+			return false;
+		header = TC_ECHO_HEADER;
+	}
+	packet->payload = packet->transport + header;
+	packet->length = end - packet->payload;
+	return packet->payload <= end;
+}
+
+/* A datagram that only looks like a tunnel's stays what it is. */
+static noinline bool tc_parse_tunnel(const struct sk_buff *skb, struct tc_packet *packet, __be16 port)
+{
+	u8 copy[TC_TUNNEL_HEADER];
+	const u8 *tunnel = tc_header(skb, packet->payload, sizeof(copy), copy);
+	int offset = packet->payload + sizeof(copy) + ETH_HLEN;
+	struct tc_packet inner = {};
+	const __be16 *type;
+	bool traceable;
+
+	if (!tunnel || packet->fragment)
+		return true;
+	if (port == htons(TC_PORT_GENEVE) && tunnel[0] < 0x40 && (tunnel[2] << 8 | tunnel[3]) == ETH_P_TEB)
+		offset += tunnel[0] * 4;
+	else if (port == htons(TC_PORT_GENEVE) || !(tunnel[0] & 0x08))
+		return true;
+	type = tc_header(skb, offset - sizeof(*type), sizeof(*type), copy);
+	if (!type)
+		return true;
+	traceable = tc_parse_datagram(skb, offset, *type, &inner, &port);
+	if (!inner.end || inner.end > packet->end)
+		return true;
+	inner.outer = packet->outer;
+	inner.end = packet->end;
+	*packet = inner;
+	return traceable;
+}
+
+/* Returns true for a packet that can be traced. packet->end is set either way. */
+bool tc_packet_parse(const struct sk_buff *skb, int offset, __be16 type, struct tc_packet *packet)
+{
+	__be16 port = 0;
+
+	packet->transport = 1;
+	if (!tc_parse_datagram(skb, offset, type, packet, &port))
+		return false;
+	if (unlikely(port == htons(TC_PORT_VXLAN) || port == htons(TC_PORT_VXLAN_LINUX) ||
+		     port == htons(TC_PORT_GENEVE)))
+		return tc_parse_tunnel(skb, packet, port);
+	return true;
+}
+
+/* For an skb on its way to skb->dev. */
+bool tc_packet_parse_frame(const struct sk_buff *skb, struct tc_packet *packet)
+{
+	int offset = skb_network_offset(skb);
+	__be16 type = skb->protocol;
+
+	if (likely(skb->dev->type == ARPHRD_ETHER && skb_headlen(skb) >= ETH_HLEN)) {
+		offset = ETH_HLEN;
+		type = ((const struct ethhdr *)skb->data)->h_proto;
+	}
+	return tc_packet_parse(skb, offset, type, packet);
+}
+
+bool tc_packet_recover(const struct sk_buff *skb, struct tc_packet *packet)
+{
+	return tc_packet_parse(skb, skb_network_offset(skb), skb->protocol, packet) &&
+	       tc_packet_identify(skb, packet);
+}
+
+static u32 tc_flow_hash(const struct tc_tuple *tuple, const u64 *source, const u64 *destination,
+			u16 source_port, u16 destination_port)
+{
+	u64 hash = tc_mix(0, (u64)tuple->protocol << 32 | (u32)source_port << 16 | destination_port);
+
+	hash = tc_mix(tc_mix(hash, source[0]), destination[0]);
+	if (tuple->version == 6)
+		hash = tc_mix(tc_mix(hash, source[1]), destination[1]);
+	return tc_mix_end(hash);
+}
+
+u32 tc_tuple_flow(const struct tc_tuple *tuple)
+{
+	return tc_flow_hash(tuple, tuple->source, tuple->destination, tuple->source_port,
+			    tuple->destination_port);
+}
+
+u32 tc_tuple_reverse_flow(const struct tc_tuple *tuple)
+{
+	return tc_flow_hash(tuple, tuple->destination, tuple->source, tuple->destination_port,
+			    tuple->source_port);
+}
+
+static noinline const u64 *tc_digest_copy(const struct sk_buff *skb, int offset, u32 length, u64 *copy)
+{
+	memset(copy, 0, TC_DIGEST_BYTES);
+	if (offset >= 0)
+		skb_copy_bits(skb, offset, copy, min_t(u32, length, TC_DIGEST_BYTES));
+	return copy;
+}
+
+/* length bytes of payload are at offset. */
+static __always_inline u32 tc_digest(const struct sk_buff *skb, int offset, u32 length, u64 seed)
+{
+	const u64 *words = (const u64 *)(skb->data + offset);
+	u64 copy[TC_DIGEST_BYTES / 8];
+
+	if (length < TC_DIGEST_BYTES || offset + TC_DIGEST_BYTES > (int)skb_headlen(skb))
+		words = tc_digest_copy(skb, offset, length, copy);
+	return tc_mix_end(tc_mix(tc_mix(tc_mix(tc_mix(tc_mix(0, seed), words[0]), words[1]), words[2]),
+				 words[3]));
+}
+
+/* How many UDP datagrams the skb holds. */
+unsigned int tc_packet_parts(const struct sk_buff *skb, const struct tc_packet *packet)
+{
+	if (packet->protocol != IPPROTO_UDP || !skb_is_gso(skb) ||
+	    !(skb_shinfo(skb)->gso_type & SKB_GSO_UDP_L4) || !packet->length)
+		return 1;
+	return min(DIV_ROUND_UP(packet->length, skb_shinfo(skb)->gso_size), TC_MAX_PARTS);
+}
+
+static u64 tc_udp_key(const struct sk_buff *skb, int offset, u32 present, u32 length, u16 ip_id)
+{
+	return (u64)length << 32 | tc_digest(skb, offset, present, (u64)length << 16 | ip_id);
+}
+
+/* The key that this datagram will have once it is cut out of the GSO skb. */
+u64 tc_packet_part_key(const struct sk_buff *skb, const struct tc_packet *packet, unsigned int part)
+{
+	u32 size = skb_shinfo(skb)->gso_size, length = min(size, packet->length - part * size);
+
+	return tc_udp_key(skb, packet->payload + part * size, length, length,
+			  packet->version == 4 ? packet->ip_id + part : 0);
+}
+
+bool tc_packet_identify(const struct sk_buff *skb, struct tc_packet *packet)
+{
+	struct tc_tuple *tuple = &packet->tuple;
+	union {
+		struct iphdr ip;
+		struct ipv6hdr ipv6;
+		struct tcphdr tcp;
+	} copy;
+	const struct udphdr *udp;
+
+	*tuple = (struct tc_tuple){ .version = packet->version, .protocol = packet->protocol };
+	packet->ip_id = 0;
+	packet->echo_reply = false;
+	if (packet->version == 4) {
+		const struct iphdr *ip = tc_header(skb, packet->network, sizeof(*ip), &copy);
+
+		if (!ip)
+			return false;
+		tuple->source[0] = (__force u32)ip->saddr;
+		tuple->destination[0] = (__force u32)ip->daddr;
+		packet->ip_id = ntohs(ip->id);
+	} else {
+		const struct ipv6hdr *ip = tc_header(skb, packet->network, sizeof(*ip), &copy);
+
+		if (!ip)
+			return false;
+		memcpy(tuple->source, &ip->saddr, sizeof(tuple->source));
+		memcpy(tuple->destination, &ip->daddr, sizeof(tuple->destination));
+	}
+
+	udp = tc_header(skb, packet->transport,
+			packet->protocol == IPPROTO_TCP ? sizeof(copy.tcp) : sizeof(*udp), &copy);
+	if (!udp)
+		return false;
+	tuple->source_port = ntohs(udp->source);
+	tuple->destination_port = ntohs(udp->dest);
+	if (packet->protocol == IPPROTO_TCP) {
+		const struct tcphdr *tcp = (const struct tcphdr *)udp;
+		u32 seq = ntohl(tcp->seq);
+
+		packet->push = tcp->psh;
+		packet->key = (u64)packet->length << 32 | seq;
+		packet->print = tc_mix_end(tc_mix(seq + packet->length, (__force u32)tcp->ack_seq));
+	} else if (packet->protocol == IPPROTO_UDP) {
+		u32 length = packet->fragment ? (u16)(ntohs(udp->len) - sizeof(*udp)) : packet->length;
+
+		if (unlikely(tc_packet_parts(skb, packet) > 1))
+			packet->key = tc_packet_part_key(skb, packet, 0);
+		else
+			packet->key = tc_udp_key(skb, packet->payload, packet->length, length,
+						 packet->ip_id);
+		packet->print = packet->key;
+	} else {
+		const struct icmphdr *icmp = (const struct icmphdr *)udp;
+
+		tuple->source_port = ntohs(icmp->un.echo.id);
+		tuple->destination_port = tuple->source_port;
+		packet->echo_reply = icmp->type == ICMP_ECHOREPLY || icmp->type == ICMPV6_ECHO_REPLY;
+		packet->print = tc_digest(skb, packet->payload, packet->length,
+					  (u64)icmp->type << 32 | (u32)ntohs(icmp->un.echo.sequence) << 16 |
+					  packet->ip_id);
+		packet->key = (u64)packet->length << 32 | packet->print;
+	}
+	packet->flow = tc_tuple_flow(tuple);
+	return true;
+}

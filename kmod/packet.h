@@ -1,0 +1,64 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* Reading a packet's headers, and the flow and key that follow from them. */
+#ifndef TC_PACKET_H
+#define TC_PACKET_H
+
+#include <linux/skbuff.h>
+
+#define TC_DIGEST_BYTES 32
+
+/* As a flow's name record gives it. */
+struct tc_tuple {
+	u8 version;
+	u8 protocol;
+	u16 source_port;
+	u16 destination_port;
+	u16 zero;
+	u64 source[2];
+	u64 destination[2];
+} __aligned(8);
+
+/* Offsets count from skb->data, and may be negative. All but end describe the innermost packet. */
+struct tc_packet {
+	int outer;		/* the outermost IP header */
+	int end;		/* the end of that datagram; 0 if there is none */
+	int network;
+	int transport;
+	int payload;
+	u32 length;		/* of the payload that this skb holds */
+	u8 version;
+	u8 protocol;
+	bool fragment;
+
+	/* Set by tc_packet_identify(). */
+	bool push;
+	bool echo_reply;
+	u16 ip_id;
+	u32 flow;
+	u64 key;
+	u32 print;		/* what a clone, NAT and the last TCP segment keep */
+	struct tc_tuple tuple;
+};
+
+bool tc_packet_parse(const struct sk_buff *skb, int offset, __be16 type, struct tc_packet *packet);
+bool tc_packet_parse_frame(const struct sk_buff *skb, struct tc_packet *packet);
+bool tc_packet_identify(const struct sk_buff *skb, struct tc_packet *packet);
+/* For a hook that cannot know where skb->data points. Parses and identifies. */
+bool tc_packet_recover(const struct sk_buff *skb, struct tc_packet *packet);
+unsigned int tc_packet_parts(const struct sk_buff *skb, const struct tc_packet *packet);
+u64 tc_packet_part_key(const struct sk_buff *skb, const struct tc_packet *packet, unsigned int part);
+u32 tc_tuple_flow(const struct tc_tuple *tuple);
+u32 tc_tuple_reverse_flow(const struct tc_tuple *tuple);
+
+/* Flows, keys and sampling must agree between nodes and releases, so this never changes. */
+static inline u64 tc_mix(u64 hash, u64 word)
+{
+	return (rol64(hash, 29) ^ word) * 0x9e3779b97f4a7c15ULL;
+}
+
+static inline u32 tc_mix_end(u64 hash)
+{
+	return tc_mix(hash, hash >> 32) >> 32;
+}
+
+#endif

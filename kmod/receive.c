@@ -1,0 +1,244 @@
+// SPDX-License-Identifier: GPL-2.0-only
+#include <linux/module.h>
+#include <linux/if_arp.h>
+
+#include "capsule.h"
+#include "filter.h"
+#include "fine.h"
+#include "receive.h"
+
+/* NAPI ids are handed out in order, so they rarely share a place. */
+#define TC_NAPIS		1024
+/* While a ring is over half full, each guest may begin this many legs in a window. */
+#define TC_CROWDED_LEGS		64
+#define TC_CROWDED_WINDOW	(HZ / 10)
+
+static struct tc_napi tc_napis[TC_NAPIS];
+
+void tc_receive_reset(void)
+{
+	memset(tc_napis, 0, sizeof(tc_napis));
+}
+
+struct tc_napi *tc_napi_of(unsigned int id)
+{
+	struct tc_napi *state = &tc_napis[id % TC_NAPIS];
+
+	if (unlikely(state->id != id))
+		*state = (struct tc_napi){ .id = id };
+	return state;
+}
+EXPORT_SYMBOL_GPL(tc_napi_of);
+
+/* Every NAPI driver's interrupt handler comes here, so no driver needs a hook of its own. */
+void tc_napi_scheduled(const struct napi_struct *napi)
+{
+	tc_napis[napi->napi_id % TC_NAPIS] = (struct tc_napi){
+		.id = napi->napi_id,
+		.interrupt = hardirq_count() ? tc_now() : 0,
+	};
+}
+EXPORT_SYMBOL_GPL(tc_napi_scheduled);
+
+struct tc_tally tc_napi_received(const struct sk_buff *skb, struct tc_flight *flight, u8 point)
+{
+	struct tc_napi *state = &tc_napis[skb->napi_id % TC_NAPIS];
+
+	if (state->id != skb->napi_id || !state->id)
+		return (struct tc_tally){};
+	/* Past one poll's worth, or in a busy poll, the packet may have come long after the interrupt. */
+	if (flight && !(flight->flags & TC_LEG_BUSY_POLL)) {
+		if (state->interrupt && state->run.packets < NAPI_POLL_WEIGHT)
+			tc_flight_stamp(flight, point, state->interrupt, 0, 0, 0);
+		if (state->poll)
+			tc_flight_stamp(flight, TC_POINT_NAPI_POLL, state->poll, tc_thread(), 0, 0);
+	}
+	return tc_tally_add(&state->run, skb);
+}
+EXPORT_SYMBOL_GPL(tc_napi_received);
+
+struct tc_tally tc_nic_received(const struct sk_buff *skb, struct tc_flight *flight)
+{
+	return tc_napi_received(skb, flight, TC_POINT_NIC_INTERRUPT);
+}
+
+/* Keeps half of the ring for the guests that send little. */
+static bool tc_over_share(struct tc_device *device)
+{
+	if (likely(!tc_ring_crowded()))
+		return false;
+	if (jiffies - device->window > TC_CROWDED_WINDOW) {
+		device->window = jiffies;
+		device->begun = 0;
+	}
+	if (++device->begun <= TC_CROWDED_LEGS)
+		return false;
+	tc_count(throttled);
+	return true;
+}
+
+static struct tc_flight *tc_receive_begin(struct sk_buff *skb, struct tc_device *device,
+					  struct tc_packet *packet, const struct tc_capsule *capsule,
+					  u64 now)
+{
+	u16 flags = 0;
+
+	if (!tc_packet_identify(skb, packet))
+		return NULL;
+	if (unlikely(tc_filter.by_place || tc_filter.by_task) && !tc_filter_in_scope(skb, packet, false))
+		return NULL;
+	if (!capsule && tc_session.sample != 1 && !tc_sample_packet(skb, packet, &flags))
+		return NULL;
+	if (tc_device_is_backend(device)) {
+		if (tc_over_share(device))
+			return NULL;
+	} else if (device->kind != TC_VIRTUAL && in_task() && !(current->flags & PF_KTHREAD)) {
+		flags |= TC_LEG_BUSY_POLL;
+	}
+	return tc_flight_begin(skb, packet, flags, capsule, now);
+}
+
+/* The first node decides what is traced, but only a device that is part of the trace may say so. */
+static noinline struct tc_flight *tc_receive_trailer(struct sk_buff *skb, struct tc_device *device,
+						     struct tc_packet *packet, bool traceable, u64 now)
+{
+	union tc_capsule_copy copy;
+	const struct tc_capsule *capsule = tc_capsule_lift(skb, packet, &copy);
+	bool trusted = capsule && (device->armed || device->kind == TC_FRONTEND);
+
+	if (!traceable || (capsule && !(capsule->flags & TC_CAPSULE_SAMPLED)))
+		return NULL;
+	if (trusted || tc_filter_match(skb, packet))
+		return tc_receive_begin(skb, device, packet, capsule, now);
+	if (capsule)
+		tc_count(capsules_foreign);
+	return NULL;
+}
+
+static __always_inline void __tc_receive_edge(struct sk_buff *skb, struct tc_device *device,
+					      struct tc_packet *packet, bool traceable)
+{
+	struct tc_flight *flight = tc_slots_find(&tc_flights, skb);
+	struct tc_tally ahead;
+	u64 now = 0;
+
+	if (unlikely(flight))
+		tc_flight_evict(flight);
+	flight = NULL;
+	if (tc_capsule_possible(skb, packet)) {
+		now = tc_now();
+		flight = tc_receive_trailer(skb, device, packet, traceable, now);
+	} else if (traceable && tc_filter_match(skb, packet)) {
+		now = tc_now();
+		flight = tc_receive_begin(skb, device, packet, NULL, now);
+	}
+	if (!flight && !(tc_session.groups & TC_GROUP_DEFAULT))
+		return;
+	ahead = device->received(skb, flight);
+	if (unlikely(tc_session.prelude))
+		tc_prelude_flush(skb, flight);
+	if (flight)
+		tc_flight_stamp(flight, device->receive_point, now, tc_thread(), ahead.packets,
+				tc_place(skb->dev, ahead.bytes));
+}
+
+void tc_receive_edge(struct sk_buff *skb, struct tc_device *device, struct tc_packet *packet,
+		     bool traceable)
+{
+	__tc_receive_edge(skb, device, packet, traceable);
+}
+
+/* A bridge, a veth, a tunnel: the packet has usually been seen on this node already. */
+static noinline void tc_receive_inner(struct sk_buff *skb, struct tc_device *device)
+{
+	struct tc_flight *flight = tc_slots_find(&tc_flights, skb);
+	struct tc_packet packet;
+	bool traceable = tc_packet_parse(skb, 0, skb->protocol, &packet);
+	u64 now;
+
+	if (flight)
+		flight = tc_flight_confirm(flight, skb,
+					   traceable && tc_packet_identify(skb, &packet) ? &packet : NULL);
+	if (!flight && !traceable)
+		return;
+	now = tc_now();
+	if (!flight && (skb_cloned(skb) || packet.fragment || tc_session.seen_gso) &&
+	    tc_packet_identify(skb, &packet))
+		flight = tc_flight_fork(skb, &packet, now);
+	if (flight) {
+		flight->state = TC_FLIGHT_MOVING;
+	} else {
+		/* The segments before a GSO skb's last belong to its journey. */
+		if ((packet.protocol == IPPROTO_TCP && skb->dev->type == ARPHRD_LOOPBACK) ||
+		    !tc_filter_match(skb, &packet))
+			return;
+		flight = tc_receive_begin(skb, device, &packet, NULL, now);
+		if (!flight)
+			return;
+		/* A leg needs a first stamp, whichever points are on. */
+		tc_leg_stamp(flight->id, TC_POINT_DEVICE_RECEIVE, now, tc_thread(), 0);
+		return;
+	}
+	tc_flight_stamp(flight, TC_POINT_DEVICE_RECEIVE, now, tc_thread(), 0, tc_place(skb->dev, 0));
+}
+
+/* skb->data is just past the link-layer header. */
+static void tc_on_receive(void *hook, struct sk_buff *skb)
+{
+	struct tc_device *device = tc_device_find(skb->dev);
+	struct tc_packet packet;
+
+	if (unlikely(!device))
+		return;
+	if (device->kind == TC_VIRTUAL || device->kind == TC_MACVTAP)
+		tc_receive_inner(skb, device);
+	else
+		__tc_receive_edge(skb, device, &packet, tc_packet_parse(skb, 0, skb->protocol, &packet));
+}
+
+static void tc_on_napi_schedule(const struct tc_hook *hook, const struct pt_regs *regs)
+{
+	tc_napi_scheduled(tc_argument(regs, 1));
+}
+TC_FUNCTION_HANDLER(tc_on_napi_schedule)
+
+/* The skb is freed, and the packet comes back from user space in a new one. */
+static void tc_on_upcall(const struct tc_hook *hook, const struct pt_regs *regs)
+{
+	struct tc_flight *flight = tc_flight_find(tc_argument(regs, 2));
+
+	if (flight) {
+		tc_flight_stamp_now(flight, TC_POINT_OVS_UPCALL);
+		flight->state = TC_FLIGHT_QUEUED;
+	}
+}
+TC_FUNCTION_HANDLER(tc_on_upcall)
+
+/* Runs for every packet of the datapath; those back from user space have no input device. */
+static void tc_on_execute(const struct tc_hook *hook, const struct pt_regs *regs)
+{
+	const struct sk_buff *skb = tc_argument(regs, 2);
+	struct tc_flight *flight;
+
+	if (skb->skb_iif || skb->sk || !in_task())
+		return;
+	flight = tc_flight_find(skb) ?: tc_flight_find_forked(skb);
+	if (flight) {
+		flight->state = TC_FLIGHT_MOVING;
+		tc_flight_stamp_now(flight, TC_POINT_OVS_EXECUTE);
+	}
+}
+TC_FUNCTION_HANDLER(tc_on_execute)
+
+struct tc_hook tc_receive_hooks[] = {
+	TC_FUNCTION("__napi_schedule", tc_on_napi_schedule, DEFAULT, .points = { TC_POINT_NIC_INTERRUPT }),
+	TC_FUNCTION("__napi_schedule_irqoff", tc_on_napi_schedule, DEFAULT),
+	TC_FUNCTION("ovs_dp_upcall", tc_on_upcall, BOUNDARY, .module = "openvswitch",
+		    .points = { TC_POINT_OVS_UPCALL }),
+	TC_FUNCTION("ovs_execute_actions", tc_on_execute, DEFAULT, .module = "openvswitch",
+		    .points = { TC_POINT_OVS_EXECUTE }),
+	TC_TRACEPOINT("netif_receive_skb", tc_on_receive, BOUNDARY, .essential = true,
+		      .points = { TC_POINT_NIC_RECEIVE }),
+	{ .groups = TC_GROUP_FINE, .points = { TC_POINT_DEVICE_RECEIVE } },
+	{}
+};

@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: GPL-2.0-only
+#include <linux/irq_work.h>
+#include <linux/log2.h>
+#include <linux/mm.h>
+#include <linux/module.h>
+#include <linux/vmalloc.h>
+
+#include "ring.h"
+
+#define TC_RING_MIN_KIB 16U
+#define TC_RING_MAX_KIB (1U << 20)
+
+static unsigned int ring_kib = 4096;
+module_param(ring_kib, uint, 0444);
+MODULE_PARM_DESC(ring_kib, "size of each CPU's ring in KiB: a power of two from 16 to 1048576");
+
+DEFINE_PER_CPU(struct tc_ring, tc_rings);
+EXPORT_PER_CPU_SYMBOL_GPL(tc_rings);
+
+static DECLARE_WAIT_QUEUE_HEAD(tc_readers);
+static struct irq_work tc_wake_work;
+static atomic_t tc_triggered;
+
+/* Writers may hold a run queue's lock, so the wake-up goes through an irq_work. */
+static void tc_ring_wake(struct irq_work *work)
+{
+	wake_up_interruptible(&tc_readers);
+}
+
+void tc_ring_trigger(void)
+{
+	tc_count(triggers);
+	atomic_set(&tc_triggered, 1);
+	irq_work_queue(&tc_wake_work);
+}
+EXPORT_SYMBOL_GPL(tc_ring_trigger);
+
+/* Runs once in an eighth of the ring, or for each record while it is full. */
+bool tc_ring_make_room(struct tc_ring *ring)
+{
+	/* Pairs with the reader's release: it is done with the records before tail. */
+	u64 used = ring->head - smp_load_acquire(&ring->page->tail);
+	u64 size = ring->mask + 1;
+
+	if (used >= size) {
+		ring->page->lost++;
+		return false;
+	}
+	if (used >= size / 4)
+		irq_work_queue(&tc_wake_work);
+	ring->limit = ring->head + min(size - used, size / 8);
+	return true;
+}
+EXPORT_SYMBOL_GPL(tc_ring_make_room);
+
+__poll_t tc_ring_poll(struct file *file, poll_table *wait)
+{
+	int cpu;
+
+	poll_wait(file, &tc_readers, wait);
+	if (atomic_xchg(&tc_triggered, 0))
+		return EPOLLIN;
+	for_each_possible_cpu(cpu) {
+		const struct tc_ring *ring = per_cpu_ptr(&tc_rings, cpu);
+
+		if (READ_ONCE(ring->head) - READ_ONCE(ring->page->tail) > ring->mask / 4)
+			return EPOLLIN;
+	}
+	return 0;
+}
+
+/* Mapped pages are counted, so a mapping may outlive the module. */
+int tc_ring_mmap(struct file *file, struct vm_area_struct *vma)
+{
+	const unsigned long stride = TC_RING_STRIDE >> PAGE_SHIFT;
+	unsigned long cpu = vma->vm_pgoff / stride;
+
+	if (vma->vm_pgoff % stride || cpu >= nr_cpu_ids || !cpu_possible(cpu))
+		return -ENXIO;
+	return remap_vmalloc_range(vma, per_cpu(tc_rings, cpu).page, 0);
+}
+
+/* No hook is attached. */
+void tc_ring_reset(void)
+{
+	int cpu;
+
+	for_each_possible_cpu(cpu) {
+		struct tc_ring *ring = per_cpu_ptr(&tc_rings, cpu);
+
+		ring->head = 0;
+		ring->limit = 0;
+		memset(ring->page, 0, sizeof(*ring->page));
+		ring->page->size = ring->mask + 1;
+	}
+}
+
+void tc_ring_mark_stopped(void)
+{
+	int cpu;
+
+	for_each_possible_cpu(cpu)
+		WRITE_ONCE(per_cpu(tc_rings, cpu).page->stopped, 1);
+	wake_up_interruptible(&tc_readers);
+}
+
+int tc_ring_init(void)
+{
+	int cpu;
+
+	BUILD_BUG_ON(sizeof(struct tc_ring_page) > PAGE_SIZE || sizeof(struct tc_record) != 32);
+	BUILD_BUG_ON(TC_COUNTER_COUNT > TC_MAX_COUNTERS);
+	if (!is_power_of_2(ring_kib) || ring_kib < TC_RING_MIN_KIB || ring_kib > TC_RING_MAX_KIB) {
+		pr_err("ring_kib must be a power of two from %u to %u\n",
+		       TC_RING_MIN_KIB, TC_RING_MAX_KIB);
+		return -EINVAL;
+	}
+	init_irq_work(&tc_wake_work, tc_ring_wake);
+	for_each_possible_cpu(cpu) {
+		struct tc_ring *ring = per_cpu_ptr(&tc_rings, cpu);
+		/* Firmware often lists hundreds of CPUs that will never be plugged in. */
+		size_t bytes = (size_t)(cpu_present(cpu) ? ring_kib : min(ring_kib, 64U)) << 10;
+
+		ring->page = vmalloc_user(PAGE_SIZE + bytes);
+		if (!ring->page) {
+			tc_ring_uninit();
+			return -ENOMEM;
+		}
+		ring->records = (void *)ring->page + PAGE_SIZE;
+		ring->mask = bytes / sizeof(struct tc_record) - 1;
+	}
+	tc_ring_reset();
+	return 0;
+}
+
+void tc_ring_uninit(void)
+{
+	int cpu;
+
+	irq_work_sync(&tc_wake_work);
+	for_each_possible_cpu(cpu)
+		vfree(per_cpu(tc_rings, cpu).page);
+}

@@ -1,0 +1,204 @@
+// SPDX-License-Identifier: GPL-2.0-only
+#include <linux/module.h>
+
+#include "filter.h"
+#include "fine.h"
+#include "flight.h"
+#include "names.h"
+#include "receive.h"
+#include "session.h"
+#include "socket.h"
+#include "tcp.h"
+
+#define TC_ALL_GROUPS \
+	(TC_GROUP_BOUNDARY | TC_GROUP_DEFAULT | TC_GROUP_FINE | TC_GROUP_PROBE | TC_GROUP_SCHED)
+#define TC_MAX_TRIGGER_NS (3600 * NSEC_PER_SEC)
+
+struct tc_session tc_session;
+EXPORT_SYMBOL_GPL(tc_session);
+
+DEFINE_MUTEX(tc_session_lock);
+static LIST_HEAD(tc_providers);
+static DECLARE_WAIT_QUEUE_HEAD(tc_closed);
+static bool tc_opened, tc_running;
+
+/* What ends a leg is attached before what begins one, and detached after it. */
+static struct tc_hook *const tc_core_hooks[] = {
+	tc_sched_hooks, tc_drop_hooks, tc_socket_hooks, tc_tcp_hooks, tc_fine_hooks,
+	tc_probe_hooks, tc_receive_hooks, tc_transmit_hooks,
+};
+
+bool tc_session_running(void)
+{
+	return tc_running;
+}
+
+/* The list changes only while no recording runs. */
+bool tc_providers_classify(const struct net_device *dev, struct tc_device *device)
+{
+	struct tc_provider *provider;
+
+	list_for_each_entry(provider, &tc_providers, list)
+		if (provider->classify(dev, device))
+			return true;
+	return false;
+}
+
+static int tc_config_check(const struct tc_config *config)
+{
+	if (config->abi != TC_ABI)
+		return -EPROTO;
+	if (memchr_inv(config->reserved, 0, sizeof(config->reserved)) ||
+	    config->groups & ~TC_ALL_GROUPS || !config->sample || config->sample > TC_MAX_SAMPLE ||
+	    config->carry > TC_ROOM_FULL || config->trigger_ns > TC_MAX_TRIGGER_NS ||
+	    config->count > S64_MAX)
+		return -EINVAL;
+	return 0;
+}
+
+static void tc_session_reset(const struct tc_config *config)
+{
+	struct tc_provider *provider;
+
+	tc_session = (struct tc_session){
+		.trigger = config->trigger_ns ? config->trigger_ns / 1000 * tsc_khz / 1000 : S64_MAX,
+		.sample = config->sample,
+		.path_mtu = config->path_mtu,
+		.groups = config->groups | TC_GROUP_BOUNDARY,
+		/* Appending may allocate, which PREEMPT_RT forbids in a tracepoint. */
+		.carry = IS_ENABLED(CONFIG_PREEMPT_RT) ? TC_ROOM_NONE : config->carry,
+		.prelude = config->groups & (TC_GROUP_FINE | TC_GROUP_PROBE),
+		.limited = config->count,
+		.budget = ATOMIC64_INIT(config->count),
+	};
+	tc_ring_reset();
+	tc_flight_reset();
+	tc_names_reset();
+	tc_receive_reset();
+	tc_socket_reset();
+	tc_tcp_reset();
+	list_for_each_entry(provider, &tc_providers, list) {
+		if (provider->reset)
+			provider->reset();
+		if (provider->delivered)
+			tc_session.delivered = provider->delivered;
+	}
+}
+
+static int tc_session_attach(void)
+{
+	struct tc_provider *provider;
+	unsigned int i;
+	int err = 0;
+
+	list_for_each_entry(provider, &tc_providers, list)
+		err = err ?: tc_hooks_attach(provider->hooks, tc_session.groups);
+	for (i = 0; i < ARRAY_SIZE(tc_core_hooks); i++)
+		err = err ?: tc_hooks_attach(tc_core_hooks[i], tc_session.groups);
+	return err;
+}
+
+static int tc_session_start_locked(const struct tc_config *config)
+{
+	int err = tc_running ? -EBUSY : tc_config_check(config);
+
+	if (err)
+		return err;
+	tc_session_reset(config);
+	err = tc_fine_start(config);
+	if (err)
+		return err;
+	err = tc_filter_start(config);
+	if (err)
+		return err;
+	err = tc_devices_start(config);
+	if (err)
+		goto stop_filter;
+	err = tc_session_attach();
+	if (err)
+		goto detach;
+	tc_running = true;
+	return 0;
+
+detach:
+	tc_hooks_detach_all();
+	tc_devices_stop();
+stop_filter:
+	tc_filter_stop();
+	return err;
+}
+
+static void tc_session_stop_locked(void)
+{
+	if (!tc_running)
+		return;
+	tc_hooks_detach_all();
+	tc_devices_stop();
+	tc_filter_stop();
+	tc_ring_mark_stopped();
+	tc_running = false;
+}
+
+int tc_session_start(const struct tc_config *config)
+{
+	int err;
+
+	mutex_lock(&tc_session_lock);
+	err = tc_session_start_locked(config);
+	mutex_unlock(&tc_session_lock);
+	return err;
+}
+
+void tc_session_stop(void)
+{
+	mutex_lock(&tc_session_lock);
+	tc_session_stop_locked();
+	mutex_unlock(&tc_session_lock);
+}
+
+/* A /proc file does not pin its module, and a reader in poll() sleeps on a queue in ours. */
+int tc_session_open(void)
+{
+	int err = 0;
+
+	mutex_lock(&tc_session_lock);
+	if (tc_opened)
+		err = -EBUSY;
+	else if (!try_module_get(THIS_MODULE))
+		err = -ENODEV;
+	else
+		WRITE_ONCE(tc_opened, true);
+	mutex_unlock(&tc_session_lock);
+	return err;
+}
+
+void tc_session_close(void)
+{
+	mutex_lock(&tc_session_lock);
+	tc_session_stop_locked();
+	module_put(THIS_MODULE);
+	WRITE_ONCE(tc_opened, false);
+	mutex_unlock(&tc_session_lock);
+	wake_up(&tc_closed);
+}
+
+/* The capture's header describes the node, so a change of modules ends the recording. */
+void tc_provider_register(struct tc_provider *provider)
+{
+	mutex_lock(&tc_session_lock);
+	tc_session_stop_locked();
+	list_add(&provider->list, &tc_providers);
+	mutex_unlock(&tc_session_lock);
+}
+EXPORT_SYMBOL_GPL(tc_provider_register);
+
+void tc_provider_unregister(struct tc_provider *provider)
+{
+	mutex_lock(&tc_session_lock);
+	tc_session_stop_locked();
+	list_del(&provider->list);
+	mutex_unlock(&tc_session_lock);
+	/* Give the recorder time to finish, so that the core can be removed next. */
+	wait_event_killable_timeout(tc_closed, !READ_ONCE(tc_opened), 10 * HZ);
+}
+EXPORT_SYMBOL_GPL(tc_provider_unregister);

@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Where a packet is handed to a device: legs of local packets begin here, and most legs end. */
+#include <net/sch_generic.h>
+
+#include "capsule.h"
+#include "filter.h"
+#include "fine.h"
+#include "receive.h"
+#include "socket.h"
+#include "tcp.h"
+
+/* A forwarded packet has an input device; a clone or a packet back from Open vSwitch has no socket. */
+static __always_inline bool tc_is_local(const struct sk_buff *skb)
+{
+	return skb->sk && !skb->skb_iif;
+}
+
+static struct tc_flight *tc_transmit_begin(struct sk_buff *skb, struct tc_packet *packet,
+					   const struct tc_sender *sender, u64 now)
+{
+	bool local = tc_is_local(skb);
+	u16 flags = local ? TC_LEG_LOCAL : 0;
+	struct tc_flight *flight;
+
+	if (unlikely(tc_filter.by_place || tc_filter.by_task) && !tc_filter_in_scope(skb, packet, local))
+		return NULL;
+	if (local && packet->protocol == IPPROTO_TCP)
+		flags = tc_tcp_transmit(skb, packet, sender);
+	if (tc_session.sample != 1 && !tc_sample_packet(skb, packet, &flags))
+		return NULL;
+	flight = tc_flight_begin(skb, packet, flags, NULL, now);
+	if (flight && sender && packet->protocol != IPPROTO_TCP) {
+		if (sender->syscall)
+			tc_flight_stamp(flight, TC_POINT_SYSCALL_ENTER, sender->syscall, current->pid, 0, 0);
+		tc_flight_stamp(flight, TC_POINT_SOCKET_SEND, sender->send, current->pid, 0, 0);
+	}
+	return flight;
+}
+
+static void tc_stamp_enqueue(struct tc_flight *flight, const struct sk_buff *skb,
+			     const struct tc_device *device, u64 now, bool first)
+{
+	struct Qdisc *qdisc = rcu_dereference_bh(skb_get_tx_queue(skb->dev, skb)->qdisc);
+	u32 packets = 0, bytes = 0;
+
+	if (qdisc->enqueue) {
+		if (!qdisc_is_empty(qdisc)) {
+			packets = qdisc_qlen_sum(qdisc);
+			bytes = qdisc_is_percpu_stats(qdisc) ? 0 : READ_ONCE(qdisc->qstats.backlog);
+		}
+	} else if (device->kind == TC_VIRTUAL && !first) {
+		return;
+	}
+	tc_flight_stamp(flight, TC_POINT_QDISC_ENQUEUE, now, tc_thread(), packets, tc_place(skb->dev, bytes));
+}
+
+/* flight is the entry at this address, which may be stale. */
+static noinline void tc_queue_traced(struct sk_buff *skb, struct tc_packet *packet,
+				     struct tc_flight *flight, bool match)
+{
+	struct tc_device *device = tc_device_find(skb->dev);
+	const struct tc_sender *sender = NULL;
+	bool local = tc_is_local(skb), first = false;
+	u64 now = tc_now();
+
+	if (!device || !tc_packet_identify(skb, packet))
+		return;
+	if (local)
+		sender = tc_sender_take(skb, packet->protocol);
+	if (flight) {
+		/* A new send is a new packet, however like the last one it is. */
+		bool fresh = flight->state == TC_FLIGHT_SENT || (sender && packet->protocol != IPPROTO_TCP);
+
+		flight = tc_flight_confirm(flight, skb, fresh ? NULL : packet);
+		match = !flight && tc_filter_match(skb, packet);
+	}
+	if (!flight && !local)
+		flight = tc_flight_fork(skb, packet, now);
+	if (!flight && match) {
+		flight = tc_transmit_begin(skb, packet, sender, now);
+		first = true;
+	}
+	if (unlikely(tc_session.prelude))
+		tc_prelude_flush(skb, first ? flight : NULL);
+	if (!flight)
+		return;
+	tc_stamp_enqueue(flight, skb, device, now, first);
+	flight->state = flight->flags & TC_LEG_GSO ? TC_FLIGHT_QUEUED : TC_FLIGHT_MOVING;
+	if (device->room != TC_ROOM_NONE)
+		tc_capsule_append(skb, device, flight, packet);
+}
+
+/* What a guest sends through a macvtap enters this kernel as a transmit. */
+static noinline bool tc_queue_macvtap(struct sk_buff *skb, struct tc_packet *packet, bool traceable)
+{
+	struct tc_device *device = tc_device_find(skb->dev);
+	unsigned int before = skb->len;
+
+	if (!device || device->kind != TC_MACVTAP)
+		return false;
+	tc_receive_edge(skb, device, packet, traceable);
+	qdisc_skb_cb(skb)->pkt_len -= before - skb->len;
+	return true;
+}
+
+/* The qdisc_enqueue tracepoint is skipped when the qdisc is empty; this one never is. */
+static void tc_on_queue(void *hook, struct sk_buff *skb)
+{
+	struct tc_packet packet;
+	bool traceable = tc_packet_parse_frame(skb, &packet), match;
+	struct tc_flight *flight;
+
+	if (unlikely(netif_is_macvlan(skb->dev)) && tc_queue_macvtap(skb, &packet, traceable))
+		return;
+	flight = tc_slots_find(&tc_flights, skb);
+	if (!traceable) {
+		if (unlikely(flight))
+			tc_flight_evict(flight);
+		return;
+	}
+	match = !flight && tc_filter_match(skb, &packet);
+	/* The last three are the skbs that may have forked from a leg that NAT has since changed. */
+	if (flight || match || packet.fragment ||
+	    (!tc_is_local(skb) && (skb_cloned(skb) || !skb->skb_iif)))
+		tc_queue_traced(skb, &packet, flight, match);
+	else if (unlikely(tc_session.prelude))
+		tc_prelude_flush(skb, NULL);
+}
+
+static noinline void tc_transmit_traced(struct tc_flight *flight, const struct sk_buff *skb,
+					const struct net_device *dev)
+{
+	struct tc_device *device = tc_device_find(dev);
+
+	/* SENT: the driver was busy and gets it a second time. */
+	if (!device || device->kind == TC_MACVTAP || flight->state == TC_FLIGHT_SENT)
+		return;
+	flight->state = TC_FLIGHT_MOVING;
+	if (device->kind == TC_VIRTUAL && !rcu_dereference_bh(skb_get_tx_queue(dev, skb)->qdisc)->enqueue)
+		return;
+	tc_flight_stamp(flight, device->transmit_point, tc_now(), tc_thread(), 0, tc_place(dev, 0));
+	if (tc_device_is_backend(device)) {
+		flight->taken = *tc_device_taken(device, skb);
+		flight->state = TC_FLIGHT_BACKEND;
+	} else if (device->kind != TC_VIRTUAL) {
+		if (unlikely(flight->groups & TC_GROUP_FINE))
+			tc_fine_sent(flight, skb);
+		else
+			tc_flight_end(flight);
+	}
+}
+
+/* Software GSO runs between the two hooks, so segments are first seen here. */
+static void tc_on_transmit(void *hook, const struct sk_buff *skb, const struct net_device *dev)
+{
+	struct tc_flight *flight = tc_flight_find(skb);
+
+	if (!flight && unlikely(tc_session.seen_gso))
+		flight = tc_flight_find_forked(skb);
+	if (flight)
+		tc_transmit_traced(flight, skb, dev);
+}
+
+struct tc_hook tc_transmit_hooks[] = {
+	TC_TRACEPOINT("net_dev_start_xmit", tc_on_transmit, BOUNDARY, .essential = true,
+		      .points = { TC_POINT_NIC_TRANSMIT }),
+	TC_TRACEPOINT("net_dev_queue", tc_on_queue, BOUNDARY, .essential = true),
+	{ .groups = TC_GROUP_DEFAULT, .points = { TC_POINT_QDISC_ENQUEUE, TC_POINT_DEVICE_TRANSMIT } },
+	{}
+};

@@ -1,0 +1,216 @@
+// SPDX-License-Identifier: MIT
+/* Writes the format of docs/capture-format.md. After a failed write, nothing more is written. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+#include <x86intrin.h>
+#include <xxhash.h>
+
+#include "recorder.h"
+
+#define FORMAT	1
+#define ALIGN	32
+
+struct block_head {
+	char magic[4];
+	uint16_t type, cpu;
+	uint32_t length, zero;
+	uint64_t tsc, checksum;
+};
+
+static const struct options *options;
+static char *path, *error;
+static int file = -1;
+static bool created;		/* by us, and still empty */
+static unsigned int part;
+static uint64_t recording[2], part_bytes, written;
+
+const char *capture_path(void)
+{
+	return path;
+}
+
+const char *capture_error(void)
+{
+	return error;
+}
+
+uint64_t capture_written(void)
+{
+	return written;
+}
+
+bool capture_wants_rotation(void)
+{
+	return options->rotate_bytes && part_bytes >= options->rotate_bytes;
+}
+
+static void fail(void)
+{
+	if (!error)
+		error = text("%s: %s", path, errno == EEXIST ? "it exists; give another name, or --force" :
+			     errno == ENOSPC ? "the disk is full; what was written so far can be read" :
+			     strerror(errno));
+}
+
+static void put(struct iovec *pieces, int count)
+{
+	while (count && !error) {
+		ssize_t done = writev(file, pieces, count);
+
+		if (done < 0) {
+			if (errno != EINTR)
+				fail();
+			continue;
+		}
+		part_bytes += done;
+		for (; count && (size_t)done >= pieces->iov_len; count--)
+			done -= pieces++->iov_len;
+		if (count) {
+			pieces->iov_base = (char *)pieces->iov_base + done;
+			pieces->iov_len -= done;
+		}
+	}
+}
+
+static void put_block(enum block_type type, unsigned int cpu, const void *payload, size_t length)
+{
+	static char zeros[ALIGN];
+	struct block_head head = { { 'T', 'C', 'B', 'K' }, type, cpu, length, 0, __rdtsc(), 0 };
+	struct iovec pieces[] = { { &head, sizeof(head) }, { (void *)payload, length }, { zeros, -length % ALIGN } };
+
+	head.checksum = XXH3_64bits_withSeed(payload, length, XXH3_64bits(&head, sizeof(head) - 8));
+	put(pieces, 3);
+}
+
+static void put_json(enum block_type type, void (*members)(FILE *, const void *), const void *context)
+{
+	char *json;
+	size_t length;
+	FILE *out = allocated(open_memstream(&json, &length));
+
+	fputc('{', out);
+	members(out, context);
+	fputc('}', out);
+	fclose(out);
+	put_block(type, 0, json, length);
+	free(json);
+}
+
+/* x.tcap, then x.1.tcap. */
+static void open_part(void)
+{
+	const char *name = options->output, *dot = strrchr(name, '.');
+	struct stat existing;
+	bool special;
+
+	if (!dot || strchr(dot, '/'))
+		dot = name + strlen(name);
+	free(path);
+	path = part ? text("%.*s.%u%s", (int)(dot - name), name, part, dot) : text("%s", name);
+	part_bytes = 0;
+	if (!strcmp(name, "-")) {
+		file = STDOUT_FILENO;
+		if (isatty(file))
+			error = text("-o -: a capture is binary, and standard output is a terminal; redirect it");
+		return;
+	}
+	created = stat(path, &existing);
+	special = !created && !S_ISREG(existing.st_mode);
+	/* An old file is cut only when there is something to put in its place. */
+	file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | (options->force || special ? 0 : O_EXCL), 0644);
+	if (file < 0) {
+		created = false;
+		fail();
+	}
+}
+
+/* Before tracing is turned on, so that a bad name costs nothing. */
+void capture_prepare(const struct options *given)
+{
+	options = given;
+	if (getrandom(recording, sizeof(recording), GRND_INSECURE) < 0)
+		recording[0] = __rdtsc();
+	open_part();
+	if (error)
+		die(EXIT_FAILURE, "%s", error);
+}
+
+void capture_discard(void)
+{
+	if (created)
+		unlink(path);
+}
+
+static void header_members(FILE *out, const void *unused)
+{
+	(void)unused;
+	fprintf(out, "\"format\": %d, \"recording\": \"%016lx%016lx\", \"part\": %u, ", FORMAT, recording[0],
+		recording[1], part);
+	json_field(out, "version", TC_VERSION);
+	json_field(out, "node", options->node);
+	node_json_identity(out);
+	json_field(out, "filter", options->filter);
+	json_field(out, "profile", options->profile);
+	json_field(out, "carry", options->carry);
+	status_json_points(out);
+	status_json_devices(out);
+	node_json_clock(out);
+	vms_json(out);
+	fprintf(out, "\"sample\": %u, \"path_mtu\": %u, \"flight_recorder\": %s", options->config.sample,
+		options->config.path_mtu, options->window_ns ? "true" : "false");
+}
+
+void capture_begin_part(void)
+{
+	struct { char magic[8]; uint32_t format, zeros[5]; } start = { { "TCAPSULE" }, FORMAT, {} };
+	struct stat opened;
+
+	if (file < 0)
+		open_part();
+	created = false;
+	if (!error && file != STDOUT_FILENO && !fstat(file, &opened) && S_ISREG(opened.st_mode) &&
+	    ftruncate(file, 0))
+		fail();
+	put(&(struct iovec){ &start, sizeof(start) }, 1);
+	put_json(BLOCK_HEADER, header_members, NULL);
+}
+
+void capture_records(unsigned int cpu, const struct tc_record *records, size_t count)
+{
+	put_block(BLOCK_RECORDS, cpu, records, count * sizeof(*records));
+	written += error ? 0 : count;
+}
+
+static void status_members(FILE *out, const void *reason)
+{
+	uint64_t lost = rings_sum(lost);
+
+	status_json_counts(out);
+	node_json_clock(out);
+	if (reason) {
+		json_field(out, "reason", reason);
+		vms_json(out);
+	}
+	fprintf(out, "\"final\": %s, \"records\": {\"made\": %lu, \"lost\": %lu, \"written\": %lu}",
+		reason ? "true" : "false", rings_sum(head) + lost, lost, written);
+}
+
+void capture_status(void)
+{
+	put_json(BLOCK_STATUS, status_members, NULL);
+}
+
+void capture_end_part(const char *reason)
+{
+	put_json(BLOCK_STATUS, status_members, reason);
+	if (file >= 0 && close(file))
+		fail();
+	file = -1;
+	part++;
+}

@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: MIT
+/* The reader's side of the protocol in kmod/abi.h. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "recorder.h"
+
+#define PAGE		4096
+#define BLOCK_RECORDS_MAX 32768
+
+struct ring {
+	struct tc_ring_page *page;
+	const struct tc_record *records;
+	uint64_t size;
+	unsigned int cpu;
+};
+
+static struct ring *rings;
+static unsigned int ring_count;
+static int file;
+
+int rings_open(void)
+{
+	struct ring ring;
+
+	file = open(PROC_RINGS, O_RDWR | O_CLOEXEC);
+	if (file < 0)
+		die(EXIT_FAILURE, PROC_RINGS ": %s",
+		    errno == ENOENT ? "the modules are not loaded; run `timecapsule load`" :
+		    errno == EBUSY ? "another recorder is running on this node; stop it first" :
+		    errno == EACCES || errno == EPERM ? "only root may record; use sudo" : strerror(errno));
+	status_read();
+	if (status_number("abi") != TC_ABI)
+		die(EXIT_FAILURE, "the loaded modules are of another release; run `timecapsule unload`, then `load`");
+	while (status_ring(ring_count, &ring.cpu, &ring.size)) {
+		ring.page = mmap(NULL, PAGE + ring.size * sizeof(struct tc_record), PROT_READ | PROT_WRITE,
+				 MAP_SHARED, file, ring.cpu * TC_RING_STRIDE);
+		if (ring.page == MAP_FAILED)
+			die(EXIT_FAILURE, PROC_RINGS ": cannot map CPU %u's ring: %s", ring.cpu, strerror(errno));
+		ring.records = (const struct tc_record *)((char *)ring.page + PAGE);
+		rings = allocated(reallocarray(rings, ring_count + 1, sizeof(ring)));
+		rings[ring_count++] = ring;
+	}
+	return file;
+}
+
+void rings_start(const struct options *options)
+{
+	if (!ioctl(file, TC_IOC_START, &options->config)) {
+		status_read();
+		return;
+	}
+	switch (errno) {
+	case EMEDIUMTYPE:
+		die(EXIT_USAGE, "--arm: a device is no Ethernet NIC, tap or vif; arm the members of a bridge or "
+		    "bond, and load the KVM or Xen module for a tap or vif");
+	case ENODEV:
+		die(EXIT_FAILURE, "--arm: a device has just gone; try again");
+	case ESRCH:
+		die(EXIT_USAGE, "--pid %u: no such process", options->config.pid);
+	case ENOENT:
+		die(EXIT_FAILURE, "this kernel lacks the network tracepoints; see `timecapsule doctor`");
+	default:
+		die(EXIT_FAILURE, "the kernel refused to start recording: %s", strerror(errno));
+	}
+}
+
+void rings_stop(void)
+{
+	ioctl(file, TC_IOC_STOP);
+}
+
+bool rings_stopped(void)
+{
+	return __atomic_load_n(&rings[0].page->stopped, __ATOMIC_ACQUIRE);
+}
+
+uint64_t rings_drain(ring_sink sink)
+{
+	uint64_t total = 0;
+
+	for (const struct ring *ring = rings; ring < rings + ring_count; ring++) {
+		uint64_t head = __atomic_load_n(&ring->page->head, __ATOMIC_ACQUIRE), tail = ring->page->tail;
+
+		while (tail != head) {
+			uint64_t start = tail % ring->size, count = head - tail;
+
+			if (count > ring->size - start)
+				count = ring->size - start;
+			if (count > BLOCK_RECORDS_MAX)
+				count = BLOCK_RECORDS_MAX;
+			sink(ring->cpu, ring->records + start, count);
+			tail += count;
+			total += count;
+			__atomic_store_n(&ring->page->tail, tail, __ATOMIC_RELEASE);
+		}
+	}
+	return total;
+}
+
+uint64_t rings_sum_at(size_t offset)
+{
+	uint64_t sum = 0;
+
+	for (unsigned int i = 0; i < ring_count; i++)
+		sum += __atomic_load_n((uint64_t *)((char *)rings[i].page + offset), __ATOMIC_RELAXED);
+	return sum;
+}
+
+/* A mapping holds the file open, and with it the module and the right to record. */
+void rings_close(void)
+{
+	for (; ring_count; ring_count--)
+		munmap(rings[ring_count - 1].page, PAGE + rings[ring_count - 1].size * sizeof(struct tc_record));
+	close(file);
+}

@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: MIT
+/* The modules describe their points, counters and devices in the status file, so we need no copy. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "recorder.h"
+
+#define WORDS 9
+
+enum { POINT_NUMBER = 1, POINT_NAME, POINT_GROUP, POINT_KIND, POINT_LAYER, POINT_ACROSS, POINT_STATE };
+enum { DEVICE_NAME = 1, DEVICE_IFINDEX, DEVICE_NETNS, DEVICE_KIND, DEVICE_ROOM, DEVICE_MAC };
+
+struct line {
+	const char *word[WORDS];
+};
+
+static char *content;
+static struct line *lines;
+static size_t line_count;
+
+#define each_line(line, kind) \
+	for (const struct line *line = lines; line < lines + line_count; line++) \
+		if (!strcmp(line->word[0], kind))
+
+void status_read(void)
+{
+	char *rest, *row;
+
+	free(content);
+	rest = content = read_file(PROC_STATUS, NULL);
+	if (!content)
+		die(EXIT_FAILURE, PROC_STATUS ": %s", strerror(errno));
+	for (line_count = 0; (row = strsep(&rest, "\n")); line_count++) {
+		lines = allocated(reallocarray(lines, line_count + 1, sizeof(*lines)));
+		for (int i = 0; i < WORDS; i++)
+			lines[line_count].word[i] = strtok(i ? NULL : row, " ") ?: "";
+	}
+}
+
+static uint64_t number(const struct line *line, int word)
+{
+	return strtoull(line->word[word], NULL, 10);
+}
+
+uint64_t status_number(const char *key)
+{
+	each_line(line, key)
+		return number(line, 1);
+	return 0;
+}
+
+bool status_ring(unsigned int index, unsigned int *cpu, uint64_t *size)
+{
+	each_line(line, "ring") {
+		*cpu = number(line, 1);
+		*size = number(line, 2);
+		if (!index--)
+			return true;
+	}
+	return false;
+}
+
+void status_report_missing(void)
+{
+	each_line(line, "point")
+		if (!strcmp(line->word[POINT_STATE], "missing"))
+			say("this kernel lacks the point %s; going on without it", line->word[POINT_NAME]);
+}
+
+void status_list_points(void)
+{
+	printf("%-24s %-9s %-9s %s\n", "POINT", "GROUP", "KIND", "ON THIS NODE");
+	each_line(line, "point") {
+		const char *state = line->word[POINT_STATE];
+
+		printf("%-24s %-9s %-9s %s\n", line->word[POINT_NAME], line->word[POINT_GROUP],
+		       line->word[POINT_KIND],
+		       !strcmp(state, "on") ? "yes" : !strcmp(state, "off") ? "module not loaded" : "missing");
+	}
+}
+
+void status_json_points(FILE *out)
+{
+	static const char *const keys[] = { "name", "group", "kind", "layer", "across", "state" };
+	const char *separator = "";
+
+	fputs("\"points\": [", out);
+	each_line(line, "point") {
+		fprintf(out, "%s{", separator);
+		for (int word = POINT_NAME; word <= POINT_STATE; word++)
+			json_field(out, keys[word - POINT_NAME], line->word[word]);
+		fprintf(out, "\"number\": %lu}", number(line, POINT_NUMBER));
+		separator = ", ";
+	}
+	fputs("], ", out);
+}
+
+void status_json_devices(FILE *out)
+{
+	const char *separator = "";
+
+	fputs("\"devices\": [", out);
+	each_line(line, "device") {
+		fprintf(out, "%s{", separator);
+		json_field(out, "name", line->word[DEVICE_NAME]);
+		json_field(out, "kind", line->word[DEVICE_KIND]);
+		json_field(out, "room", line->word[DEVICE_ROOM]);
+		json_field(out, "mac", line->word[DEVICE_MAC]);
+		fprintf(out, "\"ifindex\": %lu, \"netns\": %lu}", number(line, DEVICE_IFINDEX),
+			number(line, DEVICE_NETNS));
+		separator = ", ";
+	}
+	fputs("], ", out);
+}
+
+/* Names from the file, values from the rings' pages as they are now. */
+void status_json_counts(FILE *out)
+{
+	const char *separator = "";
+	unsigned int index = 0;
+
+	fputs("\"counters\": {", out);
+	each_line(line, "counter") {
+		fprintf(out, "%s\"%s\": %lu", separator, line->word[1], rings_sum(counters[index]));
+		separator = ", ";
+		index++;
+	}
+	separator = "";
+	fputs("}, \"hits\": {", out);
+	each_line(line, "point") {
+		uint64_t hits = rings_sum(hits[(uint8_t)number(line, POINT_NUMBER)]);
+
+		if (!hits && strcmp(line->word[POINT_STATE], "on"))
+			continue;
+		fprintf(out, "%s\"%s\": %lu", separator, line->word[POINT_NAME], hits);
+		separator = ", ";
+	}
+	fputs("}, ", out);
+}
