@@ -24,7 +24,7 @@ class Batch:
     def __init__(self, places: Places, blocks: Sequence[Sequence[Block]], left: Sequence[Leftover]) -> None:
         self.places, self.nodes = places, places.nodes
         sizes = [len(old.records) + sum(b.count for b in new) for old, new in zip(left, blocks, strict=True)]
-        self.bounds = np.r_[0, np.cumsum(sizes)]
+        self.bounds: Array = np.r_[0, np.cumsum(sizes)]
         self.fresh = self.bounds[:-1] + [len(old.records) for old in left]
         """Where each node's records begin that no earlier batch had."""
         self.records = np.empty(self.bounds[-1], RECORD)
@@ -58,5 +58,5 @@ class Batch:
 
     def by_node(self, at: Array) -> Iterator[tuple[int, slice]]:
         """Cut positions that are in the order of their nodes into a slice for each."""
-        edges = np.searchsorted(at, self.bounds)
+        edges = at.searchsorted(self.bounds).tolist()
         return ((node, slice(edges[node], edges[node + 1])) for node in range(len(self.nodes)))

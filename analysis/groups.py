@@ -26,6 +26,10 @@ class Source:
         tsc = (records["tsc"] + bases[self.batch.place[at] >> 8]) & CARRIED_TSC
         return mix(records["id"] >> SERIAL_BITS + HOP_BITS, tsc, records["point"])
 
+    def thread(self, at: Array) -> Array:
+        records, stamps = self.batch.records, self.batch.type[at] == Type.STAMP.value
+        return np.where(stamps, records["b"][at] * ~self.places.drop[self.batch.place[at]], records["id"][at])
+
     @cached_property
     def carried(self) -> Array:
         """For each record, whether it is a stamp that a later node lifted from a capsule."""
@@ -127,7 +131,4 @@ class Group:
 
     def thread(self) -> Array:
         """The thread that each stamp was taken in, or is about; 0 in an interrupt."""
-        stamps = self.source.batch.type[self.at] == Type.STAMP.value
-        thread = np.where(stamps, self._field("b"), self._field("id"))
-        thread[:, self.source.places.drop[self.places]] = 0
-        return thread
+        return self.source.thread(self.at)

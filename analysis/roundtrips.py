@@ -1,14 +1,15 @@
 # SPDX-License-Identifier: MIT
 """Pairing requests with replies, without looking at any payload.
 
-A reply answers the request that its sender read last on the reverse flow. Where that is not one to
-one (several requests in one read, several sends after one read), no pair is made.
+At the server, some requests are read and then some replies are sent on the reverse flow. As many
+replies as requests answer them in order, and a single reply answers the request that was read last.
+Anything else makes no pair, and is counted. The journeys of one send count as one message.
 """
 
 import numpy as np
 import pandas as pd
 
-from .arrays import Array, firsts, lasts
+from .arrays import Array, firsts, lasts, ranges
 
 EPHEMERAL_PORTS = 32768
 COLUMNS = [
@@ -45,28 +46,23 @@ class Roles:
         return np.where(self._icmp[flow], ~echo_reply, self._asks[flow] > 0)
 
 
-def pair(ends: pd.DataFrame, reverse: Array) -> pd.DataFrame:
-    """Round trips among complete journeys: journey, flow, last_flow, asks, start_ns, end_ns and wire_ns."""
-    journey, flow, last_flow, asks, start, end, wire = (
-        ends[name].to_numpy()
-        for name in ("journey", "flow", "last_flow", "asks", "start_ns", "end_ns", "wire_ns")
-    )
-    # At the server: requests as they are read and replies as they are sent, flow by flow.
+def pair(ends: pd.DataFrame, reverse: Array) -> tuple[pd.DataFrame, int]:
+    """Round trips among complete journeys in order of their start, and the replies left without one."""
+    names = ("journey", "flow", "last_flow", "asks", "start_ns", "end_ns", "wire_ns")
+    journey, flow, last_flow, asks, start, end, wire = (ends[name].to_numpy() for name in names)
     channel, time = np.where(asks, reverse[last_flow], flow), np.where(asks, end, start)
-    order = np.lexsort((~asks, time, channel))
+    order = np.lexsort((end, ~asks, time, channel))
     order = order[channel[order] >= 0]
-    new_run = firsts(channel[order]) | firsts(asks[order])
-    first, last = order[new_run], order[np.roll(new_run, -1)]
-    # Several journeys make one reply only if they come from one send.
-    runs = np.flatnonzero(asks[first[:-1]] & (channel[first[:-1]] == channel[first[1:]]))
-    runs = runs[start[first[runs + 1]] == start[last[runs + 1]]]
-    request, reply = last[runs], last[runs + 1]
-    same_read = ~firsts(time[order]) & ~new_run
-    muddled = np.cumsum(same_read & firsts(start[order]))
-    read_start = np.maximum.accumulate(np.where(same_read, 0, np.arange(len(order))))
-    position = np.flatnonzero(np.roll(new_run, -1))[runs]
-    clear = muddled[position] == muddled[read_start[position]]
-    request, reply = request[clear], reply[clear]
+    order = order[lasts(start[order]) | lasts(flow[order])]
+    first = np.flatnonzero(firsts(channel[order]) | firsts(asks[order]))
+    size = np.diff(first, append=len(order))
+    runs = np.flatnonzero(asks[order[first[:-1]]] & ~firsts(channel[order[first]])[1:])
+    answer, replies, requests = first[runs + 1], size[runs + 1], size[runs]
+    read_alone = time[order[answer - 1]] != time[order[answer - 2]]
+    clear = (replies == requests) | (replies == 1) & read_alone
+    answer, replies = answer[clear], replies[clear]
+    request, reply = order[ranges(answer - replies, replies)], order[ranges(answer, replies)]
+    unpaired = np.count_nonzero(~asks[order] & np.isin(channel[order], channel[asks])) - len(reply)
     by_start = np.argsort(request, kind="stable")
     request, reply = request[by_start], reply[by_start]
     values = [
@@ -74,7 +70,7 @@ def pair(ends: pd.DataFrame, reverse: Array) -> pd.DataFrame:
         *(end[request] - start[request], start[reply] - end[request], end[reply] - start[reply]),
         wire[request] + wire[reply],
     ]
-    return pd.DataFrame(dict(zip(COLUMNS, values, strict=True)))
+    return pd.DataFrame(dict(zip(COLUMNS, values, strict=True))), int(unpaired)
 
 
 def unanswered(ends: pd.DataFrame, trips: pd.DataFrame) -> pd.DataFrame:

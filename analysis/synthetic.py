@@ -133,7 +133,8 @@ def _one_way(
     ends = ("10.0.0.11", 40000, "10.0.0.12", 11111)
     flow, _ = flow_name(17, *ends[2:], *ends[:2]) if reply else flow_name(17, *ends)
     journey, key = 2 * trip + reply + 1, 64 << 32 | mix(2 * trip + reply) & LOW_HALF
-    time, stamps, columns = start_ns, [], {}
+    stamps: list[tuple[str, Array]] = []
+    time, columns = start_ns, {}
     for hop, (node, leg) in enumerate(zip(NODES[::-1] if reply else NODES, PATH, strict=True)):
         leg_id, rows = journey << 16 | hop << SERIAL_BITS, []
         lifted = stamps[CARRIED[hop]]

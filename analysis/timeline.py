@@ -111,6 +111,10 @@ class Fit:
             error[rows] = self.timeline.error_ns(name, time_ns[rows] - self._zero)
         return error
 
+    def span(self, node: int) -> tuple[int, int]:
+        first, last = (self.timeline.clocks[self._clocks[node][end]] for end in (0, -1))
+        return first.first_tsc, last.last_tsc
+
     def exact(self, one: int, other: int) -> bool:
         """Whether all times on two nodes compare with no error."""
         names = self._clocks[one] + self._clocks[other]
@@ -212,7 +216,7 @@ class Calibrator:
         known = np.searchsorted(self.cuts[node], own, "right") << 16 | np.searchsorted(
             self.cuts[peer], other, "right"
         )
-        for rows in split_by(known):
+        for rows in split_by(np.asarray(known)):
             own_ns, other_ns = (
                 own[rows] * 1e9 / self.nodes[node].tsc_hz,
                 other[rows] * 1e9 / self.nodes[peer].tsc_hz,

@@ -23,8 +23,8 @@ from .clocks import clock_table, clock_warnings
 from .flows import flow_table
 from .groups import Group
 from .nodes import gather_nodes
-from .scheduling import XenTraces
 from .timeline import Calibrator, RoughClocks
+from .vcpus import XenTraces
 from .window import Progress, Window
 from .windowing import BATCH_RECORDS, assemble, plan
 
@@ -169,18 +169,17 @@ class Trace:
         return _stack(window.waits for window in self._all)
 
     def events(self, node: str) -> pd.DataFrame:
-        if node not in self.nodes:
-            raise UserError(
-                f"there is no node {node!r} in these captures: use one of {', '.join(self.nodes)}"
-            )
         return _stack(window.events(node) for window in self._all)
+
+    def threads(self, node: str) -> pd.DataFrame:
+        return _stack(window.threads(node) for window in self._all)
 
 
 def _stack(parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
     frames = list(parts)
     if len(frames) == 1:
         return frames[0]
-    for name in frames[0].select_dtypes("category"):
+    for name in map(str, frames[0].select_dtypes("category")):
         every = list(dict.fromkeys(each for frame in frames for each in frame[name].cat.categories))
         frames = [frame.assign(**{name: frame[name].cat.set_categories(every)}) for frame in frames]
     return pd.concat(frames, ignore_index=True)

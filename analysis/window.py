@@ -1,13 +1,15 @@
 # SPDX-License-Identifier: MIT
 """The journeys of one stretch of a run, as groups and as pandas frames."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
+
+from timecapsule.errors import UserError
 
 from . import roundtrips
 from .arrays import Array, find, labels, split_by
@@ -17,8 +19,10 @@ from .groups import Group, Source
 from .joins import By
 from .layers import LAYERS
 from .records import HELD_BACK, HELD_BACK_SHIFT, LOW_HALF, Flag, Name, high_half
-from .scheduling import XenTraces, explain_waits
+from .scheduling import explain_waits
 from .sockets import ASIDE, socket_stamps
+from .threads import Threads
+from .vcpus import XenTraces
 
 JOINED = ("local", "capsule", "key")
 
@@ -105,6 +109,8 @@ class Window:
 
     def _pair(self, last_flow: Array, progress: Progress) -> pd.DataFrame:
         rows = np.flatnonzero((self._status == COMPLETE) & (self._flags & Flag.RETRANSMIT.value == 0))
+        if any(node.header.get("sample", 1) > 1 for node in self._places.nodes):
+            rows = rows[:0]  # Each direction is sampled by itself, so neighbours are no pairs.
         flow, last_flow = self._flow[rows], last_flow[rows]
         asks = progress.roles.requests(flow, last_flow, self._flags[rows] & Flag.ECHO_REPLY.value != 0)
         times = {"start_ns": self._start_ns, "end_ns": self._end_ns, "wire_ns": self._layer_ns["wire"]}
@@ -112,7 +118,7 @@ class Window:
         ends = pd.DataFrame(columns | {name: values[rows] for name, values in times.items()})
         if progress.unanswered is not None:
             ends = pd.concat([progress.unanswered, ends], ignore_index=True)
-        trips = roundtrips.pair(ends, progress.roles.reverse)
+        trips, self._unpaired = roundtrips.pair(ends, progress.roles.reverse)
         progress.unanswered = roundtrips.unanswered(ends, trips)
         return trips
 
@@ -135,6 +141,7 @@ class Window:
             "joined_by_key": (self._joined == 2).sum(),
             "ambiguous_joins": assembly.joins.ambiguous[rows].sum(),
             "handovers_attached": sum(len(group) * handover[group.places].sum() for group in self.groups),
+            "unpaired_replies": self._unpaired,
             "handovers_absent": assembly.handovers_absent[rows].sum(),
             "negative_segments": sum(
                 np.count_nonzero(group.time_ns[:, 1:] < group.time_ns[:, :-1]) for group in self.groups
@@ -253,7 +260,20 @@ class Window:
 
     @cached_property
     def waits(self) -> pd.DataFrame:
-        return explain_waits(self._source, self.groups, self._xen)
+        return self.waits_of(self.groups)
+
+    def waits_of(self, groups: Sequence[Group]) -> pd.DataFrame:
+        """The waits of some of this window's groups, or of some of their rows."""
+        return explain_waits(self._source, groups, self._xen)
 
     def events(self, node: str) -> pd.DataFrame:
-        return event_frame(self._source, [each.name for each in self._places.nodes].index(node))
+        return event_frame(self._source, self._index(node))
+
+    def threads(self, node: str) -> pd.DataFrame:
+        return Threads(self._source, self._index(node)).frame()
+
+    def _index(self, node: str) -> int:
+        names = [each.name for each in self._places.nodes]
+        if node not in names:
+            raise UserError(f"there is no node {node!r} in these captures: use one of {', '.join(names)}")
+        return names.index(node)

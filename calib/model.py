@@ -40,7 +40,7 @@ class Clock:
     """The time of day at `first_tsc`. It places a clock that no packet ties to the others."""
 
     def nominal_ns(self, tsc: NDArray[np.integer]) -> Floats:
-        return ticks_since(tsc, self.first_tsc) * (1e9 / self.hz)
+        return np.multiply(ticks_since(tsc, self.first_tsc), 1e9 / self.hz, dtype=np.float64)
 
     @property
     def span_ns(self) -> float:

@@ -117,7 +117,7 @@ class Timeline:
         """Whether times on the two clocks compare with no error."""
         return self._index[one] == self._index[other]
 
-    def overstated_ns(self, src: str, dst: str, time_ns: NDArray[np.number]) -> Floats:
+    def overstated_ns(self, src: str, dst: str, time_ns: Ints | Floats) -> Floats:
         """The most by which a delay from `src` to `dst` at these times can be too long."""
         limit = self._limits[self._index[src], self._index[dst]]
         unbounded = np.isinf(limit)
@@ -128,7 +128,7 @@ class Timeline:
             bound[np.interp(time_ns, self._curves.knots, unbounded) > 0] = np.inf
         return bound
 
-    def error_ns(self, name: str, time_ns: NDArray[np.number], against: str | None = None) -> Floats:
+    def error_ns(self, name: str, time_ns: Ints | Floats, against: str | None = None) -> Floats:
         """How far the clock can be off, either way, against another (by default the reference)."""
         against = against or self._roots[0].name
         return np.maximum(

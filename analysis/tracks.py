@@ -1,0 +1,50 @@
+# SPDX-License-Identifier: MIT
+"""Values that change over time for many threads or CPUs, and cutting stretches of time where they do."""
+
+import numpy as np
+import pandas as pd
+
+from .arrays import Array, lasts, ranges
+
+UNKNOWN = -1
+ASLEEP, RUNNABLE, RUNNING, THROTTLED = range(4)
+STATES = ("asleep", "runnable", "running", "throttled")
+MAX_PIECES = 1_000_000
+"""One cut makes at most this many pieces; past that, the shortest stretches are left whole and unknown."""
+
+
+class Track:
+    """Each key has the given values from the given time until its next change."""
+
+    def __init__(self, key: Array, time: Array, **values: Array) -> None:
+        order = np.lexsort((time, key))
+        self.key, self.time = key[order].astype(np.int64), time[order]
+        self.values = {name: column[order].astype(np.int64) for name, column in values.items()}
+        # Complex numbers sort by their real part first, which makes this an index on two keys.
+        self._index = self.key + 1j * self.time
+
+    def __len__(self) -> int:
+        return len(self.key)
+
+    def _values(self, rows: Array, key: Array) -> dict[str, Array]:
+        rows = np.where(np.append(self.key, UNKNOWN)[rows] == key, rows, -1)
+        return {name: np.append(column, UNKNOWN)[rows] for name, column in self.values.items()}
+
+    def at(self, key: Array, time: Array) -> dict[str, Array]:
+        return self._values(np.searchsorted(self._index, key + 1j * time, "right") - 1, key)
+
+    def cut(self, pieces: pd.DataFrame, key: Array) -> pd.DataFrame:
+        """Split rows with `start` and `end` at each change, and add the values. Key -1 splits nothing."""
+        start, end = pieces["start"].to_numpy(), pieces["end"].to_numpy()
+        first = np.searchsorted(self._index, key + 1j * start, "right") - 1
+        counts = np.maximum(np.searchsorted(self._index, key + 1j * end) - first, 1)
+        if (counts - 1).sum() > MAX_PIECES:
+            longest = np.argsort(start - end)
+            whole = longest[np.cumsum(counts[longest] - 1) > MAX_PIECES]
+            counts[whole], first[whole] = 1, -1
+        source, rows = np.repeat(np.arange(len(key)), counts), ranges(first, counts)
+        changes = np.append(self.time, 0)
+        starts = np.where(rows == first[source], start[source], changes[rows])
+        ends = np.where(lasts(source), end[source], np.roll(starts, -1))
+        cut = pieces.take(source).assign(start=starts, end=ends, **self._values(rows, key[source]))
+        return cut[ends > starts].reset_index(drop=True)
