@@ -2,6 +2,7 @@
 """Brings the hosts up, from a snapshot or from nothing, until every node says that it is ready."""
 
 import json
+import platform
 import socket
 import subprocess
 import sys
@@ -21,7 +22,13 @@ from .state import State
 BOOT_SECONDS = 600
 
 
+class SnapshotRefused(LabError):
+    """QEMU did not take a snapshot back. It has been deleted, so the next attempt boots that host."""
+
+
 def prepare(config: LabConfig, state: State) -> list[Host]:
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        raise LabError("the lab runs only on x86-64 Linux; use such a machine, or a VM")
     require(QEMU, "ssh", "ssh-keygen", "setpriv")
     root = find_root()
     initramfs = find_initramfs(root)
@@ -69,7 +76,8 @@ def await_hosts(hosts: list[Host], state: State) -> None:
             host.resume()
         except LabError as error:
             host.forget_snapshot()
-            raise LabError(f"{error}. Its snapshot is now deleted, so try again") from error
+            said = read_console(state, host.node.name).strip().partition("\n")[0]
+            raise SnapshotRefused(f"{host.node.name} could not be restored ({said or error})") from error
 
 
 def await_console(state: State, node: str, words: str, after: int = 0) -> None:

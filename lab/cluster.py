@@ -16,8 +16,10 @@ from typing import Any, Literal, TypeVar
 from . import boot
 from .config import LabConfig, LabError, find_node
 from .console import check_consoles, hang, read_console
+from .modules import build_modules
 from .progress import say
 from .relay import Wire
+from .root import find_root
 from .state import State
 
 T = TypeVar("T")
@@ -34,6 +36,15 @@ class Lab:
     @classmethod
     def up(cls, config: LabConfig) -> "Lab":
         """Boot a lab. It ends with this process, unless `keep` is called."""
+        for _ in config.host_nodes:
+            try:
+                return cls._up(config)
+            except boot.SnapshotRefused as refusal:
+                say(str(refusal))
+        return cls._up(config)
+
+    @classmethod
+    def _up(cls, config: LabConfig) -> "Lab":
         lab = cls(config)
         lock = lab.state.try_lock()
         if lock is None:
@@ -110,11 +121,11 @@ class Lab:
         target.write_bytes(self._run(node, f"cat {shlex.quote(source)}", 300, True, b""))
         return target
 
-    def wire(self, link: int = 0, pcap: Path | None = None, **settings: Any) -> dict[str, int]:
-        """Set a link as `Wire` describes, with defaults for the rest. Return the counts since the last call."""
+    def wire(self, link: int = 0, pcap: Path | str | None = None, **settings: Any) -> dict[str, int]:
+        """Give a link the settings of a `Wire`. Return its counts of frames since the last call."""
         if not 0 <= link < self.config.links:
             raise LabError(f"the lab has no link {link}; boot it with `--links 2` for links 0 and 1")
-        wire = Wire(pcap=str(pcap.absolute()) if pcap else None, **settings)
+        wire = Wire(pcap=os.path.abspath(pcap) if pcap else None, **settings)
         return self.state.ask(do="wire", link=link, wire=asdict(wire))
 
     def guest(
@@ -131,11 +142,37 @@ class Lab:
             boot.await_console(self.state, name, "is up", after=booted_before)
             self._greet(name)
 
+    def has(self, node: str) -> bool:
+        """Whether the node has been started, and not stopped since."""
+        return subprocess.run(self.ssh(node, "-O", "check"), capture_output=True).returncode == 0
+
     def start_guest(self, name: str) -> None:
         self.guest(name, "start")
 
     def stop_guest(self, name: str) -> None:
         self.guest(name, "stop")
+
+    def modules(self) -> Path:
+        """A folder with RELEASE/*.ko for this lab's kernels."""
+        return build_modules({self.config.kernel_of(host) for host in self.config.host_nodes})
+
+    def load_modules(self, nodes: Iterable[str] | None = None) -> None:
+        folder, root = self.modules(), find_root()
+
+        def load(name: str) -> None:
+            node = find_node(name)
+            release = root.release(self.config.kernel_of(node))
+            for module in ("timecapsule", f"timecapsule_{'guest' if node.slot else self.config.hypervisor}"):
+                script = f"cat >/tmp/{module}.ko; [ -d /sys/module/{module} ] || insmod /tmp/{module}.ko"
+                self.run(name, script, input=(folder / release / f"{module}.ko").read_bytes())
+
+        self.each(load, nodes)
+
+    def unload_modules(self, nodes: Iterable[str] | None = None) -> None:
+        script = (
+            "for module in $(ls /sys/module | grep ^timecapsule | sort -r); do rmmod $module || exit; done"
+        )
+        self.each(lambda node: self.run(node, script), nodes)
 
     def _greet(self, node: str) -> None:
         """Open the shared SSH connection, then set the date, which stood still in the snapshot."""

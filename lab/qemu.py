@@ -60,6 +60,8 @@ class Host:
             "args": f'"{shared}"',
         }
         arguments = " ".join([shared, *(f"lab_{name}={value}" for name, value in settings.items())])
+        if "-icount" not in config.qemu_args:
+            arguments += f" tsc_early_khz={_tsc_mhz()}000"
         kernel = self.root.boot / f"vmlinux-{release}"
         if config.hypervisor == "kvm":
             return [
@@ -111,11 +113,7 @@ class Host:
 
     @cached_property
     def _snapshot_key(self) -> str:
-        # The emulated TSC is the real one, so a snapshot holds only for the CPU that it was made on.
-        cpu = re.findall(
-            r"^(?:model name|bogomips).*?(?=\d\.\d\d$|$)", Path("/proc/cpuinfo").read_text(), re.M
-        )
-        return digest(subprocess.check_output([QEMU, "--version"]), *cpu[:2], *self._machine_options())
+        return digest(subprocess.check_output([QEMU, "--version"]), *self._machine_options())
 
     @cached_property
     def has_snapshot(self) -> bool:
@@ -160,11 +158,20 @@ class Host:
             with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rw") as monitor:
                 connection.settimeout(120)
                 connection.connect(str(self.state.monitor(self.node.name)))
+                monitor.readline()  # the greeting: QEMU may not be spoken to before it
                 _execute(monitor, "qmp_capabilities")
                 yield monitor
         except OSError as error:
             log = self.state.console(self.node.name)
             raise LabError(f"{self.node.name}: its QEMU does not answer ({error}); see {log}") from error
+
+
+def _tsc_mhz() -> int:
+    """The emulated TSC is this machine's. On a busy one, a host's first measurement of it would fail.
+
+    Hosts still refine the figure. As it is on their command line, it also ties snapshots to the rate.
+    """
+    return round(float(re.findall(r"^bogomips\s*: (\S+)", Path("/proc/cpuinfo").read_text(), re.M)[0]) / 2)
 
 
 def _execute(monitor: IO[str], command: str, **arguments: object) -> Any:

@@ -93,6 +93,37 @@ def down() -> None:
 
 
 @app.command()
+def run(
+    scenario: Annotated[str, typer.Argument(help="A name from `lab scenarios`, or a file.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="RUN", help="A folder for the run.")],
+    hypervisor: Hypervisor = None,
+    kernel: Kernel = None,
+    kernel_b: KernelB = None,
+    scheduler: Scheduler = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace a run that is there.")] = False,
+) -> None:
+    """Trace a scenario in the lab, and report. Uses the lab that is up, or boots one for the run."""
+    from timecapsule.cli.runfolder import check_free
+    from timecapsule.cli.scenarios import find_scenario, run_scenario
+    from timecapsule.lab import using_lab
+
+    machines = _given(hypervisor=hypervisor, kernel=kernel, kernel_b=kernel_b, scheduler=scheduler)
+    found = find_scenario(scenario, **machines)
+    check_free(output, force)
+    with using_lab(found.config) as lab:
+        run_scenario(lab, found, output, force=force)
+
+
+@app.command()
+def scenarios() -> None:
+    """List what `lab run` can run."""
+    from timecapsule.cli.scenarios import summaries
+
+    for name, summary in summaries().items():
+        print(f"{name:16} {summary}")
+
+
+@app.command()
 def wire(
     delay_ms: Annotated[float, typer.Option(help="Added each way.")] = 0,
     loss: Annotated[float, typer.Option(help="The chance, from 0 to 1, that a frame is dropped.")] = 0,

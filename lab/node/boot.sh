@@ -83,13 +83,21 @@ start_sshd() {
 		Subsystem sftp internal-sftp
 	END
 	/usr/sbin/sshd -r
+	until [ -s /run/sshd.pid ]; do sleep 0.05; done
 }
 
 # Guests' consoles leave the host through virtio ports, so that they outlive a crash of it.
 link_consoles() {
 	for port in /sys/class/virtio-ports/*; do
 		until read -r name <"$port/name"; do sleep 0.05; done 2>/dev/null
-		ln -s "/dev/${port##*/}" "/run/lab/guest-$name.log"
+		console=/run/lab/guest-$name.log # the name that xenconsoled would choose
+		if [ "$lab_libvirt:$lab_hypervisor" = 1:kvm ]; then
+			# libvirt opens the file twice, which a port does not allow.
+			mkfifo "$console"
+			cat <>"$console" >"/dev/${port##*/}" &
+		else
+			ln -s "/dev/${port##*/}" "$console"
+		fi
 	done
 }
 
@@ -116,6 +124,7 @@ start_libvirt() {
 	echo 'autoballoon = 0' >/etc/libvirt/libxl.conf
 	printf 'auth_unix_ro = "none"\nauth_unix_rw = "none"\n' >/etc/libvirt/libvirtd.conf
 	[ "$lab_hypervisor" = kvm ] || echo 'uri_default = "xen:///system"' >/etc/libvirt/libvirt.conf
+	rm /usr/bin/qemu-system-i386 # libvirtd takes many seconds to look at each emulator
 	libvirtd --daemon
 }
 

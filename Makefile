@@ -1,0 +1,44 @@
+# SPDX-License-Identifier: MIT
+
+KDIR ?= /lib/modules/$(shell uname -r)/build
+BUILD ?= build
+BIN := .venv/bin
+
+.PHONY: help setup demo test quick soak lint modules recorder deb clean
+
+help: ## list the targets
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10
+
+setup: ## install Debian's packages (with sudo) and .venv, for the demo
+	@scripts/setup
+
+demo: setup ## trace sockperf across the lab; leaves a run and its report in out/demo
+	$(BIN)/timecapsule lab run quiet -o out/demo --force
+
+test: lint ## lint, unit tests and lab tests
+	$(BIN)/pytest -m "not soak"
+
+quick: ## unit tests only
+	@scripts/setup --tests
+	$(BIN)/pytest -m "not lab and not soak"
+
+soak: ## the long tests, and compiling against other kernels' headers
+	@scripts/setup --tests
+	$(BIN)/pytest -m soak
+	packaging/compile-suites.sh
+
+lint: ## style, types, and the modules' static checks on both of the lab's kernels
+	@scripts/setup --tests
+	scripts/lint
+
+modules: ## the kernel modules for KDIR, into BUILD/modules
+	$(MAKE) -f kmod/Makefile KDIR="$(KDIR)" BUILD="$(abspath $(BUILD))/modules"
+
+recorder: ## the static recorder, into BUILD/recorder
+	$(MAKE) -C recorder BUILD="$(abspath $(BUILD))/recorder"
+
+deb: ## the DKMS package, into dist
+	packaging/build-deb.sh dist
+
+clean: ## remove build and dist; runs in out stay
+	rm -rf build dist

@@ -1,0 +1,94 @@
+# SPDX-License-Identifier: MIT
+"""Fixtures for tests that run on the lab's real kernels.
+
+`lab` is a healthy lab with KVM and Linux 6.1. Ask for another with `@on(LabConfig(...), ...)` from
+lab_support, which runs the test once for each. Tests are ordered so that those with the same
+configuration share a lab, so a test leaves the nodes as it found them, or else it takes `scratch_lab`.
+A kernel's warning fails the test during which it came.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import pytest
+
+from timecapsule.lab import Lab, LabConfig, LabError, using_lab
+
+
+class Labs:
+    """Holds the one lab that is up."""
+
+    def __init__(self) -> None:
+        self.stack = ExitStack()
+        self.lab: Lab | None = None
+
+    def get(self, config: LabConfig) -> Lab:
+        if self.lab is None or self.lab.config != config or not self.lab.state.is_up():
+            self.release()
+            self.lab = self.stack.enter_context(using_lab(config))
+        return self.lab
+
+    def release(self) -> None:
+        self.lab = None
+        with suppress(LabError):  # each test has checked the consoles already
+            self.stack.close()
+
+    def discard(self) -> None:
+        if self.lab:
+            self.lab.down()
+        self.release()
+
+
+@pytest.fixture(scope="session")
+def labs() -> Iterator[Labs]:
+    holder = Labs()
+    yield holder
+    holder.release()
+
+
+@pytest.fixture
+def lab_config() -> LabConfig:
+    return LabConfig()
+
+
+@pytest.fixture
+def lab(labs: Labs, lab_config: LabConfig, request: pytest.FixtureRequest) -> Iterator[Lab]:
+    running = labs.get(lab_config)
+    failures = request.session.testsfailed
+    yield running
+    try:
+        if running is labs.lab:
+            running.check()
+            for link in range(lab_config.links):
+                running.wire(link)
+    except LabError:
+        labs.discard()
+        raise
+    if request.session.testsfailed > failures:
+        labs.discard()
+
+
+@pytest.fixture
+def scratch_lab(lab: Lab, labs: Labs, request: pytest.FixtureRequest) -> Iterator[Lab]:
+    """A lab to change at will: the next test gets a new one, which takes a few seconds."""
+    yield lab
+    try:
+        if not request.node.get_closest_marker("kills_a_node"):
+            lab.check()
+    finally:
+        labs.discard()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    def place(item: pytest.Item) -> str:
+        if not item.get_closest_marker("lab"):
+            return ""
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        return str(parameters.get("lab_config", LabConfig()))
+
+    for item in items:
+        if Path(__file__).parent in item.path.parents and "labs" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.lab)
+    items.sort(key=place)
