@@ -122,10 +122,10 @@ class Threads:
 
     @cached_property
     def idle_states(self) -> Track:
-        events, time, cpu = self._events("cpu.idle")
-        return Track(
-            cpu, time, idle=np.where(events["a"] == LEFT_IDLE, UNKNOWN, events["a"].astype(np.int64))
-        )
+        """By CPU: its `idle` state. A CPU that wakes a thread is up, though Linux says so only later."""
+        events, time, cpu = self._events("cpu.idle", "sched.wake")
+        enters = (events["point"] == self.node.number("cpu.idle")) & (events["a"] != LEFT_IDLE)
+        return Track(cpu, time, idle=np.where(enters, events["a"].astype(np.int64), UNKNOWN))
 
     @cached_property
     def halts(self) -> Track:

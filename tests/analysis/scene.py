@@ -45,9 +45,9 @@ class Scene:
         when, jump = self.jumps.get(node, (0, 0))
         return FIRST_TSC[node] + round(1000 * (time + jump * (time >= when)))
 
-    def add(self, node, time, kind, point=0, id=0, a=0, b=0, c=0, tsc=None):
+    def add(self, node, time, kind, point=0, id=0, a=0, b=0, c=0, tsc=None, cpu=0):
         number = points()[point]["number"] if isinstance(point, str) else point
-        self.records[node].append((time, (tsc or self.tsc(node, time), id, kind, number, a, b, c)))
+        self.records[node].append((time, cpu, (tsc or self.tsc(node, time), id, kind, number, a, b, c)))
 
     def leg(self, node, at, stamps, flow, key, flags=0, after=None, fork_of=None, threads=None):
         """`after` is the leg whose capsule this one lifts. Returns the new leg's id."""
@@ -103,8 +103,8 @@ class Scene:
     def switch(self, node, time, before, after, slept=False, process=None):
         self.add(node, time, Type.EVENT, "sched.switch", after, slept, before, process or after)
 
-    def wake(self, node, time, thread, by=None):
-        self.add(node, time, Type.EVENT, "sched.wake", thread, 0 if by else 2, by or 0)
+    def wake(self, node, time, thread, by=None, cpu=0):
+        self.add(node, time, Type.EVENT, "sched.wake", thread, 0 if by else 2, by or 0, cpu=cpu)
 
     def write(self):
         for node, records in self.records.items():
@@ -116,10 +116,10 @@ class Scene:
             writer = CaptureWriter(path, node, role, FIRST_TSC[node], 10**6, **header | self.headers[node])
             writer.write(np.array(self.names, RECORD), FIRST_TSC[node])
             blocks = defaultdict(list)
-            for time, record in records:
-                blocks[int(time // BLOCK_US + 1) * BLOCK_US].append(record)
-            for end in sorted(blocks):
-                writer.write(np.array(blocks[end], RECORD), self.tsc(node, end))
+            for time, cpu, record in records:
+                blocks[int(time // BLOCK_US + 1) * BLOCK_US, cpu].append(record)
+            for end, cpu in sorted(blocks):
+                writer.write(np.array(blocks[end, cpu], RECORD), self.tsc(node, end), cpu)
             writer.close()
         return self.folder
 

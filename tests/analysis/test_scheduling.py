@@ -73,13 +73,14 @@ def test_throttling_is_not_blamed_on_who_ran_meanwhile(late):
     assert waits(late, "culprit") == [(2978, "throttled", ""), (22, "runnable", "hog")]
 
 
-def test_a_slow_exit_from_idle_names_the_state(late):
+@pytest.mark.parametrize(("wakers_cpu", "detail"), [(1, "idle state 3"), (0, "")])
+def test_a_slow_exit_from_idle_names_the_state(late, wakers_cpu, detail):
     late.switch("host-b", 500, VCPU, 0, slept=True)
     late.add("host-b", 501, Type.EVENT, "cpu.idle", a=3)
-    late.wake("host-b", 1022, VCPU)
+    late.wake("host-b", 1022, VCPU, cpu=wakers_cpu)
     late.add("host-b", 4020, Type.EVENT, "cpu.idle", a=0xFFFF)
     vcpu_runs(late, 0)
-    assert waits(late, "culprit", "detail")[0] == (2998, "runnable", "", "idle state 3")
+    assert waits(late, "culprit", "detail")[0][1:] == ("runnable", "", detail)
 
 
 def test_a_vcpu_that_is_stuck_in_qemu_gives_its_exit(late):

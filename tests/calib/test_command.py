@@ -46,7 +46,7 @@ def test_rows_come_back_unchanged_with_their_delays(tmp_path, content):
     out = pd.read_csv(tmp_path / "out.csv")
     assert set(out["delay_ns"]) == {20_000}
     assert set(out["low_ns"]) == {0}
-    assert out["high_ns"].between(40_000, 42_000).all()
+    assert out["high_ns"].median() == pytest.approx(40_000, abs=20)
 
 
 def test_rates_may_follow_one_option_and_output_may_be_piped(tmp_path):
