@@ -6,6 +6,7 @@ is cut into a few long blocks, and whole blocks are resampled. Anything slower t
 machine that is warmer on another day, is not in the interval.
 """
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,18 +15,28 @@ from scipy import special
 
 CONFIDENCE = 0.99
 BLOCKS = 12
-_ROUNDS = 4000
+_ROUNDS = 2000
 _LEVELS = np.unique(np.concatenate([np.linspace(0, 1, 201), 1 - np.geomspace(0.1, 1e-5, 150)]))
+
+
+@cache
+def _draws(seed: int) -> NDArray[np.int64]:
+    """For each round, how often each block is taken."""
+    return np.random.default_rng(seed).multinomial(BLOCKS, [1 / BLOCKS] * BLOCKS, _ROUNDS)
 
 
 def resampled(values: NDArray[Any], fractions: list[float], seed: int) -> NDArray[np.float64]:
     """Those quantiles, a column each, of many series made of this one's blocks."""
-    levels = np.unique(np.quantile(values, _LEVELS, method="inverted_cdf"))
-    at_most = np.array(
-        [np.searchsorted(np.sort(b), levels, "right") for b in np.array_split(values, BLOCKS)], float
-    )
-    below = np.random.default_rng(seed).multinomial(BLOCKS, [1 / BLOCKS] * BLOCKS, _ROUNDS) @ at_most
-    return np.column_stack([levels[(below < fraction * below[:, -1:]).sum(axis=1)] for fraction in fractions])
+    levels = np.unique(np.sort(values)[np.maximum(np.ceil(_LEVELS * len(values)).astype(int) - 1, 0)])
+    blocks, draws = np.array_split(values, BLOCKS), _draws(seed)
+    at_most = np.column_stack([np.searchsorted(np.sort(block), levels, "right") for block in blocks])
+    ranks = np.outer(draws @ at_most[-1], fractions)
+    low, high = np.zeros(ranks.shape, int), np.full(ranks.shape, len(levels) - 1)
+    while (low < high).any():
+        middle = (low + high) // 2
+        reached = np.einsum("rb,rfb->rf", draws, at_most.take(middle, axis=0)) >= ranks
+        low, high = np.where(reached, low, middle + 1), np.where(reached, middle, high)
+    return levels[low]
 
 
 def difference(before: NDArray[Any], after: NDArray[Any], fractions: list[float]) -> NDArray[np.float64]:

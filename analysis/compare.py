@@ -96,7 +96,7 @@ class Comparison:
         )
 
     def _add_direction(self, before: Direction, after: Direction) -> None:
-        old, new = ({name: rest for name, *rest in _series(direction)} for direction in (before, after))
+        old, new = dict(_series(before)), dict(_series(after))
         # A one-way time between two machines moves with the error of their clocks.
         error = sum(float(direction.sample["error_ns"].median()) for direction in (before, after))
         error = error if np.isfinite(error) else 0
@@ -219,14 +219,14 @@ class Comparison:
         )
 
 
-def _series(direction: Direction) -> Iterator[tuple[str, Any, Any, NDArray[Any]]]:
+def _series(direction: Direction) -> Iterator[tuple[str, tuple[str | None, Distribution, NDArray[Any]]]]:
     """Each segment's name, layer, distribution, and its sampled durations in time order."""
     random = direction.sample["random"].to_numpy()
-    yield END_TO_END, None, direction.total, direction.sample["total_ns"].to_numpy()[random]
+    yield END_TO_END, (None, direction.total, direction.sample["total_ns"].to_numpy()[random])
     for (segment, distribution), values in zip(
         direction.segments.items(), direction.durations[random].T, strict=True
     ):
-        yield segment.name, segment.layer, distribution, values[~np.isnan(values)]
+        yield segment.name, (segment.layer, distribution, values[~np.isnan(values)])
 
 
 def _table(shifts: list[Shift]) -> Table:

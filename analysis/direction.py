@@ -8,6 +8,7 @@ slowest of each stretch, and a random part, weighted so that together they stand
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -49,16 +50,20 @@ class Direction:
     sample: pd.DataFrame
     """By time: journey, ordinal, start_ns, total_ns, error_ns, weight, random, and a column per layer."""
     durations: NDArray[np.float64]
-    """A row for each of the sample and a column for each segment; NaN where the journey has no such segment."""
+    """The sample's rows, and a column for each segment; NaN where the journey has no such segment."""
     ahead: NDArray[np.float64]
     """Likewise, the packets that were ahead in the segment's queue."""
     waits: pd.DataFrame
 
-    def weights(self, stack: str) -> NDArray[np.float64]:
+    @cached_property
+    def _by_total(self) -> NDArray[np.intp]:
+        return np.argsort(self.sample["total_ns"].to_numpy())
+
+    def _weights(self, stack: str) -> NDArray[np.float64]:
         """Weights that add up to 1 and pick out the journeys near a percentile, or all for the mean."""
         weight = self.sample["weight"].to_numpy()
         if stack in BANDS:
-            order = np.argsort(self.sample["total_ns"].to_numpy(), kind="stable")
+            order = self._by_total
             edges = np.concatenate([[0], np.cumsum(weight[order])]) / weight.sum()
             weight = np.zeros(len(weight))
             weight[order] = np.diff(np.clip(edges, *BANDS[stack]))
@@ -67,14 +72,8 @@ class Direction:
     def layers(self, stack: str) -> dict[str, float]:
         if stack == "mean":
             return {layer: ns / self.total.count for layer, ns in self.layer_sums.items()}
-        stacked = self.weights(stack) @ self.sample[list(self.layer_sums)].to_numpy(float)
+        stacked = self._weights(stack) @ self.sample[list(self.layer_sums)].to_numpy(float)
         return dict(zip(self.layer_sums, stacked.tolist(), strict=True))
-
-    def pieces(self, stack: str) -> dict[Segment, float]:
-        if stack == "mean":
-            return {segment: d.sum / self.total.count for segment, d in self.segments.items()}
-        stacked = self.weights(stack) @ np.nan_to_num(self.durations)
-        return dict(zip(self.segments, stacked.tolist(), strict=True))
 
 
 @dataclass

@@ -22,7 +22,7 @@ CAUSES = {
     ),
     "backend-wait": (
         "the backend's worker waited for a CPU on {node}",
-        "Give the vhost or netback thread a CPU of its own (libvirt: emulatorpin), or move the task that ran.",
+        "Give the worker a CPU of its own (libvirt: emulatorpin), or move the task that ran.",
     ),
     "softirq-wait": (
         "ksoftirqd or a NAPI thread waited for a CPU on {node}",
@@ -57,11 +57,11 @@ CAUSES = {
         "For a full queue, find why its reader stalled, or lengthen it. Otherwise start from the reason.",
     ),
     "wire": (
-        "the time went between the hosts, on the way to {node}",
-        "Check the switches and links, and the NICs' interrupt coalescing (ethtool -c): this includes both NICs.",
+        "packets were delayed on the wire to {node}",
+        "Check the switches and links, and both NICs' interrupt coalescing (ethtool -c).",
     ),
     UNEXPLAINED: (
-        "the time went on {node}, and the captures do not say why",
+        "a delay that the captures do not explain",
         "Record again with --points fine, or --probe functions inside this segment, to narrow it down.",
     ),
 }
@@ -149,9 +149,9 @@ def _labelled(at: int, one: Blame) -> pd.DataFrame:
 
 def _finding(blames: list[Blame], part: pd.DataFrame, per_journey: pd.Series, share: float) -> Finding | None:
     sums = part.groupby(["direction", "row"])[["ns", "weighted"]].sum()
-    at, column = part.groupby(["direction", "column"])["weighted"].sum().idxmax()  # type: ignore[str-unpack]
-    main = blames[int(at)]
-    direction, throughout = main.direction, bool(main.steady[int(column)])
+    at, column = part.groupby(["direction", "column"])["weighted"].sum().nlargest(1).index[0]
+    main = blames[at]
+    direction, throughout = main.direction, bool(main.steady[column])
     # A journey counts when this is a good part of its delay, or a long time by itself.
     sums = sums[(sums["ns"] >= per_journey[sums.index] / 3) | (sums["ns"] >= 3 * main.usual_ns)]
     if sums.empty:
@@ -167,10 +167,14 @@ def _finding(blames: list[Blame], part: pd.DataFrame, per_journey: pd.Series, sh
         throughout or (recurs and (share >= _LEAST_SHARE or times >= 10)) or (times >= 20 and share >= 0.3)
     ):
         return None
+    if times < 1:
+        return None
     cause, culprit = part["cause"].iloc[0], _heaviest(part, "culprit")
-    if cause in _BY_PLACE and not (throughout or culprit or (recurs and times >= 3)):
+    if cause in _BY_PLACE and not (
+        throughout or culprit or (recurs and times >= 3 and share >= 2 * _LEAST_SHARE)
+    ):
         cause = UNEXPLAINED
-    segment = list(direction.segments)[int(column)]
+    segment = list(direction.segments)[column]
     finding = Finding(
         cause=cause,
         segment=segment.name,
@@ -181,7 +185,7 @@ def _finding(blames: list[Blame], part: pd.DataFrame, per_journey: pd.Series, sh
         share=round(float(share), 4),
         journeys=round(weights.sum()),
         examples=direction.sample["journey"].iloc[own["ns"].nlargest(_EXAMPLES).index].tolist(),
-        evidence=_who_ran(part) + _queue(direction, int(column), rows),
+        evidence=(_who_ran(part) or _states(direction, column, rows)) + _queue(direction, column, rows),
         throughout=throughout,
     )
     if not throughout:
@@ -207,6 +211,22 @@ def _who_ran(part: pd.DataFrame) -> list[str]:
     if detail := _heaviest(part, "detail"):
         evidence.append(f"The scheduler's record adds: {detail}.")
     return evidence
+
+
+def _states(direction: Direction, column: int, rows: np.ndarray) -> list[str]:
+    """What the thread that ends the segment was doing, where no other task was in its way."""
+    waits, name = direction.waits, list(direction.segments)[column].name
+    if waits.empty:
+        return []
+    waits = waits[(waits["segment"] == name) & waits["journey"].isin(direction.sample["journey"].iloc[rows])]
+    sums = waits.groupby(["thread", "state", "culprit", "detail"], as_index=False)[["duration_ns"]].sum()
+    sums["share"] = sums["duration_ns"] / max(np.nansum(direction.durations[rows, column]), 1)
+    return [
+        f"For {format_share(wait['share'])} of the segment, {wait['thread']} was {wait['state']}"
+        + (f" while {wait['culprit']} ran" if wait["culprit"] else "")
+        + (f" ({wait['detail']})." if wait["detail"] else ".")
+        for wait in sums[sums["share"] >= 0.25].nlargest(2, "share").to_dict("records")
+    ]
 
 
 def _queue(direction: Direction, column: int, rows: np.ndarray) -> list[str]:

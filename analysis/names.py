@@ -13,8 +13,9 @@ from timecapsule.analysis.units import printable
 
 _KERNEL_TASK = re.compile(
     r"(ksoftirqd|swapper|migration|cpuhp)/\d+|kworker/[\w:+-]+|vhost-\d+|CPU \d+/KVM|rcu_\w+"
-    r"|(domain |dom|d)\d+(v\d+)?|idle|"
+    r"|(domain|vCPU|thread) \d+|idle|"
 )
+_WAKER = re.compile(r"(?:^|(?<=; ))([^;]*) slept until (.*) could run", re.DOTALL)
 _MAC = r"(?:[0-9a-f]{2}:){5}[0-9a-f]{2}(?![\w:])"
 _ADDRESS = re.compile(
     rf"(?<![\w.])(?:(?P<mac>{_MAC})|\d{{1,3}}(?:\.\d{{1,3}}){{3}}|[0-9a-f]*:[0-9a-f:]*:[0-9a-f.]*(?<!\.))(?!\w)",
@@ -35,6 +36,10 @@ class Names:
 
     def task(self, name: str) -> str:
         return printable(name)
+
+    def detail(self, detail: str) -> str:
+        """Of a wait."""
+        return printable(detail)
 
 
 class Anonymous(Names):
@@ -87,5 +92,10 @@ class Anonymous(Names):
     def name(self, name: str) -> str:
         return super().name(self._scrub(name))
 
+    def detail(self, detail: str) -> str:
+        return _WAKER.sub(lambda m: f"{self.task(m[1])} slept until {self.task(m[2])} could run", detail)
+
     def task(self, name: str) -> str:
-        return name if _KERNEL_TASK.fullmatch(name) else self._replace(name, "task")
+        task, of, vm = name.partition(" of ")
+        task = task if _KERNEL_TASK.fullmatch(task) else self._replace(task, "task")
+        return task + of + (vm if _KERNEL_TASK.fullmatch(vm) else self._replace(vm, "vm"))

@@ -2,7 +2,7 @@
 """Single journeys, stamp by stamp."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -86,7 +86,7 @@ def _by_segment(group: Group, ahead: NDArray[np.int64]) -> NDArray[np.int64]:
 
 def waits_of(window: Window, groups: list[Group], names: Names) -> pd.DataFrame:
     """The waits of those groups' journeys, under the names that a report shows."""
-    waits = window.waits[window.waits["journey"].isin(np.concatenate([g.journey for g in groups]))].copy()
+    waits = window.waits_of(groups)
     if waits.empty:
         return waits
     renamed = {
@@ -94,8 +94,9 @@ def waits_of(window: Window, groups: list[Group], names: Names) -> pd.DataFrame:
         for group in groups
         for theirs, ours in zip(group.segments, segments_of(group, names), strict=True)
     }
-    renames = {"segment": renamed.get, "node": names.name, "thread": names.task, "culprit": names.task}
-    for column, rename in (renames | {"detail": names.name, "kind": str, "state": str}).items():
+    renames: dict[str, Callable[[str], str | None]] = {"segment": renamed.get, "kind": str, "state": str}
+    renames |= {"node": names.name, "thread": names.task, "culprit": names.task, "detail": names.detail}
+    for column, rename in renames.items():
         texts = waits[column].astype(object).fillna("")
         waits[column] = texts.map({text: rename(text) for text in texts.unique()})
     return waits

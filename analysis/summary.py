@@ -3,6 +3,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from timecapsule.analysis.direction import ROUND_TRIP, Direction, DirectionBuilder, Segment
 from timecapsule.analysis.distribution import Distribution
+from timecapsule.analysis.groups import Group
 from timecapsule.analysis.layers import LAYERS
 from timecapsule.analysis.names import Names
 from timecapsule.analysis.selection import Selection, windows
@@ -84,6 +86,10 @@ def summarize(trace: Trace, selection: Selection, names: Names) -> Summary:
     return builder.finish()
 
 
+def _tally(values: pd.Series) -> Counter[Any]:
+    return Counter(values.value_counts().to_dict())
+
+
 @dataclass
 class _Builder:
     trace: Trace
@@ -116,18 +122,23 @@ class _Builder:
                     self._add_endings(window, number, keep)
                 if group.status != "dropped" and group.segments:
                     members[group.direction, group.status].append(number)
-        for key, numbers in members.items():
-            self._add_direction(window, key, numbers, keep)
+        sampled = [part for key in members for part in self._add_direction(window, key, members[key], keep)]
+        if len(waits := waits_of(window, sampled, self.names)):
+            for builder in (self.directions[key] for key in members):
+                builder.waits.append(waits[waits["journey"].isin(builder.samples[-1]["journey"])])
         self._add_resent(window.journeys, keep)
         self._add_asides(window, keep)
-        self.held_back += Counter(window.journeys["held_back"][keep].value_counts().to_dict())
-        self.flows.update(window.journeys["flow"][keep].value_counts().to_dict())
-        found = slowest(self.trace, window, np.flatnonzero(keep), SLOWEST, self.names)
+        self.held_back += _tally(window.journeys["held_back"][keep])
+        self.flows += _tally(window.journeys["flow"][keep])
+        to_beat = self.slowest[-1].total_ns if len(self.slowest) == SLOWEST else np.iinfo(np.int64).min
+        rivals = np.flatnonzero(keep & (window.journeys["total_ns"].to_numpy() > to_beat))
+        found = slowest(self.trace, window, rivals, SLOWEST, self.names)
         self.slowest = keep_slowest(self.slowest + found, SLOWEST)
 
     def _add_direction(
         self, window: Window, key: tuple[str, str], numbers: list[int], keep: NDArray[np.bool_]
-    ) -> None:
+    ) -> list[Group]:
+        """Returns the journeys that went into the sample."""
         name = self.names.name(key[0]) + ("" if key[1] == "complete" else f" ({key[1]})")
         builder = self.directions.setdefault(key, DirectionBuilder(name))
         rows = np.flatnonzero(keep & np.isin(window.journeys["group"].to_numpy(), numbers, kind="table"))
@@ -148,8 +159,7 @@ class _Builder:
                 builder.cells.append((in_sample[part.rows], path, durations[at], packets_ahead(part)))
         for segment, pieces in values.items():
             builder.segments[segment].add(np.concatenate(pieces))
-        if len(waits := waits_of(window, sampled, self.names)):
-            builder.waits.append(waits)
+        return sampled
 
     def _add_endings(self, window: Window, number: int, keep: NDArray[np.bool_]) -> None:
         group = window.groups[number]

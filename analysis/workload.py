@@ -80,9 +80,9 @@ def match(trips: pd.DataFrame, log: FullLog) -> Match | None:
     start, total = trips["start_ns"].to_numpy(float), trips["total_ns"].to_numpy()
     order = np.argsort(log.tx_ns, kind="stable")
     tx, rtt = log.tx_ns[order].astype(float), (log.rx_ns - log.tx_ns)[order]
-    sent = _on_log_clock(start, tx, *_anchor(start, total, tx, rtt))
+    sent, margin = _on_log_clock(start, tx, *_anchor(start, total, tx, rtt))
     # sockperf reads its clock and then sends, so a round trip is that of the last row before it.
-    row = np.searchsorted(tx, sent, "right") - 1
+    row = np.searchsorted(tx, sent + margin, "right") - 1
     inside = (row >= 0) & (sent <= tx[-1] + min(rtt[-1], np.median(np.diff(tx)) / 2))
     found = np.flatnonzero(inside & (sent <= (tx + rtt)[row]))
     found = found[np.diff(row[found], prepend=-1) > 0]
@@ -133,8 +133,10 @@ def _spread(rows: NDArray[Any]) -> NDArray[np.float64]:
     return distance[:, : rows.shape[1] * 4 // 5].mean(axis=1)
 
 
-def _on_log_clock(start: NDArray[Any], tx: NDArray[Any], anchor: int, offset: float) -> NDArray[np.float64]:
-    """Each start on sockperf's clock, moved so that it falls just after its own row's time."""
+def _on_log_clock(
+    start: NDArray[Any], tx: NDArray[Any], anchor: int, offset: float
+) -> tuple[NDArray[np.float64], float]:
+    """Each start on sockperf's clock, and how far before its own row's time it may seem to fall."""
     since = start - start[anchor]
     line = np.array([0.0, offset])
     early, reach = 0.0, _NEIGHBOURS
@@ -151,4 +153,4 @@ def _on_log_clock(start: NDArray[Any], tx: NDArray[Any], anchor: int, offset: fl
             early = float(np.quantile(miss - np.polyval(step, when), 0.9))
         reach *= 2
     gap = np.quantile(np.diff(tx), 0.05)
-    return start + np.polyval(line, since) + min(early + gap / 4, gap / 2)
+    return start + np.polyval(line, since), min(early + gap / 4, gap / 2)

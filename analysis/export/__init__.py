@@ -49,7 +49,8 @@ def export(trace: Trace, selection: Selection, form: str, path: Path) -> int:
             count += int(keep.sum())
             if most and count > most:
                 raise UserError(
-                    f"{path}: {form} takes at most {most:,} journeys; select fewer with --from, --to or --min-latency"
+                    f"{path}: {form} takes at most {most:,} journeys; "
+                    "select fewer with --from, --to or --min-latency"
                 )
             if keep.any():
                 yield Part(window, keep)

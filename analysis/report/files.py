@@ -118,6 +118,6 @@ def _path(direction: Direction) -> dict[str, Any]:
         )
     return {
         "name": direction.name,
-        "longest": max(1, *(stop["p99"] for stop in stops[1:])),
+        "longest": max(stop["p99"] for stop in stops[1:]),
         "nodes": [(node, list(group)) for node, group in itertools.groupby(stops, lambda stop: stop["node"])],
     }

@@ -9,9 +9,11 @@ from dataclasses import dataclass
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
+from numpy.typing import NDArray
 
 from timecapsule.analysis.direction import SERVER, STACKS, Direction, Segment
 from timecapsule.analysis.distribution import Distribution
@@ -29,7 +31,8 @@ COLOURS = {
 }
 _LINES = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333", "#999999")
 _WIDTH = 10.0
-_COLUMNS = 900
+_DPI = 120
+_COLUMNS, _ROWS = 1092, 204
 _STYLE = {
     "font.size": 9,
     "text.parse_math": False,
@@ -67,8 +70,8 @@ def render(name: str, caption: str, draw: Callable[[], Figure]) -> Plot:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = draw()
-        figure.savefig(svg, format="svg", dpi=150, metadata={"Date": None})
-        figure.savefig(png, format="png", dpi=120, pil_kwargs={"compress_level": 3})
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+        figure.savefig(png, format="png", dpi=_DPI, pil_kwargs={"compress_level": 2})
     return Plot(name, caption, svg.getvalue(), png.getvalue())
 
 
@@ -92,9 +95,9 @@ def over_time(directions: Sequence[Direction], changes: Sequence[Change]) -> Fig
     _layer_legend(figure, directions)
     first = min(direction.sample["start_ns"].min() for direction in directions)
     last = max(direction.sample["start_ns"].max() for direction in directions)
-    span = max(last - first, 1000)
+    span = int(max(last - first, 1000) * (1 + 1 / min(len(directions[0].sample), 500)))
     for row, direction in enumerate(directions):
-        axes = _place(figure, 0.7, 0.65 + 2.25 * row, _WIDTH - 0.9, 1.7)
+        axes = _place(figure, 0.7, 0.65 + 2.25 * row, _COLUMNS / _DPI, _ROWS / _DPI)
         _stack_over_time(axes, direction, first, span)
         for change in changes:
             if change.direction == direction.name:
@@ -103,36 +106,41 @@ def over_time(directions: Sequence[Direction], changes: Sequence[Change]) -> Fig
     return figure
 
 
-def _stack_over_time(axes: Axes, direction: Direction, first: int, span: int) -> None:
-    sample, about = direction.sample, f"each of {direction.total.count:,}"
-    start = sample["start_ns"].to_numpy()
-    if len(sample) > _COLUMNS:
-        column = ((start - first) / span * (_COLUMNS - 1)).astype(int)
-        sample = sample.loc[sample["total_ns"].groupby(column).idxmax()]
-        start = first + np.unique(column) * (span / (_COLUMNS - 1))
-        about = f"the slowest in each {format_ns(span / _COLUMNS)}, of {direction.total.count:,}"
+def _columns(direction: Direction, first: int, span: int) -> NDArray[np.intp]:
+    """For each column of pixels, the sample's row that it shows, or -1."""
+    column = ((direction.sample["start_ns"].to_numpy() - first) / span * _COLUMNS).astype(int)
+    slowest = direction.sample["total_ns"].groupby(column).idxmax()
+    taken = slowest.index.to_numpy()
     # A bar reaches to the next journey, but not across a pause in the traffic.
-    gaps = np.diff(start, append=np.inf)
-    usual = max(np.median(gaps[:-1]), span / _COLUMNS) if len(start) > 1 else span / 50
-    edges = np.column_stack([start, start + np.where(gaps > 2.5 * usual, usual, gaps)]).ravel() / 1e9
-    totals = sample["total_ns"].to_numpy()
+    gaps = np.diff(taken, append=_COLUMNS)
+    usual = np.median(gaps[:-1]) if len(taken) > 1 else _COLUMNS / 50
+    ends = taken + np.where(gaps > 2.5 * usual, usual, gaps)
+    bar = np.searchsorted(taken, np.arange(_COLUMNS), "right") - 1
+    return np.where((bar >= 0) & (np.arange(_COLUMNS) < ends[bar]), slowest.to_numpy()[bar], -1)
+
+
+def _stack_over_time(axes: Axes, direction: Direction, first: int, span: int) -> None:
+    """Painted as an image, which is many times quicker than thousands of bars and keeps the SVG small."""
+    rows, layers = _columns(direction, first, span), _layers([direction])
+    shown = direction.sample.iloc[np.unique(rows[rows >= 0])]
+    totals, count = shown["total_ns"].to_numpy(), direction.total.count
+    about = (
+        f"each of {count:,}"
+        if len(shown) == count
+        else f"the slowest in each {format_ns(span / _COLUMNS)}, of {count:,}"
+    )
     top = max(min(totals.max(), 3 * np.quantile(totals, 0.98, method="lower")), 1) * 1.05
     unit, size = unit_for(top)
-    below = np.zeros(len(edges))
-    for layer in _layers([direction]):
-        above = below + np.column_stack([sample[layer], np.zeros(len(sample))]).ravel() / size
-        axes.fill_between(
-            edges, below, above, step="post", color=COLOURS[layer], linewidth=0, rasterized=True
-        )
-        below = above
-    if (off := totals > top).any():
-        axes.plot(
-            start[off] / 1e9, np.full(off.sum(), top / size), "^", color="#222222", ms=3.5, clip_on=False
-        )
+    tops = direction.sample[layers].iloc[rows].to_numpy().cumsum(axis=1) * (rows >= 0)[:, None]
+    heights = (np.arange(_ROWS) + 0.5) * top / _ROWS
+    palette = (to_rgba_array([*(COLOURS[layer] for layer in layers), "none"]) * 255).astype(np.uint8)
+    image = palette[(heights[:, None, None] > tops).sum(axis=2)]
+    extent = (first / 1e9, (first + span) / 1e9, 0, top / size)
+    axes.imshow(image, origin="lower", extent=extent, aspect="auto", interpolation="none", zorder=1)
+    if len(off := shown["start_ns"][totals > top]):
+        axes.plot(off / 1e9, np.full(len(off), top / size), "^", color="#222222", ms=3.5, clip_on=False)
         about += f"; ▲ off the scale, up to {format_ns(totals.max())}"
-    axes.set(
-        xlim=(first / 1e9, (first + span + usual) / 1e9), ylim=(0, top / size), ylabel=f"latency ({unit})"
-    )
+    axes.set(xlim=extent[:2], ylim=extent[2:], ylabel=f"latency ({unit})")
     axes.ticklabel_format(useOffset=False)
     axes.yaxis.set_major_locator(MaxNLocator(4))
     axes.grid(axis="y")
@@ -183,14 +191,16 @@ def cdfs(title: str, panels: dict[str, list[Curve]]) -> Figure:
 
 def _cdf_panel(axes: Axes, curves: list[Curve]) -> None:
     """The height is in nines, so that the tail gets as much room as the bulk."""
-    nines = min(max(np.log10(max(curve.distribution.count for curve in curves)), 1), 5)
+    nines = min(max(np.log10(2 * max(curve.distribution.count for curve in curves)), 1), 6)
     lines, low, high = [], np.inf, 1.0
     for at, curve in enumerate(curves):
         heights = np.linspace(0, min(np.log10(2 * curve.distribution.count), nines), 200)
         values = np.maximum(curve.distribution.quantiles(1 - 10**-heights), 1)
         low, high = min(low, values[0]), max(high, values[-1])
         style = "-" if at < len(_LINES) else "--"
-        lines += axes.plot(np.log10(values), heights, style, color=_LINES[at % len(_LINES)], linewidth=1.3)
+        lines += axes.plot(
+            np.log10(values), heights, style, color=_LINES[at % len(_LINES)], linewidth=1.3, clip_on=False
+        )
     axes.set(xlim=(np.log10(low) - 0.1, np.log10(high) + 0.1), ylim=(0, nines))
     axes.xaxis.set_major_locator(FixedLocator(list(np.log10(list(_log_ticks(low / 1.25, high * 1.25))))))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: _tick(10**x)))

@@ -60,10 +60,10 @@ def answer(report: Report) -> str:
         layers = main.layers("p50")
         largest = max(layers, key=lambda layer: layers[layer])
         place = "the server application" if largest == SERVER else f"the {largest} layer"
+        share = layers[largest] / max(sum(layers.values()), 1)
         sentences = [
             f"{subject} took {p50} at the median and {p99} at p99 ({main.total.count:,} traced); "
-            f"at the median the largest part, {format_share(layers[largest] / max(sum(layers.values()), 1))}, "
-            f"was in {place}."
+            f"{format_share(share)} of the median was in {place}."
         ]
     for lead, finding in zip(("The strongest finding:", "Also,"), report.findings, strict=False):
         sentences.append(f"{lead} {finding.what} ({finding.segment}; {_size(finding)}).")
@@ -123,6 +123,8 @@ def _layers(report: Report) -> Section:
     note = "Percentiles do not add, so each column is the mean of the journeys near that percentile."
     if any(direction.layer_sums["wire"] for direction in directions):
         note += " The wire includes both NICs."
+    if unpaired := report.summary.counts.get("unpaired_replies"):
+        note += f" Replies that fit no single request, and so are in no round trip: {unpaired:,}."
     if (hidden := len(report.summary.directions) - MOST_DIRECTIONS) > 0:
         note += f" {counted(hidden, 'direction')} with fewer journeys: see --json or --direction."
     section.blocks.append(note)

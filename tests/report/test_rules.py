@@ -1,0 +1,112 @@
+# SPDX-License-Identifier: MIT
+"""Each rule of the findings, and what it must not claim, on generated captures."""
+
+import pytest
+from analysis.scene import IN, OUT, QEMU, RECEIVE, SEND, VCPU
+from report.scenes import delayed, hog, traffic
+
+import timecapsule
+from timecapsule.analysis.records import Name, Type
+from timecapsule.analysis.report import model
+from timecapsule.analysis.selection import Selection
+from timecapsule.analysis.synthetic import points, write_run
+
+
+def report(run):
+    return model.build(timecapsule.load(run), Selection())
+
+
+def findings(folder, special):
+    return report(traffic(folder, special).write()).findings
+
+
+def test_a_steady_run_has_no_finding(steady):
+    assert (report(steady).findings, report(steady).changes) == ([], [])
+
+
+def test_a_delay_with_no_evidence_is_placed_and_called_unexplained(spiky):
+    (found,) = report(spiky).findings
+    assert (found.cause, found.segment, found.culprit) == (
+        "unexplained",
+        "host-b: vhost.signal → vcpu.run",
+        None,
+    )
+    assert (found.journeys, found.period_packets) == (20, 50)
+    assert (found.period_ns, found.excess_ns) == pytest.approx((50e6, 300_000), rel=0.01)
+
+
+def test_two_faults_give_two_findings(tmp_path):
+    def both(scene, number, at):
+        return delayed("socket.read", 600) if number % 10 == 5 else hog("make")(scene, number, at)
+
+    first, second = findings(tmp_path, both)
+    assert (first.cause, first.node, first.culprit) == ("vcpu-wait", "host-b", "make")
+    assert (second.cause, second.node, second.excess_ns) == ("slow-reader", "guest-b", 600_000)
+
+
+def test_one_pause_is_not_blamed_on_the_wire(tmp_path):
+    (found,) = findings(tmp_path, lambda scene, number, at: number == 50 and delayed("nic.receive", 1500))
+    assert (found.cause, found.layer) == ("unexplained", "wire")
+
+
+def test_a_segment_that_is_slow_throughout(tmp_path):
+    (found,) = findings(tmp_path, lambda scene, number, at: delayed("socket.read", 900))
+    assert (found.cause, found.throughout, found.journeys) == ("slow-reader", True, 200)
+
+
+def test_a_slow_exit_from_idle(tmp_path):
+    def special(scene, number, at):
+        if number % 4:
+            return None
+        scene.name(Name.TASK, VCPU, "CPU 0/KVM")
+        scene.switch("host-b", at - 500, VCPU, 0, slept=True)
+        scene.add("host-b", at - 499, Type.EVENT, "cpu.idle", a=3)
+        scene.wake("host-b", at + 22, VCPU, cpu=1)
+        scene.add("host-b", at + 220, Type.EVENT, "cpu.idle", a=65535)
+        scene.switch("host-b", at + 222, 0, VCPU, process=QEMU)
+        return delayed("driver.receive", 200)
+
+    (found,) = findings(tmp_path, special)
+    assert (found.cause, found.node) == ("idle-exit", "host-b")
+    assert "idle state 3" in " ".join(found.evidence)
+
+
+@pytest.mark.parametrize(("stalled", "cause"), [(False, "queueing"), (True, "unexplained")])
+def test_a_queue_is_the_cause_only_if_it_moves(tmp_path, stalled, cause):
+    def wait(place):
+        return 41_000 - 1990 * place if stalled else 300 * place
+
+    def special(scene, number, at):
+        return number % 50 < 20 and delayed("vhost.dequeue", wait(number % 50))
+
+    scene, dequeue = traffic(tmp_path, special), points()["vhost.dequeue"]["number"]
+    records = scene.records["host-b"]
+    stamps = [at for at, (*_, record) in enumerate(records) if record[2:4] == (Type.STAMP, dequeue)][-200:]
+    for number, at in enumerate(stamps):
+        *when, record = records[at]
+        records[at] = *when, (*record[:4], number % 50 * (number % 50 < 20), *record[5:])
+    assert report(scene.write()).findings[0].cause == cause
+
+
+def test_drops_come_with_the_kernels_reason(tmp_path):
+    def special(scene, number, at):
+        scene.name(Name.DROP_REASON, 0, "FULL_RING")
+        return number % 20 == 0 and (SEND, OUT, {"nic.receive": 17, "drop": 19})
+
+    (found,) = findings(tmp_path, special)
+    assert (found.cause, found.node, found.culprit, found.journeys) == ("drops", "host-b", "FULL_RING", 10)
+
+
+def test_upcalls(tmp_path):
+    legs = SEND, OUT, {"nic.receive": 17, "ovs.upcall": 17.2, "ovs.execute": 17.5} | IN, RECEIVE
+    (found,) = findings(
+        tmp_path, lambda scene, number, at: number % 20 == 0 and delayed("ovs.execute", 800, legs)
+    )
+    assert (found.cause, found.segment) == ("ovs-upcall", "host-b: ovs.upcall → ovs.execute")
+
+
+def test_the_moments_when_latency_changes(tmp_path):
+    extra = {("host-a", "nic.transmit"): lambda trip: ((trip >= 300) & (trip < 600)) * 1e5}
+    up, down = report(write_run(tmp_path, 2000, interval_ns=10**6, extra_ns=extra)).changes[:2]
+    assert (up.time_ns, down.time_ns) == pytest.approx((301e6, 601e6), abs=10e6)
+    assert (up.layer, up.after_ns - up.before_ns) == ("host", pytest.approx(1e5, rel=0.05))
