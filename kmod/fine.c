@@ -91,7 +91,6 @@ static void tc_on_skb(const struct tc_hook *hook, const struct pt_regs *regs)
 	if (flight && flight->state != TC_FLIGHT_SENT)
 		tc_flight_stamp_now(flight, hook->points[0]);
 }
-TC_FUNCTION_HANDLER(tc_on_skb)
 
 static void tc_on_skb_pointer(const struct tc_hook *hook, const struct pt_regs *regs)
 {
@@ -100,7 +99,6 @@ static void tc_on_skb_pointer(const struct tc_hook *hook, const struct pt_regs *
 	if (flight)
 		tc_flight_stamp_now(flight, hook->points[0]);
 }
-TC_FUNCTION_HANDLER(tc_on_skb_pointer)
 
 /* Forwarded and tunnelled packets pass these functions too, and already have a leg. */
 static void tc_on_output(const struct tc_hook *hook, const struct pt_regs *regs)
@@ -113,14 +111,12 @@ static void tc_on_output(const struct tc_hook *hook, const struct pt_regs *regs)
 	else
 		tc_prelude_add(skb, hook->points[0]);
 }
-TC_FUNCTION_HANDLER(tc_on_output)
 
 /* For a function that has the socket, or an skb whose headers are not built. */
 static void tc_on_early(const struct tc_hook *hook, const struct pt_regs *regs)
 {
 	tc_prelude_add(tc_argument(regs, 1), hook->points[0]);
 }
-TC_FUNCTION_HANDLER(tc_on_early)
 
 /* The argument is only a key: whatever the user named, we never follow it. */
 static void tc_on_probe(const struct tc_hook *hook, const struct pt_regs *regs)
@@ -137,7 +133,6 @@ static void tc_on_probe(const struct tc_hook *hook, const struct pt_regs *regs)
 		tc_prelude_add(skb, hook->points[0]);
 	this_cpu_write(tc_fine_cpu.probing, false);
 }
-TC_FUNCTION_HANDLER(tc_on_probe)
 
 static void tc_on_syscall(const struct tc_hook *hook, const struct pt_regs *regs)
 {
@@ -148,7 +143,6 @@ static void tc_on_syscall(const struct tc_hook *hook, const struct pt_regs *regs
 		sender->number = task_pt_regs(current)->orig_ax;
 	}
 }
-TC_FUNCTION_HANDLER(tc_on_syscall)
 
 static void tc_on_napi_poll(const struct tc_hook *hook, const struct pt_regs *regs)
 {
@@ -156,7 +150,6 @@ static void tc_on_napi_poll(const struct tc_hook *hook, const struct pt_regs *re
 
 	tc_napi_of(napi->napi_id)->poll = tc_now();
 }
-TC_FUNCTION_HANDLER(tc_on_napi_poll)
 
 void tc_fine_sent(struct tc_flight *flight, const struct sk_buff *skb)
 {
@@ -207,7 +200,6 @@ static void tc_on_data_ready(const struct tc_hook *hook, const struct pt_regs *r
 	if (!cpu->waking)
 		cpu->enqueued = NULL;
 }
-TC_FUNCTION_HANDLER(tc_on_data_ready)
 
 static void tc_on_waking(void *hook, struct task_struct *task)
 {

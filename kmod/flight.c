@@ -31,14 +31,17 @@ static atomic64_t tc_next_batch;
 static DEFINE_PER_CPU(u64, tc_next_journey);
 static DEFINE_PER_CPU(u32, tc_next_serial);
 
-/* Legs begin with bottom halves off. */
+/* A softirq may nest in here. One that finds the batch used up takes a new one too. */
 static u64 tc_new_journey(void)
 {
-	u64 journey = __this_cpu_read(tc_next_journey);
+	u64 journey, next;
 
-	if (unlikely(journey % TC_JOURNEY_BATCH == 0))
-		journey = atomic64_add_return(TC_JOURNEY_BATCH, &tc_next_batch);
-	__this_cpu_write(tc_next_journey, journey + 1);
+	do {
+		next = this_cpu_read(tc_next_journey);
+		journey = next;
+		if (unlikely(journey % TC_JOURNEY_BATCH == 0))
+			journey = atomic64_add_return(TC_JOURNEY_BATCH, &tc_next_batch);
+	} while (unlikely(this_cpu_cmpxchg(tc_next_journey, next, journey + 1) != next));
 	return journey;
 }
 

@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only
+#include <linux/hash.h>
 #include <linux/kprobes.h>
 #include <linux/module.h>
 #include <linux/slab.h>
 #include <linux/tracepoint.h>
 
 #include "hook.h"
+
+#define TC_FUNCTION_BITS 9
 
 struct tc_tracepoint_module {
 	struct list_head list;
@@ -15,6 +18,16 @@ struct tc_tracepoint_module {
 static DEFINE_MUTEX(tc_hook_lock);
 static LIST_HEAD(tc_wanted);
 static LIST_HEAD(tc_tracepoint_modules);
+
+/*
+ * All functions share one ftrace_ops: unregistering one waits for every task
+ * to schedule, which would add up to seconds. An empty filter matches every
+ * function, so the ops is registered only when its filter holds a function of
+ * the kernel proper, and those stay in it until the end.
+ */
+static struct ftrace_ops tc_ops;
+static struct tc_hook *tc_functions[1 << TC_FUNCTION_BITS];
+static bool tc_anchored, tc_registered;
 
 static void tc_match_tracepoint(struct tracepoint *tracepoint, void *data)
 {
@@ -61,9 +74,26 @@ static unsigned long tc_function_address(const char *name)
 	return address;
 }
 
+static struct tc_hook **tc_function_place(unsigned long address)
+{
+	return &tc_functions[hash_long(address, TC_FUNCTION_BITS)];
+}
+
+static void notrace tc_on_function(unsigned long ip, unsigned long parent, struct ftrace_ops *ops,
+				   struct tc_ftrace_regs *regs)
+{
+	const struct tc_hook *hook;
+
+	preempt_disable_notrace();
+	for (hook = READ_ONCE(*tc_function_place(ip)); hook; hook = READ_ONCE(hook->next))
+		if (hook->address == ip)
+			hook->function_handler(hook, (struct pt_regs *)regs);
+	preempt_enable_notrace();
+}
+
 static int tc_attach_function(struct tc_hook *hook)
 {
-	ftrace_func_t handler = hook->ops.func;
+	struct tc_hook **place;
 	int err;
 
 	/* An address in a module is good only until that module goes. */
@@ -71,14 +101,25 @@ static int tc_attach_function(struct tc_hook *hook)
 		hook->address = tc_function_address(hook->name);
 	if (!hook->address)
 		return -ENOENT;
-	hook->ops = (struct ftrace_ops){ .func = handler, .flags = TC_FTRACE_FLAGS };
-	/* An empty filter matches every function: never register after this fails. */
-	err = ftrace_set_filter_ip(&hook->ops, hook->address, 0, 0);
-	if (!err)
-		err = register_ftrace_function(&hook->ops);
+	err = ftrace_set_filter_ip(&tc_ops, hook->address, 0, 0);
 	if (err)
-		ftrace_free_filter(&hook->ops);
-	return err;
+		return err;
+	tc_anchored |= hook->address < MODULES_VADDR;
+	place = tc_function_place(hook->address);
+	hook->next = *place;
+	/* tc_on_function() must see the hook whole. */
+	smp_store_release(place, hook);
+	return 0;
+}
+
+/* The caller waits for readers before the hook is attached again. */
+static void tc_detach_function(struct tc_hook *hook)
+{
+	struct tc_hook **place = tc_function_place(hook->address);
+
+	while (*place != hook)
+		place = &(*place)->next;
+	WRITE_ONCE(*place, hook->next);
 }
 
 static int tc_attach(struct tc_hook *hook)
@@ -93,12 +134,10 @@ static int tc_attach(struct tc_hook *hook)
 
 static void tc_detach(struct tc_hook *hook)
 {
-	if (hook->attached && hook->tracepoint_handler) {
+	if (hook->attached && hook->tracepoint_handler)
 		tracepoint_probe_unregister(hook->tracepoint, hook->tracepoint_handler, hook);
-	} else if (hook->attached && hook->name) {
-		unregister_ftrace_function(&hook->ops);
-		ftrace_free_filter(&hook->ops);
-	}
+	else if (hook->attached && hook->name)
+		tc_detach_function(hook);
 	hook->attached = false;
 }
 
@@ -120,6 +159,21 @@ int tc_hooks_attach(struct tc_hook *hooks, u8 groups)
 	return err;
 }
 
+/* Function hooks fire from here on. Those that are attached later join them. */
+int tc_hooks_enable_functions(void)
+{
+	int err = -ENOENT;
+
+	mutex_lock(&tc_hook_lock);
+	tc_ops.func = tc_on_function;
+	tc_ops.flags |= TC_FTRACE_FLAGS;
+	if (tc_anchored)
+		err = register_ftrace_function(&tc_ops);
+	tc_registered = !err;
+	mutex_unlock(&tc_hook_lock);
+	return err;
+}
+
 /* In the reverse order of attaching. No handler runs after this returns. */
 void tc_hooks_detach_all(void)
 {
@@ -127,11 +181,15 @@ void tc_hooks_detach_all(void)
 
 	mutex_lock(&tc_hook_lock);
 	list_for_each_entry(hook, &tc_wanted, wanted)
-		if (hook->tracepoint_handler)
-			tc_detach(hook);
-	list_for_each_entry(hook, &tc_wanted, wanted)
 		tc_detach(hook);
 	INIT_LIST_HEAD(&tc_wanted);
+	if (tc_registered)
+		unregister_ftrace_function(&tc_ops);
+	/* Frees the filter. 5.10 does not export ftrace_free_filter(). */
+	ftrace_set_filter(&tc_ops, NULL, 0, 1);
+	memset(&tc_ops, 0, sizeof(tc_ops));
+	tc_registered = false;
+	tc_anchored = false;
 	mutex_unlock(&tc_hook_lock);
 	tracepoint_synchronize_unregister();
 }
@@ -165,16 +223,23 @@ enum tc_point_state tc_point_state(u8 point)
 static int tc_module_event(struct notifier_block *block, unsigned long state, void *data)
 {
 	struct module *module = data;
+	bool detached = false;
 	struct tc_hook *hook;
 
 	mutex_lock(&tc_hook_lock);
 	list_for_each_entry(hook, &tc_wanted, wanted) {
 		if (state == MODULE_STATE_LIVE && !hook->attached && hook->module &&
-		    !strcmp(hook->module, module->name))
+		    !strcmp(hook->module, module->name)) {
 			tc_attach(hook);
-		else if (state == MODULE_STATE_GOING && within_module(hook->address, module))
+		} else if (state == MODULE_STATE_GOING && hook->attached &&
+			   within_module(hook->address, module)) {
+			ftrace_set_filter_ip(&tc_ops, hook->address, 1, 0);
 			tc_detach(hook);
+			detached = true;
+		}
 	}
+	if (detached)
+		synchronize_rcu();
 	mutex_unlock(&tc_hook_lock);
 	return NOTIFY_OK;
 }

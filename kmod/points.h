@@ -41,7 +41,8 @@
 	X(14, ICMP_RECEIVE, "icmp.receive", BOUNDARY, packet, node, node) \
 	X(15, DROP, "drop", BOUNDARY, packet, node, node) \
 	X(16, OVS_UPCALL, "ovs.upcall", DEFAULT, packet, node, node) \
-	X(17, OVS_EXECUTE, "ovs.execute", DEFAULT, handover, node, node) \
+	X(17, OVS_EXECUTE, "ovs.execute", DEFAULT, packet, node, node) \
+	X(18, NEIGHBOUR_WAIT, "neighbour.wait", DEFAULT, packet, node, node) \
 	X(32, VHOST_KICK, "vhost.kick", BOUNDARY, handover, hypervisor, hypervisor) \
 	X(33, VHOST_WORKER, "vhost.worker", DEFAULT, handover, backend, backend) \
 	X(34, TAP_RECEIVE, "tap.receive", BOUNDARY, packet, backend, backend) \

@@ -200,7 +200,6 @@ static void tc_on_napi_schedule(const struct tc_hook *hook, const struct pt_regs
 {
 	tc_napi_scheduled(tc_argument(regs, 1));
 }
-TC_FUNCTION_HANDLER(tc_on_napi_schedule)
 
 /* The skb is freed, and the packet comes back from user space in a new one. */
 static void tc_on_upcall(const struct tc_hook *hook, const struct pt_regs *regs)
@@ -212,7 +211,6 @@ static void tc_on_upcall(const struct tc_hook *hook, const struct pt_regs *regs)
 		flight->state = TC_FLIGHT_QUEUED;
 	}
 }
-TC_FUNCTION_HANDLER(tc_on_upcall)
 
 /* Runs for every packet of the datapath; those back from user space have no input device. */
 static void tc_on_execute(const struct tc_hook *hook, const struct pt_regs *regs)
@@ -228,7 +226,6 @@ static void tc_on_execute(const struct tc_hook *hook, const struct pt_regs *regs
 		tc_flight_stamp_now(flight, TC_POINT_OVS_EXECUTE);
 	}
 }
-TC_FUNCTION_HANDLER(tc_on_execute)
 
 struct tc_hook tc_receive_hooks[] = {
 	TC_FUNCTION("__napi_schedule", tc_on_napi_schedule, DEFAULT, .points = { TC_POINT_NIC_INTERRUPT }),
@@ -237,6 +234,10 @@ struct tc_hook tc_receive_hooks[] = {
 		    .points = { TC_POINT_OVS_UPCALL }),
 	TC_FUNCTION("ovs_execute_actions", tc_on_execute, DEFAULT, .module = "openvswitch",
 		    .points = { TC_POINT_OVS_EXECUTE }),
+	{}
+};
+
+struct tc_hook tc_ingress_hooks[] = {
 	TC_TRACEPOINT("netif_receive_skb", tc_on_receive, BOUNDARY, .essential = true,
 		      .points = { TC_POINT_NIC_RECEIVE }),
 	{ .groups = TC_GROUP_FINE, .points = { TC_POINT_DEVICE_RECEIVE } },

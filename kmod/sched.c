@@ -21,7 +21,6 @@ static void tc_on_throttle(const struct tc_hook *hook, const struct pt_regs *reg
 {
 	tc_event(hook->points[0], hash_ptr(tc_argument(regs, 1), 16), 0, current->pid, 0);
 }
-TC_FUNCTION_HANDLER(tc_on_throttle)
 
 static void tc_on_idle(void *hook, unsigned int state)
 {

@@ -22,7 +22,6 @@ static LIST_HEAD(tc_providers);
 static DECLARE_WAIT_QUEUE_HEAD(tc_closed);
 static bool tc_opened, tc_running;
 
-/* What ends a leg is attached before what begins one, and detached after it. */
 static struct tc_hook *const tc_core_hooks[] = {
 	tc_sched_hooks, tc_drop_hooks, tc_socket_hooks, tc_tcp_hooks, tc_fine_hooks,
 	tc_probe_hooks, tc_receive_hooks, tc_transmit_hooks,
@@ -95,7 +94,9 @@ static int tc_session_attach(void)
 		err = err ?: tc_hooks_attach(provider->hooks, tc_session.groups);
 	for (i = 0; i < ARRAY_SIZE(tc_core_hooks); i++)
 		err = err ?: tc_hooks_attach(tc_core_hooks[i], tc_session.groups);
-	return err;
+	/* What begins a leg goes on last and comes off first, so that legs are whole. */
+	return err ?: tc_hooks_enable_functions() ?: tc_hooks_attach(tc_ingress_hooks, tc_session.groups) ?:
+	       tc_hooks_attach(tc_egress_hooks, tc_session.groups);
 }
 
 static int tc_session_start_locked(const struct tc_config *config)

@@ -42,6 +42,7 @@ extern struct tc_session tc_session;
 extern struct mutex tc_session_lock;
 
 extern struct tc_hook tc_drop_hooks[], tc_receive_hooks[], tc_transmit_hooks[], tc_socket_hooks[];
+extern struct tc_hook tc_ingress_hooks[], tc_egress_hooks[];
 extern struct tc_hook tc_tcp_hooks[], tc_fine_hooks[], tc_probe_hooks[], tc_sched_hooks[];
 
 int tc_session_open(void);

@@ -41,7 +41,6 @@ static void tc_on_send(const struct tc_hook *hook, const struct pt_regs *regs)
 {
 	tc_sender_begin(tc_argument(regs, 1));
 }
-TC_FUNCTION_HANDLER(tc_on_send)
 
 /* Reassembly, multicast and UDP GSO each deliver an skb other than the one that we saw come in. */
 static __always_inline struct tc_flight *tc_delivered_flight(const struct sk_buff *skb)
@@ -64,7 +63,6 @@ static void tc_on_udp_enqueue(const struct tc_hook *hook, const struct pt_regs *
 	if (unlikely(flight->groups & TC_GROUP_FINE))
 		tc_fine_enqueued(flight, tc_argument(regs, 1));
 }
-TC_FUNCTION_HANDLER(tc_on_udp_enqueue)
 
 static noinline void tc_adopt_read(const struct sk_buff *skb)
 {
@@ -87,7 +85,6 @@ static void tc_on_udp_read(const struct tc_hook *hook, const struct pt_regs *reg
 		tc_adopt_read(skb);
 	}
 }
-TC_FUNCTION_HANDLER(tc_on_udp_read)
 
 static void tc_on_icmp(const struct tc_hook *hook, const struct pt_regs *regs)
 {
@@ -98,7 +95,6 @@ static void tc_on_icmp(const struct tc_hook *hook, const struct pt_regs *regs)
 		tc_flight_end(flight);
 	}
 }
-TC_FUNCTION_HANDLER(tc_on_icmp)
 
 struct tc_hook tc_socket_hooks[] = {
 	TC_FUNCTION("skb_consume_udp", tc_on_udp_read, BOUNDARY, .points = { TC_POINT_SOCKET_READ }),

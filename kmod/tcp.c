@@ -138,7 +138,6 @@ static void tc_on_tcp_send(const struct tc_hook *hook, const struct pt_regs *reg
 {
 	tc_tcp_send(tc_argument(regs, 1), (size_t)tc_argument(regs, hook->argument));
 }
-TC_FUNCTION_HANDLER(tc_on_tcp_send)
 
 static void tc_on_tcp_push(const struct tc_hook *hook, const struct pt_regs *regs)
 {
@@ -149,7 +148,6 @@ static void tc_on_tcp_push(const struct tc_hook *hook, const struct pt_regs *reg
 		tc_stream_advance(TC_POINT_SOCKET_COPIED, stream->out_flow, &stream->copied,
 				  tcp_sk(sk)->write_seq, tc_thread());
 }
-TC_FUNCTION_HANDLER(tc_on_tcp_push)
 
 static void tc_on_tcp_pace(const struct tc_hook *hook, const struct pt_regs *regs)
 {
@@ -161,7 +159,6 @@ static void tc_on_tcp_pace(const struct tc_hook *hook, const struct pt_regs *reg
 		stream->held_until = READ_ONCE(tp->write_seq);
 	}
 }
-TC_FUNCTION_HANDLER(tc_on_tcp_pace)
 
 /* The socket's own addresses, as its segments leave it. */
 static void tc_socket_tuple(const struct sock *sk, struct tc_tuple *tuple)
@@ -225,7 +222,6 @@ static void tc_on_readable(const struct tc_hook *hook, const struct pt_regs *reg
 	tc_stream_advance(TC_POINT_SOCKET_ENQUEUE, stream->in_flow, &stream->queued, tcp_sk(sk)->rcv_nxt,
 			  tc_thread());
 }
-TC_FUNCTION_HANDLER(tc_on_readable)
 
 void tc_tcp_woken(const struct sock *sk, u32 thread)
 {

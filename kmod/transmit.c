@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Where a packet is handed to a device: legs of local packets begin here, and most legs end. */
+#include <net/neighbour.h>
 #include <net/sch_generic.h>
 
 #include "capsule.h"
@@ -161,9 +162,35 @@ static void tc_on_transmit(void *hook, const struct sk_buff *skb, const struct n
 		tc_transmit_traced(flight, skb, dev);
 }
 
+/* A packet that waits for ARP or ND goes on from another context, which knows nothing of its send. */
+static void tc_on_neighbour(const struct tc_hook *hook, const struct pt_regs *regs)
+{
+	const struct neighbour *neighbour = tc_argument(regs, 1);
+	struct sk_buff *skb = tc_argument(regs, 2);
+	struct tc_flight *flight;
+	struct tc_packet packet;
+
+	if (!skb || !skb->dev || READ_ONCE(neighbour->nud_state) & NUD_VALID ||
+	    !tc_packet_recover(skb, &packet) || packet.network < 0)
+		return;
+	flight = tc_flight_find(skb);
+	if (!flight && tc_is_local(skb) && tc_filter_match(skb, &packet))
+		flight = tc_transmit_begin(skb, &packet, tc_sender_take(skb, packet.protocol), tc_now());
+	if (unlikely(tc_session.prelude))
+		tc_prelude_flush(skb, flight);
+	if (flight)
+		tc_flight_stamp_now(flight, TC_POINT_NEIGHBOUR_WAIT);
+}
+
 struct tc_hook tc_transmit_hooks[] = {
 	TC_TRACEPOINT("net_dev_start_xmit", tc_on_transmit, BOUNDARY, .essential = true,
 		      .points = { TC_POINT_NIC_TRANSMIT }),
+	TC_FUNCTION("__neigh_event_send", tc_on_neighbour, BOUNDARY),
+	{ .groups = TC_GROUP_DEFAULT, .points = { TC_POINT_NEIGHBOUR_WAIT } },
+	{}
+};
+
+struct tc_hook tc_egress_hooks[] = {
 	TC_TRACEPOINT("net_dev_queue", tc_on_queue, BOUNDARY, .essential = true),
 	{ .groups = TC_GROUP_DEFAULT, .points = { TC_POINT_QDISC_ENQUEUE, TC_POINT_DEVICE_TRANSMIT } },
 	{}

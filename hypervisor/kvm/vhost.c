@@ -38,7 +38,6 @@ static void tc_on_kick(const struct tc_hook *hook, const struct pt_regs *regs)
 		WRITE_ONCE(kick->tsc, tc_now());
 	}
 }
-TC_FUNCTION_HANDLER(tc_on_kick)
 
 /*
  * The kick had &poll->wait and this has &poll->work, the next field. Both are
@@ -56,7 +55,6 @@ static void tc_on_worker(const struct tc_hook *hook, const struct pt_regs *regs)
 	worker->start = tc_now();
 	worker->run = (struct tc_tally){};
 }
-TC_FUNCTION_HANDLER(tc_on_worker)
 
 static struct tc_tally tc_tap_received(const struct sk_buff *skb, struct tc_flight *flight)
 {
@@ -86,7 +84,6 @@ static void tc_on_macvtap_enqueue(const struct tc_hook *hook, const struct pt_re
 	flight->taken = *tc_device_taken(device, skb);
 	flight->state = TC_FLIGHT_BACKEND;
 }
-TC_FUNCTION_HANDLER(tc_on_macvtap_enqueue)
 
 static noinline void tc_dequeue_traced(struct tc_device *device, const struct sk_buff *skb,
 				       struct tc_flight *flight)
@@ -137,7 +134,6 @@ static void tc_on_signal(const struct tc_hook *hook, const struct pt_regs *regs)
 	worker->batch.since = now;
 	worker->signalled = true;
 }
-TC_FUNCTION_HANDLER(tc_on_signal)
 
 /* An irqfd delivers an MSI in the thread that signalled it. */
 static void tc_on_interrupt(void *hook, u32 vcpu_id)

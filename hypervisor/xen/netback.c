@@ -28,7 +28,6 @@ static void tc_on_event(const struct tc_hook *hook, const struct pt_regs *regs)
 {
 	tc_napi_scheduled(tc_argument(regs, 1));
 }
-TC_FUNCTION_HANDLER(tc_on_event)
 
 static void tc_on_poll(const struct tc_hook *hook, const struct pt_regs *regs)
 {
@@ -38,7 +37,6 @@ static void tc_on_poll(const struct tc_hook *hook, const struct pt_regs *regs)
 	state->poll = tc_now();
 	__this_cpu_write(tc_polling, state);
 }
-TC_FUNCTION_HANDLER(tc_on_poll)
 
 static struct tc_tally tc_vif_received(const struct sk_buff *skb, struct tc_flight *flight)
 {
@@ -62,7 +60,6 @@ static void tc_on_gather(const struct tc_hook *hook, const struct pt_regs *regs)
 	if (copier)
 		copier->gathered++;
 }
-TC_FUNCTION_HANDLER(tc_on_gather)
 
 static void tc_on_flush(const struct tc_hook *hook, const struct pt_regs *regs)
 {
@@ -71,7 +68,6 @@ static void tc_on_flush(const struct tc_hook *hook, const struct pt_regs *regs)
 	if (copier)
 		*copier = (struct tc_copier){ .copy = tc_now(), .batch = copier->gathered, .flushing = true };
 }
-TC_FUNCTION_HANDLER(tc_on_flush)
 
 static void tc_on_notify(const struct tc_hook *hook, const struct pt_regs *regs)
 {
@@ -82,7 +78,6 @@ static void tc_on_notify(const struct tc_hook *hook, const struct pt_regs *regs)
 		copier->flushing = false;
 	}
 }
-TC_FUNCTION_HANDLER(tc_on_notify)
 
 /* The same thread also frees the packets that its guest was too slow for. Those are drops. */
 static bool tc_is_flush(void *place)
