@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: MIT
 """The words and tables of a report, shared by all its forms."""
 
+from collections import defaultdict
+
 from timecapsule.analysis.direction import SERVER, STACKS, Direction, Segment
 from timecapsule.analysis.findings import Finding
 from timecapsule.analysis.report.document import Block, Bullets, Code, Section, Table
@@ -24,7 +26,7 @@ def opening(report: Report) -> list[Section]:
     if report.selection:
         first.blocks.append(f"Selected: {report.selection}.")
     if report.warnings:
-        first.blocks.append(Bullets(report.warnings, "Read with care:"))
+        first.blocks.append(Bullets(_by_node(report), "Read with care:"))
     return [first, *_findings(report)]
 
 
@@ -35,9 +37,8 @@ def tables(report: Report) -> list[Section]:
 
 def closing(report: Report) -> list[Section]:
     sections = [_losses(report), _nodes(report), _counters(report)]
-    for node, facts in report.environment.items():
-        table = Table(["setting", "value"], [list(fact) for fact in facts.items()])
-        sections.append(Section(f"Environment of {node}", [table], detail=True))
+    if report.environment:
+        sections.append(_environment(report.environment))
     if report.commands:
         sections.append(Section("To reproduce", [Code(report.commands)], detail=True))
     return sections
@@ -47,6 +48,29 @@ def everything(report: Report) -> list[Section]:
     worst = journey_section(report.summary.slowest[0])
     worst.title, worst.detail = f"The slowest. {worst.title}", True
     return [*opening(report), *tables(report), worst, *closing(report)]
+
+
+def _by_node(report: Report) -> list[str]:
+    """The warnings, with those that differ only in their node said once."""
+    nodes = defaultdict(list)
+    for warning in report.warnings:
+        node, _, text = warning.partition(": ")
+        nodes[text if node in report.nodes else warning] += [node] if node in report.nodes else []
+    return [f"{', '.join(names)}: {text}" if names else text for text, names in nodes.items()]
+
+
+def _environment(environment: dict[str, dict[str, str]]) -> Section:
+    """Each setting once, under the nodes that have it."""
+    having, shared = defaultdict(list), defaultdict(list)
+    for node, facts in environment.items():
+        for key, text in facts.items():
+            for line in dict.fromkeys(text.splitlines()):
+                having[f"{key}: {line}"].append(node)
+    for setting, nodes in sorted(having.items(), key=lambda item: -len(item[1])):
+        shared[", ".join(nodes)].append(setting)
+    return Section(
+        "Environment", [Bullets(items, f"{nodes}:") for nodes, items in shared.items()], detail=True
+    )
 
 
 def answer(report: Report) -> str:
@@ -140,7 +164,7 @@ def common_segments(direction: Direction) -> list[Segment]:
 
 
 def _segments(direction: Direction) -> Section:
-    table = Table(["segment", "layer", "count", "p50", "p99", "p99.9", "max"], [], range(2, 7), (5, 6, 2, 1))
+    table = Table(["segment", "layer", "count", "p50", "p99", "p99.9", "max"], [], range(2, 7), (5, 6, 1, 2))
     for segment in common_segments(direction):
         distribution = direction.segments[segment]
         values = distribution.quantiles([0.5, 0.99, 0.999, 1]).tolist()

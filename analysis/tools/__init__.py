@@ -17,9 +17,11 @@ def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise UserError(f"{path}: over the limit of 1 GiB for a benchmark's output; use a shorter run")
-        return _ESCAPE.sub("", path.read_text(encoding="utf-8-sig", errors="replace"))
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}; check the path") from error
+    # Text copied from a web page has no-break spaces.
+    return _ESCAPE.sub("", text).replace("\xa0", " ")
 
 
 def read_benchmark(path: Path) -> Benchmark:

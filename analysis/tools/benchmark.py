@@ -6,6 +6,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from timecapsule.analysis.units import format_ns
+
 LATENCY_KEYS = ("mean", "p50", "p99", "max")
 NUMBER = r"(\d+(?:\.\d+)?)(?![.,]?\d)"
 
@@ -34,14 +36,18 @@ class Benchmark:
     def sentence(self) -> str:
         """The result in a line."""
         parts = []
-        if shown := [f"{key} {self.latency_us[key]:g} µs" for key in LATENCY_KEYS if key in self.latency_us]:
+        if shown := [
+            f"{key} {format_ns(self.latency_us[key] * 1e3)}" for key in LATENCY_KEYS if key in self.latency_us
+        ]:
             parts.append(("round trip " if self.round_trip else "half the round trip ") + ", ".join(shown))
         if self.observations is not None:
             parts.append(f"{self.observations:,} observations")
         if self.transactions_per_s is not None:
             parts.append(f"{self.transactions_per_s:,.2f} transactions/s")
+        if "messages_per_s" in self.details:
+            parts.append(f"{self.details['messages_per_s']:,} messages/s")
         if self.throughput is not None:
-            parts.append(f"{self.throughput:,.2f} {self.throughput_unit}")
+            parts.append(f"throughput {self.throughput:,} ({self.throughput_unit})")
         return " ".join(filter(None, (self.tool, self.test))) + ": " + ("; ".join(parts) or "no result")
 
 

@@ -140,6 +140,7 @@ PUBLIC = {
 SAVED = {
     "clean": lambda data: data,
     "crlf and bom": lambda data: b"\xef\xbb\xbf" + data.removeprefix(b"\xef\xbb\xbf").replace(b"\n", b"\r\n"),
+    "web page": lambda data: data.replace(b" ", "\xa0".encode()),
     "prompt": lambda data: b"\x1b[1;32mr\xe9mi@a\x1b[0m:~$ ./bench -t 10 | tee out\n" + data,
 }
 
