@@ -2,10 +2,10 @@
 """Share out the excess time of each slow journey among causes.
 
 A segment's excess is what it took beyond its median in the fastest quarter of the journeys. A segment that
-dwarfs the others even there is slow throughout, and all of it is excess. The scheduler's record has the
-first claim on an excess. What is left goes to the segment's own rule if it has one, and is otherwise
-unexplained. This can be wrong where a machine stops as a whole (an SMI, or a hypervisor below the host): the
-pause lands in whatever segment the packet was in.
+dwarfs the others even there is slow throughout, and all of it is excess. TCP's reason for holding a send back
+has the first claim on an excess, and the scheduler's record the next. What is left goes to the segment's own
+rule if it has one, and is otherwise unexplained. This can be wrong where a machine stops as a whole (an SMI,
+or a hypervisor below the host): the pause lands in whatever segment the packet was in.
 """
 
 from dataclasses import dataclass
@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from timecapsule.analysis.causes import UNEXPLAINED
 from timecapsule.analysis.direction import Direction, Segment
 from timecapsule.analysis.distribution import weighted_quantile
 
-UNEXPLAINED = "unexplained"
 WAIT_CAUSES = {
     "vcpu": "vcpu-wait",
     "backend": "backend-wait",
@@ -27,6 +27,7 @@ WAIT_CAUSES = {
 _LEAST_EXCESS_NS = 20_000
 _LEAST_STEADY_NS = 200_000
 _LEAST_AHEAD = 3
+_SENDING = ("socket.send", "socket.copied")
 _PIECE = ["row", "column", "cause", "node", "thread", "culprit", "detail", "ns"]
 
 
@@ -41,7 +42,8 @@ class Blame:
     """row (of the sample), column (the segment), cause, node, thread, culprit, detail, ns"""
 
 
-def blame(direction: Direction) -> Blame:
+def blame(direction: Direction, lossy: bool) -> Blame:
+    """`lossy` says that TCP segments were lost, which is then why a congestion window is small."""
     totals, weights = direction.sample["total_ns"].to_numpy(), direction.sample["weight"].to_numpy()
     fast = totals <= weighted_quantile(totals, weights, 0.25)
     baseline = pd.DataFrame(direction.durations[fast]).median().fillna(0).to_numpy()
@@ -51,11 +53,13 @@ def blame(direction: Direction) -> Blame:
     usual = weighted_quantile(rest, weights, 0.25)
     slow = rest > usual + max(usual, _LEAST_EXCESS_NS)
     excess = np.where(steady, durations, np.maximum(durations - baseline, 0) * slow[:, None])
+    held = _held_back(direction, excess, lossy)
+    excess[held["row"], held["column"]] = 0
     scheduled = _scheduled(direction, excess)
     np.subtract.at(
         excess, (scheduled["row"].to_numpy(int), scheduled["column"].to_numpy(int)), scheduled["ns"]
     )
-    pieces = [scheduled] if len(scheduled) else []
+    pieces = [found for found in (held, scheduled) if len(found)]
     for column, segment in enumerate(direction.segments):
         # Crumbs would only make every segment a small finding.
         rows = np.flatnonzero(excess[:, column] > usual / 20)
@@ -79,6 +83,19 @@ def _steady(means: NDArray[np.float64]) -> NDArray[np.bool_]:
         if means[order[count - 1]] >= max(2 * means[order[count:]].sum(), _LEAST_STEADY_NS):
             steady[order[:count]] = True
     return steady
+
+
+def _held_back(direction: Direction, excess: NDArray[np.float64], lossy: bool) -> pd.DataFrame:
+    segments, why = list(direction.segments), direction.sample["held_back"].to_numpy(object)
+    in_socket = np.array([s.start[1] in _SENDING and s.end[1] not in _SENDING for s in segments])
+    row, column = np.nonzero((excess > 0) & in_socket & pd.notna(why)[:, None])
+    loss = lossy & (why[row] == "congestion window")
+    found = {"row": row, "column": column, "ns": excess[row, column], "thread": "", "detail": ""}
+    return pd.DataFrame(found).assign(
+        cause=np.where(loss, "tcp-loss", "tcp-held-back"),
+        node=[segments[at].node for at in column],
+        culprit=np.where(loss, "", why[row]),
+    )
 
 
 def _scheduled(direction: Direction, excess: NDArray[np.float64]) -> pd.DataFrame:

@@ -8,63 +8,13 @@ import numpy as np
 import pandas as pd
 
 from timecapsule.analysis import patterns
-from timecapsule.analysis.blame import UNEXPLAINED, Blame, blame
+from timecapsule.analysis.blame import Blame, blame
+from timecapsule.analysis.causes import CAUSES, UNEXPLAINED
 from timecapsule.analysis.direction import SERVER, Direction
 from timecapsule.analysis.distribution import weighted_quantile
 from timecapsule.analysis.summary import Summary
 from timecapsule.analysis.units import counted, format_ns, format_share
 
-# Each cause: what happened, and what to try.
-CAUSES = {
-    "vcpu-wait": (
-        "a vCPU waited for a CPU on {node}",
-        "Pin the vCPU and the task or domain that ran to different CPUs, or raise the VM's weight.",
-    ),
-    "backend-wait": (
-        "the backend's worker waited for a CPU on {node}",
-        "Give the worker a CPU of its own (libvirt: emulatorpin), or move the task that ran.",
-    ),
-    "softirq-wait": (
-        "ksoftirqd or a NAPI thread waited for a CPU on {node}",
-        "Steer the interrupt or the task that ran to another CPU, or raise the thread's priority with chrt.",
-    ),
-    "cpu-throttled": (
-        "a cgroup's CPU quota stopped the VM on {node}",
-        "Raise or remove cpu.max (libvirt: cputune quota), or shorten its period.",
-    ),
-    "idle-exit": (
-        "a CPU of {node} was slow to leave an idle state",
-        "Disable the deep states (cpupower idle-set, /dev/cpu_dma_latency), or lengthen halt polling.",
-    ),
-    "ovs-upcall": (
-        "packets missed Open vSwitch's flow cache on {node} and went up to ovs-vswitchd",
-        "See what evicts the flows: ovs-appctl upcall/show, max-idle, flow-limit, or a controller's updates.",
-    ),
-    "queueing": (
-        "packets queued behind others on {node}",
-        "Keep bulk traffic out of this queue: fq_codel or a lower limit on a qdisc, more queues on a ring.",
-    ),
-    "slow-reader": (
-        "the application on {node} was late to read its socket",
-        "Look at what the reading thread does between reads, and at what shares its CPU.",
-    ),
-    "tcp-loss": (
-        "TCP waited for lost segments to be sent again",
-        "Find the loss: the drop counters of the NICs and switches on the path, and ss -ti on the sender.",
-    ),
-    "drops": (
-        "{node} dropped packets",
-        "For a full queue, find why its reader stalled, or lengthen it. Otherwise start from the reason.",
-    ),
-    "wire": (
-        "packets were delayed on the wire to {node}",
-        "Check the switches and links, and both NICs' interrupt coalescing (ethtool -c).",
-    ),
-    UNEXPLAINED: (
-        "a delay that the captures do not explain",
-        "Record again with --points fine, or --probe functions inside this segment, to narrow it down.",
-    ),
-}
 # These rest on the place alone, where a pause of the whole machine can land too, so they must recur.
 _BY_PLACE = ("wire", "slow-reader")
 _LEAST_SHARE = 0.15
@@ -93,7 +43,7 @@ class Finding:
     @property
     def what(self) -> str:
         held = f" while {self.culprit} ran" if self.culprit and self.cause.endswith("-wait") else ""
-        return CAUSES[self.cause][0].format(node=self.node) + held
+        return CAUSES[self.cause][0].format(node=self.node, culprit=self.culprit) + held
 
     @property
     def advice(self) -> str:
@@ -104,16 +54,26 @@ class Finding:
 
 def find(summary: Summary) -> list[Finding]:
     """The strongest first."""
-    delays = _delays([blame(direction) for direction in summary.directions])
-    if summary.round_trip and (server := _slow_server(summary.round_trip)):
-        delays.insert(sum(finding.excess_ns > server.excess_ns for finding in delays[:1]), server)
-    if not any(finding.cause == "tcp-loss" for finding in delays):
-        delays = _resent(summary) + delays
+    resent = _resent(summary)
+    delays = _delays([blame(direction, lossy=resent is not None) for direction in summary.directions])
+    loss = next((finding for finding in delays if finding.cause == "tcp-loss"), None)
+    if loss and resent:
+        loss.evidence = resent.evidence + loss.evidence
+        resent = None
+    # These are delays between journeys, so they have no share of the journeys' own excess.
+    for other in filter(None, (resent, summary.round_trip and _slow_server(summary.round_trip))):
+        delays.insert(
+            next((at for at, f in enumerate(delays) if _time(f) < _time(other)), len(delays)), other
+        )
     # Many drops matter more than any delay, unless they are only the overflow of a queue that is a finding.
     queues = {finding.node for finding in delays if finding.cause == "queueing"}
     drops, total = _drops(summary), sum(summary.journeys.values())
     first = [drop for drop in drops if drop.journeys >= total / 100 and drop.node not in queues]
     return first + delays + [drop for drop in drops if drop not in first]
+
+
+def _time(finding: Finding) -> int:
+    return finding.excess_ns * finding.journeys
 
 
 def _delays(blames: list[Blame]) -> list[Finding]:
@@ -185,7 +145,8 @@ def _finding(blames: list[Blame], part: pd.DataFrame, per_journey: pd.Series, sh
         share=round(float(share), 4),
         journeys=round(weights.sum()),
         examples=direction.sample["journey"].iloc[own["ns"].nlargest(_EXAMPLES).index].tolist(),
-        evidence=(_who_ran(part) or _states(direction, column, rows)) + _queue(direction, column, rows),
+        evidence=(_who_ran(part) or ([] if cause.startswith("tcp-") else _states(direction, column, rows)))
+        + _queue(direction, column, rows),
         throughout=throughout,
     )
     if not throughout:
@@ -204,7 +165,7 @@ def _who_ran(part: pd.DataFrame) -> list[str]:
     evidence = []
     if thread := _heaviest(part, "thread"):
         evidence.append(f"The thread that waited was {thread}.")
-    if _heaviest(part, "culprit"):
+    if thread and _heaviest(part, "culprit"):
         shares = part[part["culprit"] != ""].groupby("culprit")["weighted"].sum() / part["weighted"].sum()
         ran = ", ".join(f"{name} ({format_share(share)})" for name, share in shares.nlargest(3).items())
         evidence.append(f"The CPU was held by {ran}.")
@@ -274,29 +235,27 @@ def _slow_server(trips: Direction) -> Finding | None:
     )
 
 
-def _resent(summary: Summary) -> list[Finding]:
+def _resent(summary: Summary) -> Finding | None:
     """Loss with nothing sent behind it, as in request and reply traffic, leaves no out-of-order wait."""
     resent = summary.resent
     if len(resent) < 3:
-        return []
+        return None
     (node, point), count = Counter(zip(resent["last_node"], resent["last_point"], strict=True)).most_common(
         1
     )[0]
     onward = [s for d in summary.directions for s in d.segments if s.start == (node, point)]
-    return [
-        Finding(
-            cause="tcp-loss",
-            segment=onward[0].name if onward else f"{node}: {point}",
-            layer=onward[0].layer if onward else "wire",
-            node=node,
-            culprit=None,
-            excess_ns=round(resent["delay_ns"].median()),
-            share=None,
-            journeys=len(resent),
-            examples=resent.nlargest(_EXAMPLES, "delay_ns")["journey"].tolist(),
-            evidence=[f"{count:,} of the lost segments were last seen at {node} {point}."],
-        )
-    ]
+    return Finding(
+        cause="tcp-loss",
+        segment=onward[0].name if onward else f"{node}: {point}",
+        layer=onward[0].layer if onward else "wire",
+        node=node,
+        culprit=None,
+        excess_ns=round(resent["delay_ns"].median()),
+        share=None,
+        journeys=len(resent),
+        examples=resent.nlargest(_EXAMPLES, "delay_ns")["journey"].tolist(),
+        evidence=[f"Of {len(resent):,} lost segments, {count:,} were last seen at {node} {point}."],
+    )
 
 
 def _drops(summary: Summary) -> list[Finding]:

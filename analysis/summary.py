@@ -142,7 +142,14 @@ class _Builder:
         name = self.names.name(key[0]) + ("" if key[1] == "complete" else f" ({key[1]})")
         builder = self.directions.setdefault(key, DirectionBuilder(name))
         rows = np.flatnonzero(keep & np.isin(window.journeys["group"].to_numpy(), numbers, kind="table"))
-        columns = ["journey", "start_ns", "total_ns", "error_ns", *(f"{layer}_ns" for layer in LAYERS)]
+        columns = [
+            "journey",
+            "start_ns",
+            "total_ns",
+            "error_ns",
+            "held_back",
+            *(f"{layer}_ns" for layer in LAYERS),
+        ]
         budget = max(self.budget * len(rows) // int(keep.sum()), 300)
         in_sample = np.full(len(keep), -1)
         in_sample[rows] = builder.add_journeys(window.journeys[columns].iloc[rows], budget)
@@ -194,7 +201,7 @@ class _Builder:
         for name in layers:
             columns[name] = ends[name].to_numpy()[request[chosen]] + ends[name].to_numpy()[reply[chosen]]
         frame = pd.DataFrame(columns, copy=False).assign(
-            journey=trips["request"].to_numpy()[chosen], error_ns=0
+            journey=trips["request"].to_numpy()[chosen], error_ns=0, held_back=None
         )
         self.round_trip.add_journeys(frame, self.budget // 2)
 
@@ -210,18 +217,15 @@ class _Builder:
         again = journeys["retransmit"].to_numpy(bool)
         if not again.any():
             return
-        lost = journeys[keep & ~again & (journeys["status"] != "complete").to_numpy()]
-        arrived = journeys.loc[
-            again & (journeys["status"] == "complete").to_numpy(), ["flow", "seq", "start_ns"]
-        ]
-        pairs = lost.merge(
-            arrived.drop_duplicates(["flow", "seq"]), on=["flow", "seq"], suffixes=("", "_again")
-        )
-        pairs["delay_ns"] = pairs["start_ns_again"] - pairs["start_ns"]
-        pairs["last_node"] = [self.names.name(node) for node in pairs["last_node"]]
-        self.resent.append(
-            pairs.loc[pairs["delay_ns"] > 0, ["journey", "last_node", "last_point", "delay_ns"]]
-        )
+        complete = (journeys["status"] == "complete").to_numpy()
+        lost = journeys[keep & ~again & ~complete].sort_values("seq")
+        arrived = journeys.loc[again & complete, ["flow", "seq", "start_ns"]].sort_values(["seq", "start_ns"])
+        arrived = arrived.assign(seq_again=arrived["seq"]).rename(columns={"start_ns": "again_ns"})
+        pairs = pd.merge_asof(lost, arrived, on="seq", by="flow", direction="forward")
+        pairs = pairs.assign(delay_ns=pairs["again_ns"] - pairs["start_ns"])
+        pairs = pairs[(pairs["seq_again"] < pairs["seq"] + pairs["length"]) & (pairs["delay_ns"] > 0)]
+        nodes = [self.names.name(node) for node in pairs["last_node"]]
+        self.resent.append(pairs[["journey", "last_point", "delay_ns"]].assign(last_node=nodes))
 
     def finish(self) -> Summary:
         least = _PARTIAL_SHARE * self.journeys.total() if self.journeys["complete"] else 0
