@@ -40,13 +40,25 @@ def lasts(values: Array) -> Array:
     return np.roll(firsts(values), -1)
 
 
+def scatter(values: Array) -> pd.Index:
+    """An index of the values with their bits stirred, one to one: pandas hashes regular ids badly."""
+    return pd.Index(mix(values), copy=False)
+
+
 def find(table: Array, values: Array) -> Array:
     """The first position of each value in the table, or -1."""
-    index = pd.Index(table, copy=False)
+    index = scatter(table)
     if index.is_unique:
-        return index.get_indexer(pd.Index(values, copy=False))
+        return index.get_indexer(scatter(values))
     kept = np.flatnonzero(~index.duplicated())
-    return np.append(kept, -1)[index[kept].get_indexer(pd.Index(values, copy=False))]
+    return np.append(kept, -1)[index[kept].get_indexer(scatter(values))]
+
+
+def sort_by(key: Array, then: Array) -> Array:
+    """`np.lexsort((then, key))`, fast where there are few keys and `then` is made of sorted runs."""
+    order = np.argsort(then, kind="stable")
+    codes, distinct = pd.factorize(key, sort=True)
+    return order[np.argsort(codes.astype(np.min_scalar_type(len(distinct)))[order], kind="stable")]
 
 
 def split_by(labels: Array) -> list[Array]:

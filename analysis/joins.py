@@ -95,18 +95,22 @@ class Joins:
         )
         self.keys = KeyJoiner(legs, contents, after_capsule, timing)
         self._steps: list[Visits] = []
+        self._visited = np.zeros(legs.size, bool)
         self._ends, self._ambiguous, self._size = [NOTHING], [NOTHING], 0
 
         waiting = ~legs.has(Flag.COVER) & (legs.stamped | (self._forks.count > 0))
         first = (legs.parent < 0) & (after_capsule < 0)
         self._walk(waiting & first & legs.has(Flag.SENT), waiting)
+        if legs.places.sampled:
+            # Other nodes cannot tell where the sender's skbs end, so they record more than it does.
+            waiting &= ~(legs.tcp & np.isin(legs.stream, legs.stream[legs.has(Flag.SENT)]))
         for rank in range(1, 6):
             if (waiting & first).any():
                 self._walk(self._unclaimed(waiting & first & (legs.rank == rank)), waiting)
         # A lost piece of a larger skb is no journey's last byte, but its drop must still show.
         self._walk(waiting & legs.dropped, waiting)
-        self.pieces = waiting
-        """Legs that hold only earlier bytes of some journey."""
+        self.pieces = ~self._visited
+        """Legs in no journey, such as those that hold only its earlier bytes."""
         self.visits = Visits.joined(self._steps)
         self.ends = np.concatenate(self._ends)
         self.ambiguous = np.isin(self.ends, np.concatenate(self._ambiguous))
@@ -131,7 +135,7 @@ class Joins:
             number = self._size + np.arange(len(step.leg))
             self._steps.append(step)
             self._size += len(step.leg)
-            waiting[step.leg] = False
+            waiting[step.leg], self._visited[step.leg] = False, True
             if depth == MAX_LEGS - 1 or self._size > MAX_BRANCHES * len(self.contents.leg):
                 self._ends.append(number)
                 return

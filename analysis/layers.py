@@ -60,6 +60,7 @@ class Places:
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.nodes = list(nodes)
+        self.sampled = any(node.header.get("sample", 1) > 1 for node in nodes)
         self._points = {
             index << 8 | point["number"]: point for index, node in enumerate(nodes) for point in node.points
         }

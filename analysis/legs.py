@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from .arrays import Array, find, firsts, mix, ranges
+from .arrays import Array, find, firsts, mix, ranges, scatter, sort_by
 from .batch import Batch
 from .layers import Door
 from .records import LOW_HALF, TCP, Flag, Type, high_half
@@ -25,6 +25,17 @@ class Legs:
         self.flags, self.tcp = begins["a"].copy(), begins["point"] == TCP
         self.flow = begins["b"].astype(np.int64)
         self.of_node = dict(batch.by_node(self.begin_at))
+        self._ids = {node: scatter(self.id[part]) for node, part in self.of_node.items()}
+        self.duplicate = np.concatenate(
+            [
+                ids.duplicated(keep=False) if not ids.is_unique else np.zeros(len(ids), bool)
+                for ids in self._ids.values()
+            ]
+        )
+        """Legs that share an id, as forged capsules can make them. Their records cannot be told apart."""
+        for node, part in self.of_node.items():
+            if self.duplicate[part].any():
+                self._ids[node] = self._ids[node][~self.duplicate[part]]
         self._order_stamps()
         self._find_ends()
         self._read_forks()
@@ -40,8 +51,8 @@ class Legs:
         for node, part in self.batch.by_node(at):
             # A leg's records mostly come together, so look up only the first of each run.
             runs = np.flatnonzero(firsts(ids[part]))
-            found = find(self.id[self.of_node[node]], ids[part][runs])
-            found[found >= 0] += self.of_node[node].start
+            numbers = np.flatnonzero(~self.duplicate[self.of_node[node]]) + self.of_node[node].start
+            found = np.append(numbers, -1)[self._ids[node].get_indexer(scatter(ids[part][runs]))]
             legs[part] = np.repeat(found, np.diff(runs, append=part.stop - part.start))
         return legs
 
@@ -180,7 +191,7 @@ class Contents:
             np.r_[legs.stream[tcp], legs.stream_of(sockets["b"])],
             np.r_[legs.key[tcp], sockets["c"]],
         )
-        order = np.lexsort((np.r_[rough_ns[tcp], socket_ns], stream))
+        order = sort_by(stream, np.r_[rough_ns[tcp], socket_ns])
         sequence = key[order] & LOW_HALF
         step = np.diff(sequence, prepend=0).astype(np.int32).astype(np.int64)
         step[firsts(stream[order])] = 0

@@ -9,7 +9,7 @@ Anything else makes no pair, and is counted. The journeys of one send count as o
 import numpy as np
 import pandas as pd
 
-from .arrays import Array, firsts, lasts, ranges
+from .arrays import Array, firsts, lasts, ranges, sort_by
 
 EPHEMERAL_PORTS = 32768
 COLUMNS = [
@@ -51,7 +51,9 @@ def pair(ends: pd.DataFrame, reverse: Array) -> tuple[pd.DataFrame, int]:
     names = ("journey", "flow", "last_flow", "asks", "start_ns", "end_ns", "wire_ns")
     journey, flow, last_flow, asks, start, end, wire = (ends[name].to_numpy() for name in names)
     channel, time = np.where(asks, reverse[last_flow], flow), np.where(asks, end, start)
-    order = np.lexsort((end, ~asks, time, channel))
+    # Ties go to requests first, and among the journeys of one send to the one that arrives last.
+    order = sort_by(~asks, end)
+    order = order[sort_by(channel[order], time[order])]
     order = order[channel[order] >= 0]
     order = order[lasts(start[order]) | lasts(flow[order])]
     first = np.flatnonzero(firsts(channel[order]) | firsts(asks[order]))

@@ -80,13 +80,16 @@ def _vcpu_threads(source: Source, groups: Sequence[Group]) -> dict[tuple[int, in
     return found
 
 
-class _Explainer:
+class Waits:
+    """Explains the segments of one window."""
+
     def __init__(self, source: Source, groups: Sequence[Group], xen: XenTraces) -> None:
-        self.source, self.nodes, self.xen = source, source.batch.nodes, xen
+        nodes = source.batch.nodes
+        self.source, self.nodes, self.xen = source, nodes, xen
         self.vcpu_threads = _vcpu_threads(source, groups)
         self.threads = cache(lambda index: Threads(source, index))
-        self.vcpus = cache(lambda i: Vcpus(xen.traces[self.nodes[i].name], self.nodes[i], i, source.fit))
-        self.found = [pd.DataFrame({name: np.empty(0, np.int64) for name in [*FOUND, "words"]})]
+        self.vcpus = cache(lambda i: Vcpus(xen.traces[nodes[i].name], nodes[i], i, source.fit))
+        self.found: list[pd.DataFrame] = []
         self.words: list[Described] = []
 
     def _describe(
@@ -99,7 +102,7 @@ class _Explainer:
         self.found.append(pieces[FOUND].assign(words=codes + len(self.words)))
         self.words += [describe(*(fact[row].item() for fact in facts)) for row in example]
 
-    def explain(self, index: int, asked: pd.DataFrame) -> None:
+    def _on_node(self, index: int, asked: pd.DataFrame) -> None:
         node, names = self.nodes[index], [each.name for each in self.nodes]
         host = index if node.role == "host" else names.index(node.host) if node.host in names else None
         domain = 0 if node.role == "host" else node.header["clock"].get("xen", {}).get("domid")
@@ -227,26 +230,28 @@ class _Explainer:
         self._describe(held, facts, describe)
         return pieces.loc[pieces["state"] != RUNNABLE, ASKED]
 
-
-def explain_waits(source: Source, groups: Sequence[Group], xen: XenTraces) -> pd.DataFrame:
-    """Cut each long segment into pieces that do not overlap. Time that no record explains has no row."""
-    segments: dict[Segment, int] = {}
-    asked = _long_segments(groups, segments)
-    explainer = _Explainer(source, groups, xen)
-    for index in np.unique(asked["place"].to_numpy() >> 8).tolist():
-        explainer.explain(index, asked[asked["place"].to_numpy() >> 8 == index])
-    pieces = pd.concat(explainer.found).sort_values(["journey", "start"])
-    codes = pieces["words"].to_numpy()
-    words = pd.DataFrame(explainer.words, columns=TEXTS)
-    segment = pieces["segment"].to_numpy()
-    columns = {
-        "journey": pieces["journey"].to_numpy(),
-        "segment": labels(segment, [each.name for each in segments]),
-        "layer": labels(segment, [each.layer for each in segments]),
-        "start_ns": pieces["start"].to_numpy(),
-        "duration_ns": (pieces["end"] - pieces["start"]).to_numpy(),
-        "state": labels(pieces["state"].to_numpy(), STATES),
-        "cpu": pieces["cpu"].to_numpy(),
-        "own": words.pop("own").to_numpy(bool)[codes],
-    }
-    return pd.DataFrame(columns | {name: labels(codes, words[name].tolist()) for name in map(str, words)})
+    def explain(self, groups: Sequence[Group]) -> pd.DataFrame:
+        """Cut each long segment into pieces. Time that no record explains has no row."""
+        segments: dict[Segment, int] = {}
+        asked = _long_segments(groups, segments)
+        self.found, self.words = (
+            [pd.DataFrame({name: np.empty(0, np.int64) for name in [*FOUND, "words"]})],
+            [],
+        )
+        for index in np.unique(asked["place"].to_numpy() >> 8).tolist():
+            self._on_node(index, asked[asked["place"].to_numpy() >> 8 == index])
+        pieces = pd.concat(self.found).sort_values(["journey", "start"])
+        codes = pieces["words"].to_numpy()
+        words = pd.DataFrame(self.words, columns=TEXTS)
+        segment = pieces["segment"].to_numpy()
+        columns = {
+            "journey": pieces["journey"].to_numpy(),
+            "segment": labels(segment, [each.name for each in segments]),
+            "layer": labels(segment, [each.layer for each in segments]),
+            "start_ns": pieces["start"].to_numpy(),
+            "duration_ns": (pieces["end"] - pieces["start"]).to_numpy(),
+            "state": labels(pieces["state"].to_numpy(), STATES),
+            "cpu": pieces["cpu"].to_numpy(),
+            "own": words.pop("own").to_numpy(bool)[codes],
+        }
+        return pd.DataFrame(columns | {name: labels(codes, words[name].tolist()) for name in map(str, words)})

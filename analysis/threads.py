@@ -22,11 +22,11 @@ class Threads:
     def __init__(self, source: Source, index: int) -> None:
         self._source, self._index, self.node = source, index, source.batch.nodes[index]
         self._at = source.batch.of_type(Type.EVENT, index)
-        self._points = source.batch.place[self._at] & 255
+        self._points = source.batch.place[self._at].astype(np.uint8)
 
     def _events(self, *points: str) -> tuple[Array, Array, Array]:
         """Records, times and CPUs."""
-        at = self._at[np.isin(self._points, [self.node.number(point) for point in points])]
+        at = self._at[np.logical_or.reduce([self._points == self.node.number(point) for point in points])]
         records = self._source.batch.take(at)
         return (
             records,
@@ -42,14 +42,16 @@ class Threads:
         return bool((self._points == self.node.number("sched.switch")).any())
 
     def is_softirq(self, threads: Array) -> Array:
-        distinct = pd.unique(threads)
-        found = [each for each in distinct.tolist() if task_name(self.node, each).startswith(SOFTIRQ_THREADS)]
-        return np.isin(threads, found)
+        codes, distinct = pd.factorize(threads)
+        return np.array(
+            [task_name(self.node, each).startswith(SOFTIRQ_THREADS) for each in distinct.tolist()], bool
+        )[codes]
 
     @cached_property
     def _processes(self) -> pd.Series:
         switches = self._switches[0]
-        return pd.Series(switches["c"], switches["id"]).groupby(level=0).last()
+        processes = pd.Series(switches["c"], switches["id"])
+        return processes[~processes.index.duplicated(keep="last")]
 
     def process(self, threads: Array) -> Array:
         """Each thread's process. A vhost worker counts as its QEMU's, also where it is a kernel thread."""

@@ -75,6 +75,12 @@ class RoughClocks:
     def ns(self, node: int, ticks: Array) -> Array:
         return ticks * (1e9 / self.nodes[node].tsc_hz) + np.interp(ticks, *self._anchors[node])
 
+    def ticks(self, node: int, time_ns: float) -> int:
+        anchors, offsets = self._anchors[node]
+        return int(
+            (time_ns - np.interp(time_ns, self.ns(node, anchors), offsets)) * self.nodes[node].tsc_hz / 1e9
+        )
+
 
 class Fit:
     """The timeline of one batch."""

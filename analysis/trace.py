@@ -100,6 +100,7 @@ class Trace:
             del assembly
             counts.update(window.counts)
             yield window
+            del window
         table = clock_table(calibrator, relations)
         self._survey = table, clock_warnings(calibrator, table), dict(counts)
 

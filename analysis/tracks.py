@@ -1,10 +1,12 @@
 # SPDX-License-Identifier: MIT
 """Values that change over time for many threads or CPUs, and cutting stretches of time where they do."""
 
+from functools import cached_property
+
 import numpy as np
 import pandas as pd
 
-from .arrays import Array, lasts, ranges
+from .arrays import Array, lasts, ranges, sort_by
 
 UNKNOWN = -1
 ASLEEP, RUNNABLE, RUNNING, THROTTLED = range(4)
@@ -17,18 +19,23 @@ class Track:
     """Each key has the given values from the given time until its next change."""
 
     def __init__(self, key: Array, time: Array, **values: Array) -> None:
-        order = np.lexsort((time, key))
-        self.key, self.time = key[order].astype(np.int64), time[order]
-        self.values = {name: column[order].astype(np.int64) for name, column in values.items()}
-        # Complex numbers sort by their real part first, which makes this an index on two keys.
-        self._index = self.key + 1j * self.time
+        order = sort_by(key, time)
+        self.key, self.time = key[order].astype(np.int64, copy=False), time[order]
+        self.values = {name: column[order].astype(np.int64, copy=False) for name, column in values.items()}
+
+    @cached_property
+    def _index(self) -> Array:
+        """Complex numbers sort by their real part first, which makes this an index on two keys."""
+        return self.key + 1j * self.time
 
     def __len__(self) -> int:
         return len(self.key)
 
     def _values(self, rows: Array, key: Array) -> dict[str, Array]:
-        rows = np.where(np.append(self.key, UNKNOWN)[rows] == key, rows, -1)
-        return {name: np.append(column, UNKNOWN)[rows] for name, column in self.values.items()}
+        if not len(self):
+            return {name: np.full(len(rows), UNKNOWN) for name in self.values}
+        known = (rows >= 0) & (self.key[rows] == key)
+        return {name: np.where(known, column[rows], UNKNOWN) for name, column in self.values.items()}
 
     def at(self, key: Array, time: Array) -> dict[str, Array]:
         return self._values(np.searchsorted(self._index, key + 1j * time, "right") - 1, key)
@@ -43,7 +50,7 @@ class Track:
             whole = longest[np.cumsum(counts[longest] - 1) > MAX_PIECES]
             counts[whole], first[whole] = 1, -1
         source, rows = np.repeat(np.arange(len(key)), counts), ranges(first, counts)
-        changes = np.append(self.time, 0)
+        changes = self.time if len(self) else np.zeros(1, np.int64)
         starts = np.where(rows == first[source], start[source], changes[rows])
         ends = np.where(lasts(source), end[source], np.roll(starts, -1))
         cut = pieces.take(source).assign(start=starts, end=ends, **self._values(rows, key[source]))

@@ -19,7 +19,7 @@ from .groups import Group, Source
 from .joins import By
 from .layers import LAYERS
 from .records import HELD_BACK, HELD_BACK_SHIFT, LOW_HALF, Flag, Name, high_half
-from .scheduling import explain_waits
+from .scheduling import Waits
 from .sockets import ASIDE, socket_stamps
 from .threads import Threads
 from .vcpus import XenTraces
@@ -109,7 +109,7 @@ class Window:
 
     def _pair(self, last_flow: Array, progress: Progress) -> pd.DataFrame:
         rows = np.flatnonzero((self._status == COMPLETE) & (self._flags & Flag.RETRANSMIT.value == 0))
-        if any(node.header.get("sample", 1) > 1 for node in self._places.nodes):
+        if self._places.sampled:
             rows = rows[:0]  # Each direction is sampled by itself, so neighbours are no pairs.
         flow, last_flow = self._flow[rows], last_flow[rows]
         asks = progress.roles.requests(flow, last_flow, self._flags[rows] & Flag.ECHO_REPLY.value != 0)
@@ -264,7 +264,11 @@ class Window:
 
     def waits_of(self, groups: Sequence[Group]) -> pd.DataFrame:
         """The waits of some of this window's groups, or of some of their rows."""
-        return explain_waits(self._source, groups, self._xen)
+        return self._waits.explain(groups)
+
+    @cached_property
+    def _waits(self) -> Waits:
+        return Waits(self._source, self.groups, self._xen)
 
     def events(self, node: str) -> pd.DataFrame:
         return event_frame(self._source, self._index(node))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .arrays import Array, find, firsts, ranges
+from .arrays import Array, find, ranges
 from .assembly import MARGIN_NS, PARTIAL, Assembly
 from .batch import Batch, Leftover
 from .capture import Block
@@ -19,7 +19,7 @@ from .records import Type
 from .sockets import BEFORE
 from .timeline import Calibrator, RoughClocks
 
-BATCH_RECORDS = 4_000_000
+BATCH_RECORDS = 2_500_000
 PATIENCE_NS = 120e9
 MAX_WAITING = 20_000
 """Unfinished journeys wait this long for their next stamp, and at most this many at a time."""
@@ -92,6 +92,14 @@ def _unsent(assembly: Assembly) -> Array:
     return contents.socket_at[sends[unsent]]
 
 
+def _records_of(batch: Batch, part: slice, ids: Array) -> Array:
+    """Positions of these legs' records. Two bytes of the journey id rule out most records cheaply."""
+    likely = np.zeros(1 << 16, bool)
+    likely[ids >> 16 & 0xFFFF] = True
+    at = np.flatnonzero(likely.take(batch.records[part].view("<u2")[5::16])) + part.start
+    return at[(find(ids, batch.records["id"][at]) >= 0) & (batch.type[at] <= Type.CARRIED.value)]
+
+
 def _leftovers(
     assembly: Assembly, held: Array, rough: RoughClocks, horizon_ns: float
 ) -> tuple[list[Leftover], int]:
@@ -105,24 +113,19 @@ def _leftovers(
     unsent, left = _unsent(assembly), []
     for node in range(len(batch.nodes)):
         part = slice(*batch.bounds[node : node + 2])
-        ids = np.ascontiguousarray(batch.records["id"][part])
-        runs = np.flatnonzero(firsts(ids))
-        wanted = find(legs.id[legs.of_node[node]][kept[legs.of_node[node]]], ids[runs]) >= 0
-        keep[part] |= np.repeat(wanted, np.diff(runs, append=len(ids))) & (
-            batch.type[part] <= Type.CARRIED.value
-        )
+        keep[_records_of(batch, part, legs.id[legs.of_node[node]][kept[legs.of_node[node]]])] = True
         for at, age_ns, most in (
             (batch.of_type(Type.EVENT, node), EVENT_CONTEXT_NS, MAX_EVENT_CONTEXT),
-            (contents.socket_at, MARGIN_NS, len(ids)),
-            (legs.stray_at, MARGIN_NS, len(ids)),
+            (contents.socket_at, MARGIN_NS, len(keep)),
+            (legs.stray_at, MARGIN_NS, len(keep)),
             (unsent, PATIENCE_NS, MAX_WAITING),
         ):
             at = at[(at >= part.start) & (at < part.stop)]
-            time = rough.ns(node, batch.records["tsc"][at])
-            since = horizon_ns - age_ns
+            ticks = batch.records["tsc"][at]
+            since, latest = (rough.ticks(node, horizon_ns - age) for age in (age_ns, MARGIN_NS))
             if len(at) > most:
-                since = np.clip(np.partition(time, -most)[-most], since, horizon_ns - MARGIN_NS)
-            keep[at[time >= since]] = True
+                since = min(max(np.partition(ticks, -most)[-most], since), latest)
+            keep[at[ticks >= since]] = True
         at = np.flatnonzero(keep[part]) + part.start
         left.append(Leftover(batch.take(at), batch.cpu[at]))
     return left, int((~keep[legs.stray_at]).sum())

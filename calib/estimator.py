@@ -171,10 +171,14 @@ class Curves:
 
     def _difference(self, a: int, b: int) -> sparse.csr_array:
         """The matrix that takes all clocks' shifts to `b`'s less `a`'s, at each knot."""
-        row = np.zeros((1, len(self.readings)))
-        row[0, b] += 1
-        row[0, a] -= 1
-        return sparse.kron(sparse.csr_array(row), sparse.eye_array(len(self.knots)), format="csr")
+        count = len(self.knots)
+        rows, columns = (
+            np.tile(np.arange(count), 2),
+            np.r_[b * count : (b + 1) * count, a * count : (a + 1) * count],
+        )
+        return sparse.csr_array(
+            (np.repeat([1.0, -1.0], count), (rows, columns)), shape=(count, self.readings.size)
+        )
 
     def _free(self) -> np.ndarray:
         """Which shifts may move: all but those of the clocks that others are measured against."""

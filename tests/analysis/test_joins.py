@@ -241,3 +241,12 @@ def test_a_batch_of_replies_is_paired_in_order_or_counted(tmp_path, requests, re
 def test_sampled_traffic_has_no_round_trips(scene):
     scene.headers["guest-a"]["sample"] = 64
     assert scene.load().round_trips.empty
+
+
+def test_legs_that_share_an_id_are_counted_and_not_mixed_up(scene):
+    flow = scene.flow()
+    leg = scene.packet(1000, flow, key(1), legs=(None, OUT))[1]
+    scene.add("host-a", 5000, Type.BEGIN, 17, leg, b=flow, c=key(2))
+    scene.add("host-a", 5000, Type.STAMP, "tap.receive", leg)
+    trace = scene.load()
+    assert (len(journeys(trace)), trace.counts["stray_stamps"]) == (0, 3)
