@@ -10,7 +10,7 @@ timecapsule_guest-y := guest/frontend.o
 timecapsule_kvm-y := hypervisor/kvm/vhost.o hypervisor/kvm/vcpu.o
 timecapsule_xen-y := hypervisor/xen/netback.o
 
-ccflags-y := -iquote $(src)/kmod -iquote $(obj)
+ccflags-y := -I$(src)/kmod -I$(obj)
 # Hooks call this code, so it must not be hooked in turn. That also saves a no-op in each function.
 ccflags-remove-y := $(CC_FLAGS_FTRACE)
 

@@ -31,8 +31,10 @@ static u64 tc_stolen_ns(void)
 
 static struct tc_tally tc_frontend_received(const struct sk_buff *skb, struct tc_flight *flight)
 {
-	if (flight && tc_session.groups & TC_GROUP_SCHED && __this_cpu_read(tc_stolen_at) != jiffies) {
-		__this_cpu_write(tc_stolen_at, jiffies);
+	unsigned long tick = jiffies;
+
+	if (flight && tc_session.groups & TC_GROUP_SCHED && __this_cpu_read(tc_stolen_at) != tick) {
+		__this_cpu_write(tc_stolen_at, tick);
 		tc_event(TC_POINT_STOLEN_TIME, 0, smp_processor_id(), 0, tc_stolen_ns());
 	}
 	return tc_napi_received(skb, flight, TC_POINT_GUEST_INTERRUPT);

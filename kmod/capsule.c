@@ -5,8 +5,8 @@
  * fire with bottom halves off, while the stack owns the skb and has cached no
  * pointer into it. We may move its data there, but never free or replace it.
  *
- * docs/kernel.md lists the harm that each rule here prevents. A build with
- * TC_WITHOUT_<rule> leaves one out, so that a test can show that harm.
+ * docs/kernel.md lists the harm that each rule here prevents.
+ * tests/lab/test_harm.py takes each one out in turn, to show that harm.
  */
 #include <net/sch_generic.h>
 #include <net/sock.h>
@@ -14,15 +14,13 @@
 
 #include "capsule.h"
 
-#define tc_rule(name) (!__is_defined(TC_WITHOUT_##name))
-
 /* A device or a stack that would count the trailer as part of the packet, or show it to the sender. */
 static bool tc_capsule_unsafe(struct sk_buff *skb, const struct tc_packet *packet)
 {
 	if (skb_shared(skb) || skb->no_fcs || skb->len != packet->end || xfrm_offload(skb))
 		return true;
 	/* SO_TIMESTAMPING loops the frame back to the application. */
-	if (tc_rule(TIMESTAMP) && skb_shinfo(skb)->tx_flags & SKBTX_ANY_TSTAMP)
+	if (skb_shinfo(skb)->tx_flags & SKBTX_ANY_TSTAMP)
 		return true;
 #ifdef CONFIG_SOCK_VALIDATE_XMIT
 	/* kTLS device offload. */
@@ -35,7 +33,7 @@ static bool tc_capsule_unsafe(struct sk_buff *skb, const struct tc_packet *packe
 static bool tc_capsule_allowed(struct sk_buff *skb, const struct tc_flight *flight,
 			       const struct tc_packet *packet)
 {
-	if (tc_rule(GSO) && skb_is_gso(skb)) {
+	if (skb_is_gso(skb)) {
 		tc_count(keyed_gso);
 		return false;
 	}
@@ -45,8 +43,8 @@ static bool tc_capsule_allowed(struct sk_buff *skb, const struct tc_flight *flig
 	}
 	/* Only the socket's node knows a retransmission, which must be free to get through bare. */
 	if (packet->protocol == IPPROTO_TCP &&
-	    ((tc_rule(PUSH) && !packet->push) || !(flight->flags & (TC_LEG_LOCAL | TC_LEG_CAPSULE)) ||
-	     (tc_rule(RETRANSMIT) && flight->flags & TC_LEG_RETRANSMIT))) {
+	    (!packet->push || !(flight->flags & (TC_LEG_LOCAL | TC_LEG_CAPSULE)) ||
+	     flight->flags & TC_LEG_RETRANSMIT)) {
 		tc_count(keyed_tcp);
 		return false;
 	}
@@ -60,11 +58,9 @@ static bool tc_capsule_allowed(struct sk_buff *skb, const struct tc_flight *flig
 static int tc_capsule_budget(const struct sk_buff *skb, const struct tc_device *device,
 			     const struct tc_packet *packet)
 {
-	int mtu = READ_ONCE(skb->dev->mtu), budget;
+	int mtu = min(READ_ONCE(skb->dev->mtu), tc_session.path_mtu);
+	int budget = mtu - (packet->end - ETH_HLEN);
 
-	if (tc_rule(PATH_MTU))
-		mtu = min_t(int, mtu, tc_session.path_mtu);
-	budget = mtu - (packet->end - ETH_HLEN);
 	if (skb->len <= device->frame_limit)
 		budget = min_t(int, budget, device->frame_limit - skb->len);
 	return budget;
@@ -73,17 +69,15 @@ static int tc_capsule_budget(const struct sk_buff *skb, const struct tc_device *
 /* On failure the packet is still whole. */
 static int tc_capsule_make_room(struct sk_buff *skb, unsigned int size)
 {
-	if (tc_rule(PRIVATE_COPY)) {
-		/* A clone's data is shared, and a netback skb's pages are the guest's, read-only. */
-		int grow = skb->data_len + size - (skb->end - skb->tail);
+	int grow = skb->data_len + size - (skb->end - skb->tail);
 
-		if ((grow > 0 || skb_cloned(skb)) && pskb_expand_head(skb, 0, max(grow, 0), GFP_ATOMIC))
-			return -ENOMEM;
-	}
+	/* A clone's data is shared, and a netback skb's pages are the guest's, read-only. */
+	if ((grow > 0 || skb_cloned(skb)) && pskb_expand_head(skb, 0, max(grow, 0), GFP_ATOMIC))
+		return -ENOMEM;
 	if (skb_linearize(skb) || skb_tailroom(skb) < size)
 		return -ENOMEM;
 	/* Some offload engines take the length to sum from the frame. */
-	if (tc_rule(CHECKSUM) && skb->ip_summed == CHECKSUM_PARTIAL) {
+	if (skb->ip_summed == CHECKSUM_PARTIAL) {
 		int start = skb_checksum_start_offset(skb);
 
 		if (start < 0 || start + skb->csum_offset + sizeof(__sum16) > skb->len)
@@ -118,11 +112,8 @@ void tc_capsule_append(struct sk_buff *skb, const struct tc_device *device, stru
 			 TC_CAPSULE_SAMPLED |
 			 (device->room == TC_ROOM_FULL && count == have ? TC_CAPSULE_FULL : 0),
 			 flight->groups, flight->stamps + have - count, count);
-	if (!tc_rule(SEAL))
-		capsule->seal = 0;
 	/* Shapers charge this, not skb->len. */
-	if (tc_rule(SHAPER))
-		qdisc_skb_cb(skb)->pkt_len += size;
+	qdisc_skb_cb(skb)->pkt_len += size;
 	tc_flight_locate(flight, skb);
 	tc_count(capsules_sent);
 }

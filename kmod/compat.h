@@ -45,7 +45,8 @@
 
 /* 6.1, "net: skb: export skb drop reaons to user by TRACE_DEFINE_ENUM" */
 #ifdef DEFINE_DROP_REASON
-#define TC_DROP_REASON_NAME(name) [SKB_DROP_REASON_##name] = #name,
+#define TC_DROP_REASON_NAME(name) \
+	[SKB_DROP_REASON_##name] = #name,
 #define TC_DROP_REASON_NAMES DEFINE_DROP_REASON(TC_DROP_REASON_NAME, TC_DROP_REASON_NAME)
 #else
 #define TC_DROP_REASON_NAMES "NOT_SPECIFIED"

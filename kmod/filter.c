@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only
 #include <linux/cgroup.h>
+#include <linux/ipv6.h>
 #include <linux/pid.h>
 
 #include "filter.h"
+#include "ring.h"
 
 /* TCP is sampled by blocks of this many sequence numbers, which NAT and segmentation keep. */
 #define TC_BLOCK_SHIFT	5
+#define TC_FILTER_COPY	128
 #define TC_OWN_FLOWS	4096
 
 struct tc_filter tc_filter __read_mostly;
@@ -15,6 +18,33 @@ static struct pid *tc_process;
 static struct cgroup *tc_cgroup;
 /* An arriving packet has no task yet, so we remember the flows that the task has used. */
 static u32 tc_own_flows[TC_OWN_FLOWS];
+
+/*
+ * For an skb whose data pointer cannot be moved, and for IPv6 with extension
+ * headers (fragments, BIG TCP), behind which a pcap filter finds no ports. The
+ * filter sees the packet's start without them.
+ */
+bool tc_filter_match_copy(const struct sk_buff *skb, const struct tc_packet *packet)
+{
+	int header = packet->extended ? sizeof(struct ipv6hdr) : packet->transport - packet->network;
+	int rest = min_t(int, skb->len - packet->transport, TC_FILTER_COPY);
+	struct sk_buff *copy = IS_ENABLED(CONFIG_PREEMPT_RT) ? NULL :
+			       alloc_skb(header + rest, GFP_ATOMIC | __GFP_NOWARN);
+	bool match = false;
+
+	if (!copy) {
+		tc_count(no_memory);
+		return false;
+	}
+	if (!skb_copy_bits(skb, packet->network, __skb_put(copy, header), header) &&
+	    !skb_copy_bits(skb, packet->transport, __skb_put(copy, rest), rest)) {
+		if (packet->extended)
+			((struct ipv6hdr *)copy->data)->nexthdr = packet->protocol;
+		match = bpf_prog_run(tc_filter.program, copy);
+	}
+	__kfree_skb(copy);
+	return match;
+}
 
 bool tc_filter_owns_current(void)
 {

@@ -17,6 +17,7 @@ extern struct tc_filter tc_filter;
 int tc_filter_start(const struct tc_config *config);
 void tc_filter_stop(void);
 bool tc_filter_in_scope(const struct sk_buff *skb, const struct tc_packet *packet, bool local);
+bool tc_filter_match_copy(const struct sk_buff *skb, const struct tc_packet *packet);
 bool tc_filter_owns_current(void);
 void tc_filter_adopt(const struct tc_tuple *tuple);
 bool tc_sample_range(u32 seq, u32 length);
@@ -31,8 +32,8 @@ static __always_inline bool tc_filter_match(struct sk_buff *skb, const struct tc
 
 	if (!tc_filter.program)
 		return true;
-	if (unlikely(offset > (int)skb_headlen(skb) || skb_shared(skb)))
-		return false;
+	if (unlikely(offset > (int)skb_headlen(skb) || skb_shared(skb) || packet->extended))
+		return tc_filter_match_copy(skb, packet);
 	skb->data += offset;
 	skb->len -= offset;
 	match = bpf_prog_run(tc_filter.program, skb);

@@ -195,6 +195,7 @@ static void tc_on_data_ready(const struct tc_hook *hook, const struct pt_regs *r
 	cpu->enqueued = sk;
 	rcu_read_lock();
 	queue = rcu_dereference(sk->sk_wq);
+	/* No barrier: missing a sleeper that is just arriving costs only a stamp. */
 	cpu->waking = queue && waitqueue_active(&queue->wait) && softirq_count();
 	rcu_read_unlock();
 	if (!cpu->waking)

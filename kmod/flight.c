@@ -17,7 +17,8 @@
 struct tc_slots tc_flights __read_mostly;
 EXPORT_SYMBOL_GPL(tc_flights);
 
-#define TC_POINT_GROUP(number, symbol, name, group, ...) [number] = TC_GROUP_##group,
+#define TC_POINT_GROUP(number, symbol, name, group, ...) \
+	[number] = TC_GROUP_##group,
 const u8 tc_point_groups[256] = {
 	TC_POINTS(TC_POINT_GROUP)
 	[TC_POINT_PROBE ... 255] = TC_GROUP_PROBE,

@@ -33,7 +33,7 @@ static __always_inline const void *tc_header(const struct sk_buff *skb, int offs
 	return tc_header_copy(skb, offset, size, copy);
 }
 
-/* The IP parsers return the datagram's end, or 0. They leave protocol 0 for a later fragment. */
+/* The IP parsers return the datagram's end, or 0. A later fragment gets no protocol. */
 static __always_inline int tc_parse_ipv4(const struct sk_buff *skb, int offset, struct tc_packet *packet)
 {
 	struct iphdr copy;
@@ -47,7 +47,7 @@ static __always_inline int tc_parse_ipv4(const struct sk_buff *skb, int offset, 
 	if (unlikely(ip_is_fragment(ip))) {
 		packet->fragment = true;
 		if (ip->frag_off & htons(IP_OFFSET))
-			packet->protocol = 0;
+			packet->protocol = NEXTHDR_NONE;
 	}
 	/* BIG TCP leaves the length 0. */
 	if (unlikely(!ip->tot_len))
@@ -77,18 +77,17 @@ static noinline int tc_parse_ipv6(const struct sk_buff *skb, int offset, struct 
 		extension = tc_header(skb, offset, sizeof(*extension), &extension_copy);
 		if (!extension)
 			return 0;
-		if (next != NEXTHDR_FRAGMENT) {
-			offset += ipv6_optlen((const struct ipv6_opt_hdr *)extension);
-		} else if (extension->frag_off & htons(IP6_OFFSET)) {
-			next = 0;
-			break;
-		} else {
+		if (next == NEXTHDR_FRAGMENT) {
 			packet->fragment = true;
 			offset += sizeof(*extension);
+			next = extension->frag_off & htons(IP6_OFFSET) ? NEXTHDR_NONE : extension->nexthdr;
+		} else {
+			offset += ipv6_optlen((const struct ipv6_opt_hdr *)extension);
+			next = extension->nexthdr;
 		}
-		next = extension->nexthdr;
 	}
 	packet->version = 6;
+	packet->extended = i;
 	packet->protocol = next;
 	packet->transport = offset;
 	return end;
@@ -127,6 +126,7 @@ static __always_inline bool tc_parse_datagram(const struct sk_buff *skb, int off
 
 	packet->end = 0;
 	packet->fragment = false;
+	packet->extended = false;
 	if (unlikely(eth_type_vlan(type))) {
 		__be16 inner = type;
 

@@ -29,6 +29,7 @@ struct tc_packet {
 	u8 version;
 	u8 protocol;
 	bool fragment;
+	bool extended;		/* has IPv6 extension headers */
 
 	/* Set by tc_packet_identify(). */
 	bool push;

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
 #include <linux/module.h>
-#include <linux/if_arp.h>
 
 #include "capsule.h"
 #include "filter.h"
@@ -167,19 +166,13 @@ static noinline void tc_receive_inner(struct sk_buff *skb, struct tc_device *dev
 		flight = tc_flight_fork(skb, &packet, now);
 	if (flight) {
 		flight->state = TC_FLIGHT_MOVING;
-	} else {
-		/* The segments before a GSO skb's last belong to its journey. */
-		if ((packet.protocol == IPPROTO_TCP && skb->dev->type == ARPHRD_LOOPBACK) ||
-		    !tc_filter_match(skb, &packet))
-			return;
+		tc_flight_stamp(flight, TC_POINT_DEVICE_RECEIVE, now, tc_thread(), 0, tc_place(skb->dev, 0));
+	} else if (tc_filter_match(skb, &packet)) {
 		flight = tc_receive_begin(skb, device, &packet, NULL, now);
-		if (!flight)
-			return;
 		/* A leg needs a first stamp, whichever points are on. */
-		tc_leg_stamp(flight->id, TC_POINT_DEVICE_RECEIVE, now, tc_thread(), 0);
-		return;
+		if (flight)
+			tc_leg_stamp(flight->id, TC_POINT_DEVICE_RECEIVE, now, tc_thread(), 0);
 	}
-	tc_flight_stamp(flight, TC_POINT_DEVICE_RECEIVE, now, tc_thread(), 0, tc_place(skb->dev, 0));
 }
 
 /* skb->data is just past the link-layer header. */

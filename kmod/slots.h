@@ -69,7 +69,7 @@ static __always_inline void *__tc_slots_find(const struct tc_slots *slots, unsig
 		way = 3;
 	else
 		return NULL;
-	if (touch && READ_ONCE(bucket->used[way]) != jiffies)
+	if (touch && time_after(jiffies, READ_ONCE(bucket->used[way])))
 		WRITE_ONCE(bucket->used[way], jiffies);
 	return tc_slots_value(slots, index * TC_WAYS + way);
 }

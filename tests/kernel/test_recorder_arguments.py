@@ -1,0 +1,42 @@
+# SPDX-License-Identifier: MIT
+"""Arguments are checked before the modules are looked for, so these need no lab."""
+
+import subprocess
+
+import pytest
+
+from timecapsule.cli.builds import recorder_program
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["--sample", "0"], "from 1 to 1000000"),
+        (["--sample", "-3"], "from 1 to 1000000"),
+        (["-c", "1e3"], "whole number"),
+        (["--duration", "10"], "such as 10s"),
+        (["--trigger", "2h"], "from 1us to 1h"),
+        (["--rotate", "1K"], "64K or more"),
+        (["--points", "all"], "boundary, default or fine"),
+        (["--carry", "some"], "auto, full, last or none"),
+        (["--arm", "no-such-tap"], "no such device"),
+        (["--arm", "lo=none"], "full or last"),
+        (["--netns", "/etc/passwd"], "not a namespace"),
+        (["--cgroup", "/etc"], "not a cgroup v2 folder"),
+        (["--probe", "tcp_*"], "no wildcard"),
+        (["--probe", "ip_rcv:7"], "from 1 to 6"),
+        (["--sampel", "2"], "no such option"),
+        (["--node"], "needs a value"),
+        (["--node", "a/b"], "cannot name a file"),
+        (["-o", "-", "--window", "1s"], "need a file"),
+        (["udp", "prot", "7"], "syntax"),
+        (["vlan 7 and udp"], "'vlan' is below"),
+        (["udp and (ether host 2:0:0:0:0:1)"], "'ether' is below"),
+    ],
+)
+def test_bad_arguments_get_one_line(arguments, complaint, tmp_path):
+    done = subprocess.run([recorder_program(), *arguments], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert complaint in done.stderr
+    assert done.stderr.count("\n") == 1
+    assert not list(tmp_path.iterdir())

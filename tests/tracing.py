@@ -1,0 +1,149 @@
+# SPDX-License-Identifier: MIT
+"""Drives the modules and the recorder by hand, for lab tests of the kernel side."""
+
+import functools
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import timecapsule
+from timecapsule.analysis.capture import read_block, read_capture
+from timecapsule.analysis.records import RECORD
+from timecapsule.cli.builds import recorder_program
+from timecapsule.lab import LabConfig
+
+PROGRAMS = Path(__file__).parent / "lab/programs"
+FILTER = "portrange 7000-7031 or icmp or icmp6"
+SINK = 7031  # the port at which `traffic serve` reads and does not answer
+DEBUG = LabConfig(kernel="6.12", host_cpus=2, kernel_args="slub_debug=FZPU kfence.sample_interval=10")
+_scratch = tempfile.TemporaryDirectory()
+
+
+@functools.cache
+def program(name):
+    binary = Path(_scratch.name) / name
+    subprocess.run(["cc", "-O2", "-D_GNU_SOURCE", "-s", "-o", binary, PROGRAMS / f"{name}.c"], check=True)
+    return binary
+
+
+def equip(lab, nodes=None, modules=True):
+    """Put `traffic` and `recorder` on the nodes, and load the modules."""
+    tools = {"traffic": program("traffic"), "recorder": recorder_program()}
+    lab.each(lambda node: [lab.push(node, path, f"/usr/bin/{name}") for name, path in tools.items()], nodes)
+    if modules:
+        lab.load_modules(nodes)
+
+
+def on_hosts(lab, script):
+    """Run shell text on both hosts. $s is the side, $n its number and $peer the other's."""
+    sides = {"host-a": "s=a n=1 peer=2", "host-b": "s=b n=2 peer=1"}
+    lab.each(lambda host: lab.run(host, f"set -e; {sides[host]}; {script}", timeout=120), sides)
+
+
+def status(lab, node):
+    """The status file's counters and points' hits, by name."""
+    rows = [line.split() for line in lab.run(node, "cat /proc/timecapsule/status").splitlines()]
+    names = {"counter": 1, "point": 2}
+    return {row[names[row[0]]]: int(row[-1]) for row in rows if row[0] in names}
+
+
+def start_recorder(lab, node, arguments="", match=FILTER):
+    command = f"recorder --force -o /tmp/capture --node {node} --daemon /tmp/recorder.pid {arguments}"
+    lab.run(node, f"{command} {shlex.quote(match)} 2>/tmp/recorder.log || ! cat /tmp/recorder.log", timeout=120)
+
+
+def stop_recorder(lab, node):
+    lab.run(node, "kill $(cat /tmp/recorder.pid); while [ -e /tmp/recorder.pid ]; do sleep 0.05; done")
+
+
+def armed(lab, node, devices=None):
+    """The arguments that let capsules through a host."""
+    if not node.startswith("host"):
+        return ""
+    guest = "$(ls /sys/class/net | grep '^vif.*0$')" if lab.config.hypervisor == "xen" else f"tap-{node[-1]}"
+    return " ".join(f"--arm {device}" for device in devices or (guest, "eth0"))
+
+
+def everywhere(lab, arguments=""):
+    return {node: f"{armed(lab, node)} {arguments}" for node in lab.nodes}
+
+
+@dataclass
+class Recording:
+    folder: Path
+
+    def path(self, node):
+        return self.folder / "captures" / f"{node}.tcap"
+
+    @functools.cached_property
+    def trace(self):
+        return timecapsule.load(self.folder)
+
+    @functools.cached_property
+    def journeys(self):
+        """With their flow's columns, and `port`: the server's, or 0 for ping."""
+        journeys = self.trace.journeys.join(self.trace.flows, on="flow").set_index("journey")
+        port = journeys.dport.where(journeys.dport.between(7000, SINK), journeys.sport)
+        return journeys.assign(port=port.where(journeys.protocol != "icmp", 0))
+
+    def counters(self, node):
+        return self.trace.nodes[node].counters
+
+    def records(self, node):
+        """The node's raw records, and its header."""
+        capture = read_capture(self.path(node))
+        blocks = [np.empty(block.count, RECORD) for block in capture.blocks]
+        for block, into in zip(capture.blocks, blocks, strict=True):
+            read_block(block, into)
+        return np.concatenate(blocks), capture.header
+
+    def assert_complete(self, journeys=None):
+        """99% are complete, and no segment is negative."""
+        journeys = self.journeys if journeys is None else journeys
+        unfinished = journeys[journeys.status != "complete"]
+        where = ["port", "src_node", "status", "last_node", "last_point", "drop_reason"]
+        assert len(journeys), "no journeys"
+        assert len(unfinished) <= 0.01 * len(journeys), (
+            f"of {len(journeys)}:\n{unfinished.groupby(where, observed=True, dropna=False).size().to_string()}"
+        )
+        assert self.trace.lost_records == 0
+        assert self.trace.counts["negative_segments"] == 0
+
+
+@contextmanager
+def recording(lab, folder, arguments, match=FILTER) -> Iterator[Recording]:
+    """Record on each node that `arguments` names. The captures are there when the block ends."""
+    result = Recording(folder)
+    (folder / "captures").mkdir(parents=True)
+    lab.each(lambda node: start_recorder(lab, node, arguments[node], match), arguments)
+
+    def collect(node):
+        stop_recorder(lab, node)
+        lab.pull(node, "/tmp/capture", result.path(node))
+
+    try:
+        yield result
+    finally:
+        lab.each(collect, arguments)
+
+
+CHECKSUM_ERRORS = "nstat -asz | awk '/CsumErrors/ { sum += $2 } END { print sum }'"
+
+
+def checksum_errors(lab, nodes=None):
+    return sum(map(int, lab.each(lambda node: lab.run(node, CHECKSUM_ERRORS), nodes)))
+
+
+def our_allocations(lab, node):
+    """The bytes of vmalloc, and with slub_debug the kmalloc objects, that our modules hold or have leaked."""
+    ours = "timecapsule| 0xffffffffc"  # a module that is gone leaves only its addresses
+    script = f"""awk '/{ours}/ {{ sum += $2 }} END {{ print sum + 0 }}' /proc/vmallocinfo
+        cat /sys/kernel/debug/slab/kmalloc-[0-9]*/alloc_traces 2>/dev/null |
+            awk '/age=/ && /{ours}/ {{ sum += $1 }} END {{ print sum + 0 }}'"""
+    return sum(map(int, lab.run(node, script, timeout=300).split()))
