@@ -24,6 +24,8 @@ HEADER, RECORDS, STATUS = 1, 2, 3
 ALIGNMENT = 32
 MAX_BLOCK = 16 << 20
 CLOCK_EVENTS = ("tsc.offset", "clock.resume")
+TIMED = (Type.STAMP, Type.BEGIN, Type.SOCKET, Type.EVENT)
+MAX_AGE_S = 3600
 SAMPLED_BYTES = 32 << 20
 """Begins are sampled as if the file had this size: enough to line up nodes before the joins."""
 
@@ -53,6 +55,8 @@ class Capture:
     begins: list[np.ndarray] = field(default_factory=list)
     clock_events: list[np.ndarray] = field(default_factory=list)
     unreadable_bytes: int = 0
+    earliest: dict[int, int] = field(default_factory=dict)
+    """By CPU, the TSC at which its first block starts. A flight recorder writes its header after that."""
 
     @property
     def records(self) -> int:
@@ -159,6 +163,10 @@ def _scan(path: Path, file: BinaryIO, size: int) -> Capture:
         elif kind == RECORDS and len(payload) >= RECORD.itemsize:
             records = np.frombuffer(payload, RECORD, len(payload) // RECORD.itemsize)
             capture.blocks.append(Block(path, offset, len(records), cpu, tsc))
+            if cpu not in capture.earliest:
+                age = np.int64(tsc) - records["tsc"][np.isin(records["type"], TIMED)]
+                recent = age[age < MAX_AGE_S * capture.header["clock"]["tsc_khz"] * 1e3]
+                capture.earliest[cpu] = tsc - int(recent.max(initial=0))
             _index(capture, records, (SAMPLED_BYTES << 32) // size)
     capture.unreadable_bytes = max(size - read, 0)
     return capture

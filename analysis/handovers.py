@@ -7,12 +7,14 @@ from .arrays import Array
 from .layers import HANDOVER_ORDER, Places
 
 LATEST = np.iinfo(np.int64).max
+LAST_SIGNAL = HANDOVER_ORDER.index("netback.notify")
 
 
 def misplaced(places: Places, place: Array, time: Array, starts: Array) -> Array:
     """Positions of the handovers to leave out of journeys laid end to end.
 
     One that opens a journey goes too: with no stamp before it, it may belong to an earlier packet.
+    So does a vCPU's run that closes a journey with no signal before it: the packet may never have got there.
     """
     at = np.flatnonzero(places.handover.take(place))
     opens = np.zeros(len(place) + 1, bool)
@@ -28,6 +30,7 @@ def misplaced(places: Places, place: Array, time: Array, starts: Array) -> Array
     while len(position):
         when, own_turn = time[position], places.turn.take(place[position])
         fits = (floor <= when) & (when <= ceiling) & ((own_turn > turn) | (own_turn == len(HANDOVER_ORDER)))
+        fits &= (ceiling != LATEST) | (turn >= 0) | (own_turn <= LAST_SIGNAL)
         out.append(position[~fits])
         more = np.flatnonzero(position + 1 < end)
         floor, turn = np.where(fits, when, floor)[more], np.where(fits, own_turn, turn)[more]

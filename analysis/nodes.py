@@ -20,7 +20,7 @@ BACKWARD_JUMP_S = 0.01
 
 
 class Node:
-    """What one kernel recorded. Its ticks count from its first header and never go backwards."""
+    """What one kernel recorded. Its ticks count from its start and never go backwards."""
 
     def __init__(self, name: str, captures: Sequence[Capture]) -> None:
         self.name = name
@@ -47,7 +47,10 @@ class Node:
         return f"<Node {self.name}: {self.role}, Linux {self.kernel}>"
 
     def _lay_out_ticks(self) -> None:
-        self.bases = [signed(self.header["clock"]["tsc"])]
+        clock, starts = self.header["clock"], self.captures[0].earliest
+        lead = min([0, *(signed(tsc - clock["tsc"]) for tsc in starts.values())])
+        self.start_realtime_ns = clock.get("realtime_ns", 0) + int(lead * 1e9 / self.tsc_hz)
+        self.bases = [signed(clock["tsc"] + lead)]
         """The TSC value that stands for tick 0: one more after each time the TSC was set back."""
         self.setbacks: list[int] = []
         """The tick at which each later base takes over."""

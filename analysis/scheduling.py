@@ -23,8 +23,6 @@ from .tracks import ASLEEP, RUNNABLE, RUNNING, STATES, THROTTLED, UNKNOWN
 from .vcpus import BOOST, Vcpus, XenTraces
 
 MIN_SEGMENT_NS = 20_000
-EXIT_MEMORY_NS = 1_000_000
-"""A sleep is put down to an exit to user space only if it began this soon after it."""
 KVM_EXITS = {2: "IO", 3: "HYPERCALL", 5: "HLT", 6: "MMIO", 7: "IRQ_WINDOW_OPEN", 8: "SHUTDOWN", 10: "INTR"}
 KVM_EXITS |= {24: "SYSTEM_EVENT", 26: "IOAPIC_EOI", 29: "X86_RDMSR", 30: "X86_WRMSR", 31: "DIRTY_RING_FULL"}
 BACKEND_POINTS = (
@@ -126,15 +124,12 @@ class Waits:
         return pieces.loc[~held, ASKED]
 
     def _stuck(self, host: int, pieces: pd.DataFrame) -> Array:
-        """For a vCPU that slept without having halted: its exit's reason, or 0 for a wait in the kernel."""
+        """For a vCPU that slept without having halted: the reason of its last exit since, or else 0."""
         threads, thread = self.threads(host), pieces["thread"].to_numpy()
         middle = (pieces["start"].to_numpy() + pieces["end"].to_numpy()) // 2
-        exits = threads.exits.at(thread, middle)
-        asleep = threads.states.at(thread, np.minimum(exits["since"] + EXIT_MEMORY_NS, middle))
-        reason = np.where(
-            (exits["since"] != UNKNOWN) & (asleep["until"] == pieces["until"]), exits["reason"], 0
-        )
-        halt_is_over = threads.halts.at(thread, middle)["halted"] == 0
+        exits, halts = threads.exits.at(thread, middle), threads.halts.at(thread, middle)
+        reason = np.where(exits["since"] > halts["since"], exits["reason"], 0)
+        halt_is_over = halts["halted"] == 0
         return np.where(
             (pieces["state"] == ASLEEP) & halt_is_over & (pieces["until"] != UNKNOWN), reason, UNKNOWN
         )
@@ -182,7 +177,7 @@ class Waits:
             details = [f"idle state {idle}"] if idle != UNKNOWN else ["halt polling"] if polls else []
             if stuck != UNKNOWN:
                 details.append(
-                    f"exit to user space (KVM_EXIT_{KVM_EXITS.get(stuck, stuck)})"
+                    f"not halted, and last left for user space with KVM_EXIT_{KVM_EXITS.get(stuck, stuck)}"
                     if stuck
                     else "asleep in the host's kernel, not halted"
                 )

@@ -134,7 +134,8 @@ class Threads:
         """By vCPU thread: `halted` is 1 during a halt."""
         events, end, _ = self._events("vcpu.halt")
         halted = np.r_[np.zeros(len(end)), np.ones(len(end))]
-        return Track(np.r_[events["b"], events["b"]], np.r_[end, end - events["id"]], halted=halted)
+        time = np.r_[end, end - events["id"]]
+        return Track(np.r_[events["b"], events["b"]], time, halted=halted, since=time)
 
     @cached_property
     def exits(self) -> Track:

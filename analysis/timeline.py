@@ -34,7 +34,7 @@ class RoughClocks:
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.nodes = nodes
-        walls = [node.header["clock"].get("realtime_ns", 0) for node in nodes]
+        walls = [node.start_realtime_ns for node in nodes]
         self._anchors = [(np.zeros(1), np.array([float(wall - walls[0])])) for wall in walls]
         begins = [node.kept("begins") for node in nodes]
         for index, node in enumerate(nodes):

@@ -20,7 +20,7 @@ MAX_EPOCHS = 100
 RATE_TOLERANCE = 1e-4
 """The reference runs at its nominal rate only as nearly as a crystal does, which stretches every delay."""
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_HEADER = re.compile(r"^(?=.*\btx_tsc\b)(?=.*\brx_tsc\b).*$", re.MULTILINE)
+_HEADER = re.compile(r"^(?=.*\btx_tsc\b)(?=.*\brx_tsc\b).*$", re.MULTILINE | re.IGNORECASE)
 
 
 def read_pairs(path: Path) -> pd.DataFrame:
@@ -49,7 +49,8 @@ def read_pairs(path: Path) -> pd.DataFrame:
     except pd.errors.ParserError as error:
         cause = str(error).strip().rpartition(": ")[2]
         raise CalibrationError(f"{cause}: mend or remove that row") from error
-    names = [name.strip() for name in rows.iloc[0]]
+    rows = rows[(rows.fillna("") != "").any(axis="columns")]
+    names = [name.strip().lower() if name.strip().lower() in COLUMNS else name for name in rows.iloc[0]]
     for name in COLUMNS:
         if names.count(name) != 1:
             raise CalibrationError(f"{names.count(name)} columns are called {name}: {mend}")

@@ -125,3 +125,11 @@ def test_any_records_give_journeys_whose_segments_add_up(tmp_path_factory, seed,
     journeys, _, segments, *_ = every_frame(trace)
     assert segments["duration_ns"].sum() == journeys["total_ns"].sum()
     assert len(journeys) == sum(trace.counts[status] for status in ("complete", "partial", "dropped"))
+
+
+def test_time_starts_with_the_records_even_if_the_header_was_written_later(scene):
+    for node in FIRST_TSC:
+        scene.headers[node]["clock"] = {"tsc_khz": 10**6, "tsc": scene.tsc(node, 10e6)}
+    trace = scene.load()
+    assert 0 <= trace.journeys["start_ns"].min() < 200_000
+    assert trace.duration_ns == pytest.approx(1e9, rel=0.01)

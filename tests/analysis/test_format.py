@@ -26,7 +26,7 @@ def test_format_1(tmp_path):
     assert trace.stamps.query("carried == 1")["node"].nunique() == 4
 
     kicks = trace.segments.query("segment == 'host-a: vhost.kick → vhost.worker'")["duration_ns"]
-    assert kicks.median() == 244_639
+    assert abs(kicks.median() - 244_639) <= 1
     waits = trace.waits.query("segment == 'host-a: vhost.kick → vhost.worker'")
     assert waits["duration_ns"].sum() == kicks.sum()
     assert set(waits["thread"]) == {"vhost-141 of guest-a"}

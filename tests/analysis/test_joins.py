@@ -250,3 +250,9 @@ def test_legs_that_share_an_id_are_counted_and_not_mixed_up(scene):
     scene.add("host-a", 5000, Type.STAMP, "tap.receive", leg)
     trace = scene.load()
     assert (len(journeys(trace)), trace.counts["stray_stamps"]) == (0, 3)
+
+
+@pytest.mark.parametrize(("signal", "last"), [({"vhost.signal": 22}, "vcpu.run"), ({}, "vhost.dequeue")])
+def test_a_journey_ends_at_a_vcpus_run_only_after_a_signal(scene, signal, last):
+    scene.packet(1000, scene.flow(), key(1), legs=(SEND, OUT, IN | signal | {"vcpu.run": 9000}))
+    assert journeys(scene.load())["last_point"].tolist() == [last]

@@ -89,7 +89,11 @@ def test_a_vcpu_that_is_stuck_in_qemu_gives_its_exit(late):
     late.switch("host-b", 500, VCPU, 0, slept=True)
     late.wake("host-b", 4020, VCPU)
     vcpu_runs(late, 0)
-    assert waits(late, "detail")[0] == (2998, "asleep", "exit to user space (KVM_EXIT_MMIO)")
+    assert waits(late, "detail")[0] == (
+        2998,
+        "asleep",
+        "not halted, and last left for user space with KVM_EXIT_MMIO",
+    )
 
 
 def test_nothing_is_claimed_across_lost_switches(late):

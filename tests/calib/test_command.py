@@ -34,9 +34,10 @@ def calibrate(*arguments):
         TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
         TEXT.encode("utf-16"),
         TEXT.replace(",", ";").encode(),
+        (TEXT.replace("tx_tsc", "TX_TSC") + ",,,,\n").encode(),
         f"\x1b[32muser@box\x1b[0m$ cat pairs.csv\n{TEXT}\n\n".encode(),
     ],
-    ids=["plain", "crlf-bom", "utf-16", "semicolons", "prompt"],
+    ids=["plain", "crlf-bom", "utf-16", "semicolons", "spreadsheet", "prompt"],
 )
 def test_rows_come_back_unchanged_with_their_delays(tmp_path, content):
     (tmp_path / "in.csv").write_bytes(content)
