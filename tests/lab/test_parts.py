@@ -1,0 +1,148 @@
+# SPDX-License-Identifier: MIT
+"""The lab's parts that need no boot."""
+
+import struct
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from timecapsule.cli.scenarios import FOLDER, find_scenario, summaries
+from timecapsule.errors import UserError
+from timecapsule.lab import LabConfig, LabError, relay
+from timecapsule.lab.cache import cached
+from timecapsule.lab.console import excerpt
+from timecapsule.lab.relay import Link, Wire
+
+
+def framed(*frames):
+    return b"".join(struct.pack("!I", len(frame)) + frame for frame in frames)
+
+
+def link_with(**wire):
+    link = Link()
+    link.configure(Wire(**wire))
+    return link
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(st.lists(st.binary(max_size=200), max_size=8), st.integers(1, 300))
+def test_frames_pass_whole_however_the_stream_is_cut(frames, piece):
+    link, stream = Link(), framed(*frames)
+    for at in range(0, len(stream), piece):
+        link.receive(0, stream[at : at + piece], now=0)
+    assert link.release(now=0) is None
+    assert (link.directions[0].due, link.directions[1].due) == (stream, b"")
+    assert link.configure(Wire())["forwarded"] == len(frames)
+
+
+def test_a_spike_delays_frames_and_keeps_their_order():
+    link = link_with(delay_ms=20, spike_ms=50, spike_every_ms=1000, spike_length_ms=100)
+    link.receive(1, framed(b"in the spike"), now=7.09)
+    link.receive(1, framed(b"after it"), now=7.11)
+    assert link.release(now=7.15) == pytest.approx(7.16)
+    assert link.directions[1].due == b""
+    link.receive(0, framed(b"other way"), now=7.15)
+    assert link.release(now=7.161) == pytest.approx(7.17)
+    assert link.directions[1].due == framed(b"in the spike", b"after it")
+
+
+def test_the_mtu_leaves_room_for_the_header_and_a_vlan_tag():
+    link, tagged = link_with(mtu=1400), bytes(12) + b"\x81\x00" + bytes(1404)
+    link.receive(0, framed(bytes(1414), bytes(1415), tagged, tagged + b"x"), now=0)
+    link.release(now=0)
+    assert link.directions[0].due == framed(bytes(1414), tagged)
+    assert link.configure(Wire())["too_long"] == 2
+
+
+def test_every_dropped_frame_is_counted(monkeypatch):
+    monkeypatch.setattr(relay, "QUEUE_BYTES", 49_999)
+    link = link_with(loss=0.25, delay_ms=1)
+    link.receive(0, framed(*[bytes(100)] * 1000), now=0)
+    counts = link.configure(Wire())
+    assert counts["lost"] == pytest.approx(250, abs=50)
+    assert (counts["forwarded"], sum(counts.values())) == (500, 1000)
+
+
+@pytest.mark.parametrize("wire", [{"loss": 5}, {"delay_ms": -1}, {"delay_ms": float("nan")}, {"mtu": 10}])
+def test_impossible_wires_are_refused(wire):
+    with pytest.raises(LabError, match=next(iter(wire))):
+        Wire(**wire)
+
+
+@pytest.mark.parametrize("config", [{"kernel": "5.4"}, {"vcpus": 0}, {"queues": 2}, {"kernel_args": 'a="b"'}])
+def test_impossible_labs_are_refused(config):
+    with pytest.raises(LabError):
+        LabConfig(**config)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "[    4.6] WARNING: CPU: 0 PID: 0 at net/core/skbuff.c:608 skb_put+0x1/0x2",
+        "[   12.0] BUG: kernel NULL pointer dereference, address: 0000000000000008",
+        "[   12.0] BUG kmalloc-64 (Tainted: G OE): Redzone overwritten",
+        "[   12.0] BUG: KFENCE: use-after-free read in f+0x1/0x2",
+        "[   40.0] watchdog: BUG: soft lockup - CPU#0 stuck for 22s!",
+        "[   40.0] rcu: INFO: rcu_preempt self-detected stall on CPU",
+        "[   40.0] unregister_netdevice: waiting for tap-a to become free. Usage count = 2",
+        "[    9.0] eth0: hw csum failure",
+        "(XEN) Panic on CPU 0:",
+    ],
+)
+def test_faults_are_found_on_a_console(line):
+    harmless = "[    8.0] timecapsule: loading out-of-tree module taints kernel.\r\nlab: host-a is up\r\n"
+    assert excerpt(harmless) is None
+    assert excerpt(f"{harmless}{line}\r\n Call Trace:\r\n").endswith(f"{line}\n Call Trace:")
+
+
+def test_the_cache_keeps_no_failed_entry_and_only_the_last_used(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    made = []
+    with pytest.raises(ZeroDivisionError):
+        cached("kind", "a", lambda _: 1 / 0, keep=2)
+    folders = [cached("kind", key, made.append, keep=2) for key in "abac"]
+    assert len(made) == 3
+    assert sorted(path.name for path in folders[0].parent.iterdir()) == ["a", "c"]
+
+
+@pytest.mark.parametrize("name", summaries())
+@pytest.mark.parametrize("hypervisor", ["kvm", "xen"])
+def test_every_scenario_loads(name, hypervisor):
+    scenario = find_scenario(name, hypervisor=hypervisor)
+    assert scenario.config.hypervisor == hypervisor
+    there = {node.name for node in scenario.config.boot_nodes} | set(scenario.guests)
+    assert set(scenario.experiment.nodes) <= there
+
+
+def test_a_user_s_scenario_as_windows_saves_it(tmp_path):
+    text = "#lab: kernel = '6.12'\n#lab: wire = { delay_ms = 20 }\n" + (FOLDER / "quiet.toml").read_text()
+    path = tmp_path / "mine.toml"
+    path.write_text(text, encoding="utf-8-sig", newline="\r\n")
+    scenario = find_scenario(str(path), hypervisor="xen")
+    assert (scenario.config, scenario.wire) == (LabConfig("xen", "6.12"), Wire(delay_ms=20))
+
+
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        ("host_cpu = 2", "host_cpu"),
+        ("host_cpus = 64", "host_cpus"),
+        ("wire = { delay = 1 }", "delay"),
+        ("wire = { loss = 'much' }", "loss"),
+        ("guests = ['guest-c']", "guest-c"),
+        ("guests = ['host-a']", "host-a"),
+        ("kernel = ", "#lab:"),
+    ],
+)
+def test_a_wrong_lab_line_is_named(tmp_path, line, named):
+    path = tmp_path / "mine.toml"
+    path.write_text(f"#lab: {line}\n" + (FOLDER / "quiet.toml").read_text())
+    with pytest.raises(UserError, match=f"^{path}: .*{named}") as error:
+        find_scenario(str(path))
+    assert "\n" not in str(error.value)
+
+
+def test_a_mistyped_scenario_gets_the_nearest():
+    with pytest.raises(UserError, match="did you mean cpu-hog"):
+        find_scenario("cpuhog")
