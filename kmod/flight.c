@@ -10,6 +10,7 @@
 #define TC_FLIGHTS		32768
 #define TC_FLIGHT_LIFETIME	(120 * HZ)
 #define TC_PARKED_LIFETIME	(10 * HZ)
+#define TC_PARKED		1UL
 #define TC_PRINTS		65536
 #define TC_JOURNEY_BATCH	1024
 #define TC_SERIAL_MASK		0xfff
@@ -71,7 +72,7 @@ static struct tc_flight *tc_print_find(u32 print)
 
 static struct tc_flight *tc_flight_take(const struct sk_buff *skb)
 {
-	bool expired;
+	unsigned long expired;
 	int index = tc_slots_take(&tc_flights, (unsigned long)skb, &expired);
 	struct tc_flight *flight;
 
@@ -79,7 +80,7 @@ static struct tc_flight *tc_flight_take(const struct sk_buff *skb)
 		tc_count(table_full);
 		return NULL;
 	}
-	if (unlikely(expired))
+	if (unlikely(expired > TC_PARKED))
 		tc_count(expired);
 	flight = tc_slots_value(&tc_flights, index);
 	flight->index = index;
@@ -180,14 +181,22 @@ struct tc_flight *tc_flight_begin(const struct sk_buff *skb, const struct tc_pac
 	return flight;
 }
 
+/* A reply may repeat its request's payload, and no NAT reverses a flow. */
+static bool tc_is_echo_of(const struct tc_flight *flight, const struct tc_packet *packet)
+{
+	return packet->flow != flight->flow && tc_tuple_reverse_flow(&packet->tuple) == flight->flow;
+}
+
 /* The skb has no entry. Another CPU may be using the parent's: at worst we copy a torn stamp. */
 struct tc_flight *tc_flight_fork(const struct sk_buff *skb, const struct tc_packet *packet, u64 now)
 {
 	struct tc_flight *parent = tc_print_find(packet->print), *flight;
+	bool upcall;
 	u16 flags;
 	u64 id;
 
-	if (!parent || parent->protocol != packet->protocol || parent->state > TC_FLIGHT_QUEUED)
+	if (!parent || parent->protocol != packet->protocol || parent->state > TC_FLIGHT_UPCALL ||
+	    tc_is_echo_of(parent, packet))
 		return NULL;
 	flight = tc_flight_take(skb);
 	if (!flight)
@@ -195,6 +204,7 @@ struct tc_flight *tc_flight_fork(const struct sk_buff *skb, const struct tc_pack
 	tc_count(forks);
 	id = parent->id;
 	flags = parent->flags;
+	upcall = parent->state == TC_FLIGHT_UPCALL;
 	flight->id = (id & ~(u64)TC_SERIAL_MASK) | tc_new_serial();
 	if (flight->id == id)
 		flight->id ^= 0x800;
@@ -203,15 +213,16 @@ struct tc_flight *tc_flight_fork(const struct sk_buff *skb, const struct tc_pack
 	flight->count = min_t(u8, parent->count, TC_CAPSULE_STAMPS);
 	memmove(flight->stamps, parent->stamps, sizeof(flight->stamps));
 
-	/* A GSO skb is gone once its last segment is out, and a fragment once it is reassembled. */
-	if (parent != flight && (flags & TC_LEG_FRAGMENT ||
-				 (flags & TC_LEG_GSO && packet->protocol == IPPROTO_TCP &&
-				  !skb_is_gso(skb)))) {
+	/* The parent is gone once its last segment is out, it is reassembled, or it is back. */
+	if (parent != flight && (flags & TC_LEG_GSO ? packet->protocol == IPPROTO_TCP && !skb_is_gso(skb) :
+						      upcall || flags & TC_LEG_FRAGMENT)) {
 		tc_flight_end(parent);
 		tc_print_add(flight, packet->print);
 	}
 	flags &= ~(TC_LEG_GSO | TC_LEG_FRAGMENT | (packet->protocol == IPPROTO_TCP ? 0 : TC_LEG_COVER));
 	tc_flight_open(flight, skb, packet, flags | TC_LEG_FORK, now);
+	if (upcall)
+		flight->state = TC_FLIGHT_UPCALL;
 	tc_ring_write(TC_RECORD_FORK, 0, flight->id, now, 0, 0, id);
 	return flight;
 }
@@ -229,20 +240,21 @@ struct tc_flight *tc_flight_find_forked(const struct sk_buff *skb)
  */
 void tc_flight_evict(struct tc_flight *flight)
 {
-	if (flight->state != TC_FLIGHT_QUEUED) {
+	if (flight->state != TC_FLIGHT_QUEUED && flight->state != TC_FLIGHT_UPCALL) {
 		tc_flight_end(flight);
 		return;
 	}
 	WRITE_ONCE(tc_flights.buckets[flight->index / TC_WAYS].used[flight->index % TC_WAYS],
 		   jiffies - TC_FLIGHT_LIFETIME + TC_PARKED_LIFETIME);
-	WRITE_ONCE(*tc_slots_key(&tc_flights, flight->index), 1);
+	WRITE_ONCE(*tc_slots_key(&tc_flights, flight->index), TC_PARKED);
 }
 
 /* Returns the entry if the packet, which may be NULL, is the one that it follows. */
 struct tc_flight *tc_flight_confirm(struct tc_flight *flight, const struct sk_buff *skb,
 				    const struct tc_packet *packet)
 {
-	if (!packet || packet->print != flight->print || packet->protocol != flight->protocol) {
+	if (!packet || packet->print != flight->print || packet->protocol != flight->protocol ||
+	    tc_is_echo_of(flight, packet)) {
 		tc_flight_evict(flight);
 		return NULL;
 	}

@@ -7,8 +7,8 @@
  * the headers still are those we saw, or at least give the same print; and a
  * new skb finds the leg that it came from by that print, and forks from it.
  * Where it can be wrong: two IPv6 datagrams with the same length and first 32
- * bytes have one print. A send or an edge device always begins a new leg, which
- * tells them apart everywhere but after a fork.
+ * bytes have one print. A send or an edge device always begins a new leg, and
+ * an echo is told by its reversed flow, so they can be confused only at a fork.
  */
 #ifndef TC_FLIGHT_H
 #define TC_FLIGHT_H
@@ -21,7 +21,8 @@
 
 enum tc_flight_state {
 	TC_FLIGHT_MOVING,
-	TC_FLIGHT_QUEUED,	/* in a qdisc or Open vSwitch; may go on in another skb */
+	TC_FLIGHT_QUEUED,	/* a GSO skb in a qdisc: may go on as segments */
+	TC_FLIGHT_UPCALL,	/* with Open vSwitch in user space: comes back in a new skb */
 	TC_FLIGHT_BACKEND,	/* waiting to be passed to a guest */
 	TC_FLIGHT_SENT,		/* the driver has it */
 };

@@ -201,7 +201,7 @@ static void tc_on_upcall(const struct tc_hook *hook, const struct pt_regs *regs)
 
 	if (flight) {
 		tc_flight_stamp_now(flight, TC_POINT_OVS_UPCALL);
-		flight->state = TC_FLIGHT_QUEUED;
+		flight->state = TC_FLIGHT_UPCALL;
 	}
 }
 
@@ -214,7 +214,7 @@ static void tc_on_execute(const struct tc_hook *hook, const struct pt_regs *regs
 	if (skb->skb_iif || skb->sk || !in_task())
 		return;
 	flight = tc_flight_find(skb) ?: tc_flight_find_forked(skb);
-	if (flight) {
+	if (flight && flight->state == TC_FLIGHT_UPCALL) {
 		flight->state = TC_FLIGHT_MOVING;
 		tc_flight_stamp_now(flight, TC_POINT_OVS_EXECUTE);
 	}

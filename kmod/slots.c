@@ -11,7 +11,7 @@ static size_t tc_slots_buckets(const struct tc_slots *slots)
 }
 
 /* Returns the index of a place that now holds key, or -1. Its value is left as it was. */
-int tc_slots_take(struct tc_slots *slots, unsigned long key, bool *expired)
+int tc_slots_take(struct tc_slots *slots, unsigned long key, unsigned long *expired)
 {
 	unsigned long index = tc_slots_bucket(slots, key), now = jiffies;
 	struct tc_bucket *bucket = &slots->buckets[index];
@@ -34,7 +34,7 @@ int tc_slots_take(struct tc_slots *slots, unsigned long key, bool *expired)
 
 void *tc_slots_add(struct tc_slots *slots, unsigned long key)
 {
-	bool expired;
+	unsigned long expired;
 	int index = tc_slots_take(slots, key, &expired);
 
 	if (index < 0) {

@@ -34,7 +34,7 @@ int tc_slots_init(struct tc_slots *slots, unsigned int count, size_t value_size,
 		  unsigned long lifetime);
 void tc_slots_uninit(struct tc_slots *slots);
 void tc_slots_clear(struct tc_slots *slots);
-int tc_slots_take(struct tc_slots *slots, unsigned long key, bool *expired);
+int tc_slots_take(struct tc_slots *slots, unsigned long key, unsigned long *expired);
 void *tc_slots_add(struct tc_slots *slots, unsigned long key);
 
 static __always_inline unsigned long tc_slots_bucket(const struct tc_slots *slots, unsigned long key)
