@@ -120,9 +120,7 @@ class Joins:
         tcp = np.flatnonzero(candidates & self.legs.tcp)
         if len(tcp):
             items = np.concatenate([NOTHING, *(step.item[step.before < 0] for step in self._steps)])
-            low, high = np.sort(self.contents.low[items]), np.sort(self.contents.high[items])
-            last = self.contents.high[tcp] - 1
-            candidates[tcp] = np.searchsorted(low, last, "right") == np.searchsorted(high, last, "right")
+            candidates[tcp] = ~self.contents.within(items, self.contents.high[tcp] - 1)
         return candidates
 
     def _walk(self, roots: Array, waiting: Array) -> None:

@@ -207,3 +207,8 @@ class Contents:
         high = low + high_half(key)
         self.low[tcp], self.high[tcp] = low[: len(tcp)], high[: len(tcp)]
         self.socket_at, self.socket_low, self.socket_high = socket_at, low[len(tcp) :], high[len(tcp) :]
+
+    def within(self, items: Array, numbers: Array) -> Array:
+        """Whether any of these items holds each number."""
+        low, high = np.sort(self.low[items]), np.sort(self.high[items])
+        return np.searchsorted(low, numbers, "right") > np.searchsorted(high, numbers, "right")

@@ -12,6 +12,7 @@ import pandas as pd
 from .arrays import Array, firsts, lasts, ranges, sort_by
 
 EPHEMERAL_PORTS = 32768
+MAX_UNANSWERED = 10_000
 COLUMNS = [
     "request",
     "reply",
@@ -75,9 +76,12 @@ def pair(ends: pd.DataFrame, reverse: Array) -> tuple[pd.DataFrame, int]:
     return pd.DataFrame(dict(zip(COLUMNS, values, strict=True))), int(unpaired)
 
 
-def unanswered(ends: pd.DataFrame, trips: pd.DataFrame) -> pd.DataFrame:
-    """The last request of each flow, if its reply may be in the next window."""
-    requests = ends[ends["asks"]]
-    requests = requests.iloc[np.argsort(requests["flow"].to_numpy(), kind="stable")]
-    requests = requests[lasts(requests["flow"].to_numpy())]
-    return requests[~requests["journey"].isin(trips["request"])]
+def unanswered(ends: pd.DataFrame, reverse: Array) -> pd.DataFrame:
+    """The requests read since their flow's last reply, whose own replies may be in the next window."""
+    asks, flow, start = (ends[name].to_numpy() for name in ("asks", "flow", "start_ns"))
+    last_reply = np.full(len(reverse) + 1, np.iinfo(np.int64).min)
+    np.maximum.at(last_reply, flow[~asks], start[~asks])
+    channel = reverse[ends["last_flow"].to_numpy()]
+    return ends[asks & (channel >= 0) & (ends["end_ns"].to_numpy() > last_reply[channel])].tail(
+        MAX_UNANSWERED
+    )

@@ -119,7 +119,7 @@ class Window:
         if progress.unanswered is not None:
             ends = pd.concat([progress.unanswered, ends], ignore_index=True)
         trips, self._unpaired = roundtrips.pair(ends, progress.roles.reverse)
-        progress.unanswered = roundtrips.unanswered(ends, trips)
+        progress.unanswered = roundtrips.unanswered(ends, progress.roles.reverse)
         return trips
 
     def _find_asides(self, assembly: Assembly, rows: Array) -> tuple[Array, Array, Array]:

@@ -15,7 +15,7 @@ from .assembly import MARGIN_NS, PARTIAL, Assembly
 from .batch import Batch, Leftover
 from .capture import Block
 from .layers import Door, Places
-from .records import Type
+from .records import Flag, Type
 from .sockets import BEFORE
 from .timeline import Calibrator, RoughClocks
 
@@ -86,10 +86,8 @@ def _unsent(assembly: Assembly) -> Array:
     sends = np.flatnonzero(batch.places.called(*BEFORE)[batch.place[contents.socket_at]])
     if not len(sends):
         return sends
-    low, high = np.sort(contents.low[assembly.item]), np.sort(contents.high[assembly.item])
-    last = contents.socket_high[sends] - 1
-    unsent = np.searchsorted(low, last, "right") == np.searchsorted(high, last, "right")
-    return contents.socket_at[sends[unsent]]
+    sent = assembly.item[assembly.legs.has(Flag.SENT)[assembly.first_leg]]
+    return contents.socket_at[sends[~contents.within(sent, contents.socket_high[sends] - 1)]]
 
 
 def _records_of(batch: Batch, part: slice, ids: Array) -> Array:
@@ -106,6 +104,8 @@ def _leftovers(
     """What each node hands on, and how many stamps are given up because their leg never began."""
     batch, legs, contents = assembly.batch, assembly.legs, assembly.contents
     kept = np.append(assembly.joins.pieces & (assembly.leg_ns >= horizon_ns - MARGIN_NS), False)
+    if (pieces := np.flatnonzero(kept)).size:
+        kept[pieces] = ~contents.within(assembly.item[~held], contents.high[pieces] - 1)
     kept[assembly.path[held]] = True
     kept[legs.parent[kept[:-1]]] = True
     keep = np.zeros(len(batch.records), bool)

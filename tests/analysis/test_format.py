@@ -1,19 +1,26 @@
 # SPDX-License-Identifier: MIT
 """Captures that released recorders wrote must open for ever.
 
-format-1/ is a recording from the emulated lab (KVM, Linux 6.1): ping, then sockperf over UDP and TCP.
+format-1/ has recordings from the emulated lab (KVM, Linux 6.1). ping-pong is ping, then sockperf over UDP
+and TCP. lossy is netperf's TCP_STREAM over a wire that loses 2% of its frames, beside UDP clock probes.
 """
 
 import lzma
 from pathlib import Path
 
+import pytest
+
 import timecapsule
 
 
-def test_format_1(tmp_path):
-    for path in (Path(__file__).parent / "format-1").glob("*.tcap.xz"):
-        (tmp_path / path.stem).write_bytes(lzma.decompress(path.read_bytes()))
-    trace = timecapsule.load(tmp_path)
+def unpack(name, folder):
+    for path in (Path(__file__).parent / "format-1" / name).glob("*.tcap.xz"):
+        (folder / path.stem).write_bytes(lzma.decompress(path.read_bytes()))
+    return folder
+
+
+def test_ping_pong(tmp_path):
+    trace = timecapsule.load(unpack("ping-pong", tmp_path))
 
     journeys = trace.journeys.join(trace.flows, on="flow")
     complete = journeys[journeys["status"] == "complete"]
@@ -30,3 +37,17 @@ def test_format_1(tmp_path):
     waits = trace.waits.query("segment == 'host-a: vhost.kick → vhost.worker'")
     assert waits["duration_ns"].sum() == kicks.sum()
     assert set(waits["thread"]) == {"vhost-141 of guest-a"}
+
+
+@pytest.mark.parametrize("window_records", [3000, 10**6])
+def test_tcp_over_a_lossy_wire(tmp_path, window_records):
+    trace = timecapsule.load(unpack("lossy", tmp_path), window_records=window_records)
+    journeys = trace.journeys.join(trace.flows, on="flow").query("protocol == 'tcp'")
+    assert journeys.groupby(["status", "retransmit", "last_point"], observed=True).size().to_dict() == {
+        ("complete", False, "socket.read"): 574,
+        ("complete", True, "socket.read"): 25,
+        ("partial", False, "nic.transmit"): 12,
+    }
+    sends = trace.stamps.query("point == 'socket.send'")["journey"]
+    assert (journeys["journey"].isin(sends) == ~journeys["retransmit"]).all()
+    assert (trace.counts["ambiguous_joins"], trace.counts["negative_segments"]) == (0, 0)
