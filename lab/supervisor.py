@@ -17,6 +17,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypedDict
 
@@ -127,6 +128,10 @@ class Supervisor:
 
 
 def main() -> None:
+    # A new session is a scheduling group of its own, to which even a niced build elsewhere does not yield,
+    # and every wait for a CPU shows as latency in the nodes. Only root may ask for more than an equal share.
+    with suppress(OSError), open("/proc/self/autogroup", "w") as group:
+        group.write("-10")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     supervisor = Supervisor(json.loads(sys.stdin.readline()), int(sys.argv[1]))
     try:
