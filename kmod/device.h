@@ -38,9 +38,8 @@ struct tc_device {
 	bool armed;
 	struct rcu_head rcu;
 
-	/* Legs begun lately, while the ring was crowded. */
-	unsigned long window ____cacheline_aligned;
-	unsigned int begun;
+	/* Legs begun since the ring became crowded. */
+	unsigned int begun ____cacheline_aligned;
 	/* What a backend has passed on to its guest, of any flow. */
 	struct {
 		struct tc_tally tally;

@@ -8,9 +8,8 @@
 
 /* NAPI ids are handed out in order, so they rarely share a place. */
 #define TC_NAPIS		1024
-/* While a ring is over half full, each guest may begin this many legs in a window. */
-#define TC_CROWDED_LEGS		64
-#define TC_CROWDED_WINDOW	(HZ / 10)
+/* Once a ring is half full, each guest may begin one more leg for this many of its records. */
+#define TC_CROWDED_SHARE	256
 
 static struct tc_napi tc_napis[TC_NAPIS];
 
@@ -64,14 +63,15 @@ struct tc_tally tc_nic_received(const struct sk_buff *skb, struct tc_flight *fli
 /* Keeps half of the ring for the guests that send little. */
 static bool tc_over_share(struct tc_device *device)
 {
-	if (likely(!tc_ring_crowded()))
+	if (likely(!tc_ring_crowded())) {
+		if (unlikely(device->begun))
+			device->begun = 0;
 		return false;
-	if (jiffies - device->window > TC_CROWDED_WINDOW) {
-		device->window = jiffies;
-		device->begun = 0;
 	}
-	if (++device->begun <= TC_CROWDED_LEGS)
+	if (device->begun <= this_cpu_read(tc_rings.mask) / TC_CROWDED_SHARE) {
+		device->begun++;
 		return false;
+	}
 	tc_count(throttled);
 	return true;
 }
