@@ -14,8 +14,7 @@ OPTIONS: dict[str, tuple["Level", str]] = {
     "MODULES": ("fail", "no module can be loaded"),
     "TRACEPOINTS": ("fail", "the points need it"),
     "DYNAMIC_FTRACE": ("fail", "the points need it"),
-    "NETFILTER_INGRESS": ("fail", "capsules are lifted there"),
-    "NETFILTER_EGRESS": ("warn", "no capsule leaves this node, so its journeys are joined by key"),
+    "KPROBES": ("fail", "the modules find functions with it"),
     "MODULE_UNLOAD": ("warn", "the modules stay until a reboot"),
     "DEBUG_INFO_BTF": ("warn", "--probe cannot check a function's arguments"),
 }

@@ -151,7 +151,7 @@ survey_health() {
 	id -u
 	section config
 	{ cat "/boot/config-$release" || gzip -dc /proc/config.gz || cat "/lib/modules/$release/build/.config"; } 2>/dev/null |
-		grep -E '^CONFIG_(MODULES|MODULE_UNLOAD|MODULE_SIG_FORCE|TRACEPOINTS|DYNAMIC_FTRACE|NETFILTER_[A-Z]*GRESS|VHOST_NET|DEBUG_INFO_BTF|KALLSYMS)='
+		grep -E '^CONFIG_(MODULES|MODULE_UNLOAD|TRACEPOINTS|DYNAMIC_FTRACE|KPROBES|DEBUG_INFO_BTF)='
 	section cpu-flags
 	sed -n '/^flags/{s/.*: //p;q;}' /proc/cpuinfo
 	value clocksources /sys/devices/system/clocksource/clocksource0/available_clocksource

@@ -1,0 +1,180 @@
+# SPDX-License-Identifier: MIT
+"""Experiments on the lab, as on a cluster that we have never seen."""
+
+import contextlib
+import json
+import shlex
+import time
+
+import pytest
+from cli_support import NODES, left_behind, manifest_of, reaching, run_words, timecapsule
+from lab_support import KVM, LIBVIRT, XEN, on, run_in
+
+from timecapsule import load
+from timecapsule.cli.shell import NodeLost
+from timecapsule.lab import LabConfig
+
+SHORT = {"duration": "2s", "rate": 50}
+
+
+def complete(run):
+    """The journeys, of which at least 99% must be complete."""
+    journeys = load(run).journeys
+    assert len(journeys) > 40 and (journeys["status"] == "complete").mean() >= 0.99
+    return journeys
+
+
+@on(LIBVIRT, soak=(LabConfig(hypervisor="xen", libvirt=True), XEN, KVM))
+def test_init_finds_the_guests_and_its_file_runs_through_to_a_report(lab, tmp_path):
+    # With no DHCP and no agent here, a host knows a guest's address only once they have spoken.
+    for side in "ab":
+        lab.run(f"host-{side}", f"ping -c 1 {lab.address(f'guest-{side}')}")
+    text = timecapsule("init", "host-a", "host-b", "-F", lab.ssh_config, "-o", "-").stdout
+    assert len(text.splitlines()) <= 15 and '{ host = "host-b", domain = "guest-b" }' in text
+    words = run_words(lab, tmp_path, text.replace("10s", "2s"))
+
+    assert "--arm eth0=last" in timecapsule(*words, "--dry-run").stdout
+    assert not (tmp_path / "run").exists() and not left_behind(lab)
+
+    timecapsule(*words)
+    complete(tmp_path / "run")
+    manifest = manifest_of(tmp_path / "run")
+    host = manifest["nodes"]["host-a"]
+    assert manifest["path_probe"]["passed"] and host["uplinks"] == ["eth0"]
+    assert bool(host["domains"][0]["uri"]) == lab.config.libvirt
+    assert bool(host["xentrace"]) == (lab.config.hypervisor == "xen")
+    assert host["environment"]["net.core.netdev_budget"] == "300"
+    assert (tmp_path / "run/report/report.html").exists()
+    assert "holds a run already" in timecapsule(*words, status=1).stderr
+    assert manifest_of(tmp_path / "run") == manifest and not left_behind(lab)
+
+
+@on(LIBVIRT)
+def test_netperf_stands_beside_our_figures(lab, tmp_path):
+    timecapsule(*run_words(lab, tmp_path, NODES + '[workload]\ntool = "netperf"\nduration = "2s"\n'))
+    report = json.loads((tmp_path / "run/report/report.json").read_text())
+    transactions = report["workload"]["transactions_per_s"] * 2
+    assert len(complete(tmp_path / "run")) == pytest.approx(2 * transactions, rel=0.1)
+    assert report["workload"]["latency_us"]["p50"] > 0
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        {"mode": "throughput", **SHORT},
+        *(
+            pytest.param(workload, marks=pytest.mark.soak)
+            for workload in (
+                {"mode": "under-load", "protocol": "tcp", **SHORT},
+                {"tool": "netperf", "mode": "UDP_RR", "duration": 2},
+                {"tool": "netperf", "mode": "TCP_STREAM", "duration": 2},
+                {"tool": "netperf", "mode": "UDP_STREAM", "duration": 1},
+                {"tool": "ping", "address": "fd00::12", **SHORT},
+            )
+        ),
+    ],
+    ids=lambda workload: workload.get("mode", "ping"),
+)
+def test_every_workload_is_calibrated_both_ways(lab, tmp_path, workload):
+    trace = load(run_in(lab, tmp_path, workload=workload, path_probe=False))
+    assert (trace.journeys["status"] == "complete").sum() > 20
+    assert "two-way" in set(trace.clocks["method"]) <= {"reference", "exact", "two-way"}
+    assert 11110 not in set(trace.flows.loc[trace.journeys["flow"], "dport"])
+    assert not left_behind(lab)
+
+
+@on(LabConfig(nic="e1000e"))
+@pytest.mark.parametrize("protocol", ["udp", pytest.param("tcp", marks=pytest.mark.soak)])
+def test_a_nic_with_checksum_offload(lab, tmp_path, protocol):
+    run = run_in(lab, tmp_path, workload={"protocol": protocol, **SHORT})
+    assert manifest_of(run)["path_probe"]["passed"]
+    assert "# dropped messages = 0" in (run / "workload/client.txt").read_text()
+    assert set(complete(run)["joined"]) == {"capsule"}
+
+
+@pytest.mark.parametrize(("mtu", "size", "passes"), [(1400, 1372, True), (1000, 972, False)])
+def test_a_narrow_hop(lab, tmp_path, mtu, size, passes):
+    """Each packet fills the hop. One narrower than the modules assume fails the probe."""
+    lab.wire(mtu=mtu)
+    run = run_in(lab, tmp_path, workload={"size": size, **SHORT})
+    probe = manifest_of(run)["path_probe"]
+    assert probe["passed"] == passes and (passes or "only without a capsule" in probe["reason"])
+    assert "# dropped messages = 0" in (run / "workload/client.txt").read_text()
+    assert set(complete(run)["joined"]) == {"key"}
+
+
+@on(
+    LabConfig(links=2),
+)
+@pytest.mark.soak
+@pytest.mark.parametrize(("mode", "armed"), [("balance-xor", ["eth0", "eth1"]), ("active-backup", ["eth0"])])
+def test_only_probed_members_of_a_bond_are_armed(scratch_lab, tmp_path, mode, armed):
+    bond = f"""set -e
+        ip link add bond9 type bond mode {mode} xmit_hash_policy layer3+4
+        for nic in eth0 eth1; do ip link set $nic nomaster down; ip link set $nic master bond9; done
+        ip link set bond9 master br0 up"""
+    scratch_lab.each(lambda host: scratch_lab.run(host, bond), ["host-a", "host-b"])
+    run = run_in(scratch_lab, tmp_path, workload=SHORT)
+    assert manifest_of(run)["armed_uplinks"]["host-a"] == armed
+    complete(run)
+
+
+def test_odd_text_background_load_and_undo(lab, tmp_path):
+    odd = ["it's", '"$(echo no)" `echo no`', "a\nb; }", "é *"]
+    run = run_in(
+        lab,
+        tmp_path,
+        path_probe=False,
+        prepare=[{"node": "host-a", "command": ["mkdir", f"/tmp/{odd[1]}"], "undo": "rmdir /tmp/*echo*"}],
+        workload={"command": ["sh", "-c", 'sleep 4; printf "%s|" "$TIMECAPSULE_SERVER" "$@"', "sh", *odd]},
+        background=[{"tool": "ping", "rate": 20, "start": "1s", "stop": "2s"}],
+        during=lambda nodes: nodes["host-a"].run(f"test -d /tmp/{shlex.quote(odd[1])}"),
+    )
+    assert (run / "workload/client.txt").read_text() == "|".join([lab.address("guest-b"), *odd, ""])
+    assert "packets transmitted" in (run / "workload/background-1.txt").read_text()
+    assert manifest_of(run)["background"][0]["start_s"] >= 1
+    assert "echo" not in lab.run("host-a", "ls /tmp")
+
+
+def test_the_flight_recorder_catches_one_pause_and_outlives_a_connection(lab, tmp_path):
+    def disturb(nodes):
+        with contextlib.suppress(NodeLost):
+            nodes["host-a"].run("kill $PPID")  # the sshd that carries the run's connection
+        time.sleep(7)
+        lab.guest("guest-b", "pause")
+        time.sleep(2)
+        lab.guest("guest-b", "resume")
+
+    workload = {"tool": "ping", "rate": 20, "duration": "20s"}
+    run = run_in(lab, tmp_path, disturb, workload=workload, trigger="1s", keep="7s", path_probe=False)
+    trace = load(run)
+    # QEMU discards the one packet that it reads from the tap while the guest is paused.
+    slowest = trace.journeys.query("status == 'complete'").nlargest(1, "total_ns").iloc[0]
+    stamps = trace.stamps[trace.stamps["journey"] == slowest["journey"]]
+    assert slowest["total_ns"] > 1.9e9
+    assert set(stamps["node"]) == set(lab.nodes)
+    assert len(trace.journeys) < 0.75 * 2 * 20 * 20
+    assert "host-a: the connection was lost" in trace.manifest["notes"][0]
+    assert trace.manifest["triggers"] and not left_behind(lab)
+
+
+@pytest.mark.soak
+def test_overhead_is_reported_with_intervals(lab, tmp_path):
+    words = run_words(lab, tmp_path, "path_probe = false\n" + NODES + '[workload]\nduration = "2s"\n')
+    assert "Round trip added by tracing" in timecapsule(*words, "--overhead", "--pairs", 3).stdout
+    row = manifest_of(tmp_path / "run")["overhead"]["percentiles"]["p50"]
+    assert row["low_ns"] < row["added_ns"] < row["high_ns"] and row["untraced_ns"] > 100_000
+    assert not left_behind(lab)
+
+
+def test_doctor_load_top_and_unload(lab):
+    node = ["--ssh", "host-a", *reaching(lab)]
+    assert "host-a can be traced" in timecapsule("doctor", *node[:4]).stdout
+    assert timecapsule("load", *node).stdout == "host-a: loaded timecapsule timecapsule_kvm\n"
+    ping = lab.run("guest-a", f"ping -i 0.05 -w 300 {lab.address('host-b')} >/dev/null 2>&1 & echo $!")
+    screens = timecapsule("top", "icmp", "-n", 2, *node).stdout
+    lab.run("guest-a", f"kill {ping}")
+    assert "tap.receive → qdisc.enqueue" in screens
+    assert left_behind(lab) == ["timecapsule", "timecapsule_kvm"]
+    timecapsule("unload", *node[:4])
+    assert not left_behind(lab)

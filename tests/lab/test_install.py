@@ -1,0 +1,107 @@
+# SPDX-License-Identifier: MIT
+"""The wheel, the DKMS package, modules built on a node, and signed ones."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from cli_support import NODES, left_behind, manifest_of, reaching, run_words, timecapsule
+
+from timecapsule import load
+from timecapsule.cli import builds, signing
+
+TOP = Path(__file__).parents[2]
+
+
+def call(*words, **options):
+    done = subprocess.run(list(map(str, words)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def install(folder, requirement):
+    """A new environment with the dependencies of this one, but not its link to the checkout."""
+    call(sys.executable, "-m", "venv", "--without-pip", folder)
+    call(sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "--no-deps", requirement)
+    dependencies = "\n".join(path for path in sys.path if path.endswith("site-packages"))
+    (next(folder.glob("lib/*/site-packages")) / "dependencies.pth").write_text(dependencies)
+    where = call(folder / "bin/python", "-c", "import timecapsule; print(timecapsule.__file__)", cwd=folder)
+    assert where.startswith(str(folder))
+    return folder / "bin/timecapsule"
+
+
+@pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=pytest.mark.soak)])
+def test_installed_outside_the_checkout(lab, tmp_path, way):
+    requirement = f"git+file://{TOP}"
+    if way == "wheel":
+        requirement = call(
+            TOP / "packaging/build-wheel.sh", tmp_path, env=os.environ | {"PYTHON": sys.executable}
+        ).strip()
+    command = install(tmp_path / "venv", requirement)
+    tops = {path.name.partition("-")[0] for path in (tmp_path / "venv").glob("lib/*/site-packages/*/")}
+    assert tops == {"timecapsule"}
+    call(command, "lab", "run", "quiet", "-o", "run", cwd=tmp_path)
+    journeys = json.loads(call(command, "report", "run", "--json", cwd=tmp_path))["journeys"]
+    assert journeys["complete"] >= 0.99 * sum(journeys.values()) > 100
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(1800)
+def test_the_dkms_package_installs_builds_and_loads(scratch_lab, tmp_path):
+    lab = scratch_lab
+    lab.push("host-a", Path(call(TOP / "packaging/build-deb.sh", tmp_path).strip()), "/tmp/t.deb")
+    lab.run("host-a", "dpkg -i /tmp/t.deb", timeout=1500)
+    assert "installed" in lab.run("host-a", "dkms status timecapsule -k $(uname -r)")
+    timecapsule("load", "--ssh", "host-a", "-F", lab.ssh_config)
+    lab.run("host-a", f"timecapsule-recorder -o /tmp/a.tcap icmp -- ping -c 3 -i 0.2 {lab.address('host-b')}")
+    assert len(load(lab.pull("host-a", "/tmp/a.tcap", tmp_path / "a.tcap")).journeys) == 6
+    timecapsule("unload", "--ssh", "host-a", "-F", lab.ssh_config)
+    lab.run("host-a", "dpkg -r timecapsule-dkms", timeout=300)
+    assert lab.run("host-a", "dkms status; find /lib/modules/ -name 'timecapsule*'") == ""
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(1800)
+def test_a_host_builds_the_modules_for_a_guest_without_headers(scratch_lab, tmp_path):
+    scratch_lab.run("guest-a", "rm /lib/modules/$(uname -r)/build")
+    nodes = '[nodes]\nguest-a = "guest-a"\nhost-a = "host-a"\n'
+    text = f'recorder = "{builds.recorder_program()}"\n{nodes}[workload]\nduration = 1\n'
+    words = run_words(scratch_lab, tmp_path, text)[:-2]
+    done = timecapsule(*words, env=os.environ | {"XDG_CACHE_HOME": str(tmp_path)})
+    assert "on host-a" in done.stderr and not left_behind(scratch_lab)
+    assert (load(tmp_path / "run").journeys["status"] == "complete").mean() >= 0.99
+
+
+def test_signing_matches_the_kernels_own_tool(scratch_lab, tmp_path):
+    lab, key, certificate = scratch_lab, tmp_path / "key.pem", tmp_path / "key.der"
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -outform DER"
+    call(*request.split(), "-keyout", key, "-out", certificate)
+    release = lab.run("host-a", "uname -r").strip()
+    module = lab.modules() / release / "timecapsule.ko"
+    for path in (key, certificate, module):
+        lab.push("host-a", path, f"/tmp/{path.name}")
+    tool = f"/lib/modules/{release}/build/scripts/sign-file"
+    lab.run("host-a", f"cd /tmp && {tool} sha256 key.pem key.der timecapsule.ko")
+    theirs = lab.pull("host-a", "/tmp/timecapsule.ko", tmp_path / "signed.ko").read_bytes()
+    assert (
+        signing.sign(module.read_bytes(), key, certificate)
+        == theirs
+        == signing.sign(theirs, key, certificate)
+    )
+
+    signed = [*reaching(lab), "--sign-key", key, "--sign-cert", certificate]
+    timecapsule("load", "--ssh", "host-a", *signed)
+    lab.run("host-b", "echo 1 >/sys/module/module/parameters/sig_enforce")
+    assert "only signed modules" in timecapsule("load", "--ssh", "host-b", *signed, status=1).stderr
+
+
+@pytest.mark.soak
+def test_guests_are_calibrated_without_debugfs(scratch_lab, tmp_path):
+    scratch_lab.each(lambda host: scratch_lab.run(host, "umount -l /sys/kernel/debug"), ["host-a", "host-b"])
+    timecapsule(*run_words(scratch_lab, tmp_path, NODES + "[workload]\nduration = 2\n"))
+    trace = load(tmp_path / "run")
+    assert set(trace.clocks["method"]) == {"reference", "two-way"}
+    assert manifest_of(tmp_path / "run")["status"] == "complete" and trace.segments["duration_ns"].min() >= 0
