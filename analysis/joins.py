@@ -29,6 +29,7 @@ class By(IntEnum):
     KEY = 4
     GAP = 8
     """With KEY: a node that the stream passes has no record of this packet."""
+    MERGE = 16
 
 
 @dataclass
@@ -161,8 +162,14 @@ class Joins:
         keyed = onward(rows[found], answer[found], By.KEY + By.GAP * missed[found])
         going[rows[found]] = False
         self._ambiguous.append(number[rows[answer == AMBIGUOUS]])
+
+        rows = np.flatnonzero(going)
+        answer = self.keys.follow_inside(step.leg[rows], step.target[rows])
+        merged = onward(rows[answer >= 0], answer[answer >= 0], By.MERGE)
+        going[rows[answer >= 0]] = False
+        self._ambiguous.append(number[rows[answer == AMBIGUOUS]])
         self._ends.append(number[going])
-        return Visits.joined([forked, carried, keyed])
+        return Visits.joined([forked, carried, keyed, merged])
 
     def _narrow(self, forks: Visits, parent: Array) -> Visits:
         """Keep the forks that hold the target. A lone datagram is in all its forks, whatever their keys."""
@@ -176,7 +183,7 @@ class Joins:
 
     def crossings(self, wanted: Array) -> tuple[Array, Array]:
         """The pairs of legs between which a packet went from one node to a wanted leg."""
-        rows = np.flatnonzero(self.visits.by >= By.CAPSULE)
+        rows = np.flatnonzero(self.visits.by & (By.CAPSULE | By.KEY))
         sender, receiver = self.visits.leg[self.visits.before[rows]], self.visits.leg[rows]
         distinct = (lasts(sender) | lasts(receiver)) & wanted[receiver]
         return sender[distinct], receiver[distinct]

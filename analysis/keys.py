@@ -13,6 +13,7 @@ import numpy as np
 from .arrays import Array, find, firsts, holding, mix
 from .layers import Door
 from .legs import Contents, Legs
+from .records import Flag
 
 LOST, AMBIGUOUS, ABSENT = -1, -2, -3
 NEXT_RANKS = {Door.FRONTEND: (1, 2, 3, 4, 5), Door.NIC: (2, 3, 4, 5), Door.BACKEND: (4, 5)}
@@ -40,6 +41,8 @@ class KeyJoiner:
         self.repeats = False
         """Whether any join needed the clocks."""
         self._arrives = (after_capsule < 0) & (legs.parent < 0) & legs.stamped
+        self._inner = legs.stamped & (legs.entry == Door.NONE) & ~legs.has(Flag.SENT)
+        """Legs that begin inside a node, as when GRO merges again after a tunnel."""
         self._leaves = legs.exit != Door.NONE
         self._leaves[after_capsule[after_capsule >= 0]] = False
 
@@ -56,10 +59,25 @@ class KeyJoiner:
                 stage = (legs.rank == rank) & (legs.node != node) & (legs.parent < 0)
                 if not len(asking) or not stage.any():
                     continue
-                answer[asking] = self._match(leg[asking], target[asking], leaving, stage & self._arrives)
-                asking = asking[answer[asking] == ABSENT]
+                for inner in (~self._inner, self._inner):
+                    arriving = stage & self._arrives & inner
+                    if len(asking) and arriving.any():
+                        answer[asking] = self._match(leg[asking], target[asking], leaving, arriving)
+                        asking = asking[answer[asking] == ABSENT]
                 missed[asking] |= np.isin(legs.stream[leg[asking]], legs.stream[stage])
         return answer, missed
+
+    def follow_inside(self, leg: Array, target: Array) -> Array:
+        """For legs that stop short inside a node: the later leg there that took each target over."""
+        legs, answer = self.legs, np.full(len(leg), ABSENT)
+        for node in np.unique(legs.node[self._inner]):
+            stopped = (legs.node == node) & (legs.exit == Door.NONE) & (legs.entry != Door.NONE)
+            stopped &= ~legs.dropped & ~legs.places.end[legs.last_place]
+            asking = np.flatnonzero(stopped[leg])
+            found = self._match(leg[asking], target[asking], stopped, self._inner & (legs.node == node))
+            early = (found >= 0) & (legs.first_ticks[np.maximum(found, 0)] < legs.last_ticks[leg[asking]])
+            answer[asking] = np.where(early, ABSENT, found)
+        return answer
 
     def _holders(self, targets: Array, among: Array) -> tuple[Array, Array]:
         items = np.flatnonzero(among[self.contents.leg])

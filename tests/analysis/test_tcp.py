@@ -99,3 +99,19 @@ def test_sequence_numbers_that_come_round_again_are_not_confused(scene):
         segment(scene, 1000 + 50_000 * number, flow, number << 30, 100)
         deliver(scene, 1030 + 50_000 * number, flow, number << 30, 100)
     assert journeys(scene.load())["total_ns"].tolist() == [32_000] * 12
+
+
+@pytest.mark.parametrize("forked", [False, True])
+def test_segments_that_merge_again_inside_a_node(scene, forked):
+    flow = scene.flow(TCP)
+    for number in range(2):
+        legs = scene.packet(
+            1000 + number, flow, key(100 * number, 100), legs=(LEAVE, OUT, {"nic.receive": 17})
+        )
+    onward = {"tap.enqueue": 18, "vhost.dequeue": 21}
+    scene.leg("host-b", 1002, onward, flow, key(0, 200), fork_of=legs[2] if forked else None)
+    scene.packet(1002, flow, key(0, 200), legs=(None, None, None, ARRIVE))
+    deliver(scene, 1030, flow, 0, 200)
+    trace = scene.load()
+    assert journeys(trace)["status"].tolist() == ["complete"] * 2
+    assert route(trace, journeys(trace)["journey"][0])[3:5] == [("nic.receive", 15), ("tap.enqueue", 18)]
