@@ -12,6 +12,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
+from tracing import equip, restore
 
 from timecapsule.lab import Lab, LabConfig, LabError, using_lab
 
@@ -78,6 +79,16 @@ def scratch_lab(lab: Lab, labs: Labs, request: pytest.FixtureRequest) -> Iterato
             lab.check()
     finally:
         labs.discard()
+
+
+@pytest.fixture
+def equipped_lab(lab: Lab, request: pytest.FixtureRequest) -> Iterator[Lab]:
+    """The shared KVM lab with `traffic` and `recorder` on its nodes. Its network is put back afterwards."""
+    failures = request.session.testsfailed
+    equip(lab, modules=False)
+    yield lab
+    if request.session.testsfailed == failures and lab.state.is_up():
+        restore(lab)
 
 
 @pytest.hookimpl(tryfirst=True)
