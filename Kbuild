@@ -4,8 +4,7 @@ obj-m := timecapsule.o timecapsule_guest.o
 obj-$(if $(CONFIG_KVM),m) += timecapsule_kvm.o
 obj-$(if $(CONFIG_XEN_NETDEV_BACKEND),m) += timecapsule_xen.o
 
-timecapsule-y := $(addprefix kmod/, main.o capsule.o device.o drop.o filter.o fine.o flight.o hook.o \
-	names.o packet.o proc.o receive.o ring.o sched.o session.o slots.o socket.o tcp.o transmit.o)
+timecapsule-y := kmod/core.o
 timecapsule_guest-y := guest/frontend.o
 timecapsule_kvm-y := hypervisor/kvm/vhost.o hypervisor/kvm/vcpu.o
 timecapsule_xen-y := hypervisor/xen/netback.o
