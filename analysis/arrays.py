@@ -77,7 +77,9 @@ def holding(starts: Array, ends: Array, points: Array) -> tuple[Array, Array]:
 
 def labels(codes: Array, names: Sequence[str]) -> pd.Categorical:
     """A categorical from codes (-1 for none) into names that may repeat or go unused."""
-    used = np.bincount(codes + 1, minlength=len(names) + 1)[1:] > 0
+    used = np.zeros(len(names) + 1, bool)
+    used[codes] = True
+    used = used[:-1]
     recoded, distinct = pd.factorize(np.array(names, object)[used])
     table = np.full(len(names) + 1, -1, np.int32)
     table[:-1][used] = recoded

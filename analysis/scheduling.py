@@ -8,7 +8,7 @@ as when a timer releases a packet from a qdisc; the pieces then say only that th
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -103,7 +103,7 @@ class Waits:
     def _on_node(self, index: int, asked: pd.DataFrame) -> None:
         node, names = self.nodes[index], [each.name for each in self.nodes]
         host = index if node.role == "host" else names.index(node.host) if node.host in names else None
-        domain = 0 if node.role == "host" else node.header["clock"].get("xen", {}).get("domid")
+        domain = 0 if node.role == "host" else node.xen_domain
         if host is not None and names[host] in self.xen.traces and domain is not None:
             asked = self._under_xen(host, asked.assign(waiter=domain << 16 | asked["stamp_cpu"].to_numpy()))
         elif host is not None and host != index and self.threads(host):
@@ -200,6 +200,7 @@ class Waits:
         vcpus = self.vcpus(host)
         pieces = vcpus.explain(asked)
         held = pieces[pieces["state"] == RUNNABLE]
+        name = partial(self.xen.domain_name, self.nodes[host].name)
 
         def describe(waiter: int, holder: int, own_event: int, holders_event: int) -> Described:
             domain, details = holder >> 16, []
@@ -209,8 +210,8 @@ class Waits:
                 )
             if holders_event == BOOST:
                 details.append(f"domain {domain} was boosted")
-            culprit = "" if holder == UNKNOWN or domain == xentrace.IDLE_DOMAIN else f"domain {domain}"
-            thread = f"vCPU {waiter & 0xFFFF} of domain {waiter >> 16}"
+            culprit = "" if holder == UNKNOWN or domain == xentrace.IDLE_DOMAIN else name(domain)
+            thread = f"vCPU {waiter & 0xFFFF} of {name(waiter >> 16)}"
             return (
                 self.nodes[host].name,
                 thread,

@@ -39,7 +39,10 @@ class Threads:
         return self._events("sched.switch")
 
     def __bool__(self) -> bool:
-        return bool((self._points == self.node.number("sched.switch")).any())
+        return self._has("sched.switch")
+
+    def _has(self, point: str) -> bool:
+        return bool((self._points == self.node.number(point)).any())
 
     def is_softirq(self, threads: Array) -> Array:
         codes, distinct = pd.factorize(threads)
@@ -125,7 +128,9 @@ class Threads:
     @cached_property
     def idle_states(self) -> Track:
         """By CPU: its `idle` state. A CPU that wakes a thread is up, though Linux says so only later."""
-        events, time, cpu = self._events("cpu.idle", "sched.wake")
+        events, time, cpu = self._events(
+            *(("cpu.idle", "sched.wake") if self._has("cpu.idle") else ("cpu.idle",))
+        )
         enters = (events["point"] == self.node.number("cpu.idle")) & (events["a"] != LEFT_IDLE)
         return Track(cpu, time, idle=np.where(enters, events["a"].astype(np.int64), UNKNOWN))
 

@@ -76,7 +76,7 @@ class Trace:
         ends = [self._rough.ns(index, np.array([node.last_tick]))[0] for index, node in enumerate(nodes)]
         self.duration_ns = int(max(ends))
         self._plan = plan(self._rough, window_records)
-        self._xen = XenTraces(nodes)
+        self._xen = XenTraces(nodes, self.manifest)
         self._survey: tuple[pd.DataFrame, list[str], dict[str, int]] | None = None
 
     def __repr__(self) -> str:
@@ -174,6 +174,12 @@ class Trace:
 
     def threads(self, node: str) -> pd.DataFrame:
         return _stack(window.threads(node) for window in self._all)
+
+    def vcpus(self, dom0: str) -> pd.DataFrame:
+        if dom0 not in self._xen.traces:
+            raise UserError(f"there is no xentrace data for {dom0!r}: put NODE.xentrace beside its NODE.tcap")
+        spans = ((stretch.start_ns, stretch.whole_until_ns) for stretch in self._plan)
+        return _stack(window.vcpus(dom0, *span) for window, span in zip(self._all, spans, strict=True))
 
 
 def _stack(parts: Iterable[pd.DataFrame]) -> pd.DataFrame:

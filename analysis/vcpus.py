@@ -2,6 +2,7 @@
 """What Xen's scheduler did on one host, from the xentrace file beside its dom0's capture."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,10 +10,10 @@ import pandas as pd
 from timecapsule.errors import UserError
 
 from . import xentrace
-from .arrays import Array, lasts
+from .arrays import Array, labels, lasts
 from .nodes import Node
 from .timeline import Fit
-from .tracks import ASLEEP, RUNNABLE, RUNNING, UNKNOWN, Track
+from .tracks import ASLEEP, RUNNABLE, RUNNING, STATES, UNKNOWN, Track
 
 STATE_OF = np.full(16, ASLEEP)
 STATE_OF[[xentrace.RUNNING, xentrace.RUNNABLE]] = RUNNING, RUNNABLE
@@ -23,7 +24,8 @@ CONTEXT_S = 2
 class XenTraces:
     """Each dom0's xentrace data. It has the machine's own TSC, which is also dom0's."""
 
-    def __init__(self, nodes: Sequence[Node]) -> None:
+    def __init__(self, nodes: Sequence[Node], manifest: dict[str, Any]) -> None:
+        self._nodes, self._described = nodes, manifest.get("nodes", {})
         self.warnings: list[str] = []
         self.traces: dict[str, xentrace.Xentrace] = {}
         for node in nodes:
@@ -41,6 +43,14 @@ class XenTraces:
             if trace.lost:
                 self.warnings.append(f"{path}: xentrace lost {trace.lost:,} records; no wait is read there.")
             self.traces[node.name] = trace
+
+    def domain_name(self, host: str, domain: int) -> str:
+        """Such as "domain 3 (web)", with the name that the run or a guest's own capture gives."""
+        names = {
+            each.get("id"): each.get("name") for each in self._described.get(host, {}).get("domains", [])
+        }
+        names |= {node.xen_domain: node.name for node in self._nodes if node.host == host}
+        return f"domain {domain} ({names[domain]})" if domain and names.get(domain) else f"domain {domain}"
 
 
 class Vcpus:
@@ -78,6 +88,21 @@ class Vcpus:
         """Cut rows with `start`, `end` and `waiter` by `state`, and add the `holder` of the CPU."""
         pieces = self.states.cut(waits, waits["waiter"].to_numpy())
         return self.holders.cut(pieces, np.where(pieces["state"] == RUNNABLE, pieces["cpu"], UNKNOWN))
+
+    def frame(self, since_ns: float, until_ns: float) -> pd.DataFrame:
+        """Each state that a vCPU entered between these times."""
+        track = self.states
+        rows = (track.values["state"] != UNKNOWN) & (track.key >> 16 != xentrace.IDLE_DOMAIN)
+        rows &= (track.time >= since_ns) & (track.time < until_ns)
+        columns = {
+            "domain": track.key[rows] >> 16,
+            "vcpu": track.key[rows] & 0xFFFF,
+            "state": labels(track.values["state"][rows], STATES),
+            "start_ns": track.time[rows],
+            "duration_ns": (np.roll(track.time, -1) - track.time)[rows],
+            "cpu": track.values["cpu"][rows],
+        }
+        return pd.DataFrame(columns)
 
     def credit_events(self, pieces: pd.DataFrame, column: str) -> Array:
         """The credit scheduler's last record of each vCPU as the piece began, or -1."""

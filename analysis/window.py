@@ -276,6 +276,9 @@ class Window:
     def threads(self, node: str) -> pd.DataFrame:
         return Threads(self._source, self._index(node)).frame()
 
+    def vcpus(self, dom0: str, since_ns: float, until_ns: float) -> pd.DataFrame:
+        return self._waits.vcpus(self._index(dom0)).frame(since_ns, until_ns)
+
     def _index(self, node: str) -> int:
         names = [each.name for each in self._places.nodes]
         if node not in names:

@@ -116,7 +116,20 @@ def test_xentrace_names_the_domain_that_ran(late):
     )
     body += change(4022, 3, 0, 1) + change(4022, 1, 1, 0) + change(9000, 1, 0, 2)
     (late.folder / "host-b.xentrace").write_bytes(struct.pack("<III", 0x1F003 | 2 << 28, 0, len(body)) + body)
+    (late.folder / "manifest.json").write_text(
+        '{"nodes": {"host-b": {"domains": [{"id": 3, "name": "web"}]}}}'
+    )
     late.headers["guest-b"]["clock"] = {"tsc_khz": 10**6, "tsc": late.tsc("guest-b", 0), "xen": {"domid": 1}}
     ((length, state, thread, culprit, detail),) = waits(late, "thread", "culprit", "detail")
-    assert (length, state, thread, culprit) == (3000, "runnable", "vCPU 0 of domain 1", "domain 3")
+    assert (length, state, thread, culprit) == (
+        3000,
+        "runnable",
+        "vCPU 0 of domain 1 (guest-b)",
+        "domain 3 (web)",
+    )
+    states = late.load().vcpus("host-b").query("domain == 1")
+    assert states[["state", "duration_ns"]].to_numpy().tolist() == [
+        ["runnable", 3_522_000],
+        ["running", 4_978_000],
+    ]
     assert detail.endswith("unboost; domain 3 was boosted")
