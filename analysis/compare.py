@@ -25,7 +25,7 @@ from timecapsule.errors import UserError
 
 END_TO_END = "end to end"
 # Each percentile, and the fewest journeys on each side that can speak for it.
-PERCENTILES = {"p50": (0.5, 2 * bootstrap.BLOCKS), "p90": (0.9, 100), "p99": (0.99, 300)}
+PERCENTILES = {"p50": (0.5, 2 * bootstrap.BLOCKS), "p90": (0.9, 50), "p99": (0.99, 100)}
 _NODE_FACTS = ("kernel", "hypervisor", "version", "cpus", "profile", "sample", "carry", "filter")
 _MOST_PANELS = 5
 
@@ -97,9 +97,10 @@ class Comparison:
 
     def _add_direction(self, before: Direction, after: Direction) -> None:
         old, new = dict(_series(before)), dict(_series(after))
-        # A one-way time between two machines moves with the error of their clocks.
-        error = sum(float(direction.sample["error_ns"].median()) for direction in (before, after))
-        error = error if np.isfinite(error) else 0
+        # Where no round trip vouches for it, the wire's time may have moved only with the clocks' error.
+        error = 0.0
+        if ROUND_TRIP not in self.before.directions:
+            error = np.nan_to_num(sum(d.sample["error_ns"].median() for d in (before, after)), posinf=0)
         for name in old | new:
             if name not in old or name not in new:
                 word, direction, series = ("before", before, old) if name in old else ("after", after, new)
@@ -116,7 +117,7 @@ class Comparison:
             for (key, fraction), (low, high) in zip(usable.items(), intervals, strict=True):
                 first, second = int(was.quantiles(fraction)), int(now.quantiles(fraction))
                 least = self.tolerance * float(min(d.total.quantiles(fraction) for d in (before, after)))
-                if layer == "wire" and ROUND_TRIP not in self.before.directions:
+                if layer == "wire":
                     least = max(least, error)
                 verdict = "unclear" if abs(second - first) > least else "same"
                 verdict = "slower" if low > least else "faster" if high < -least else verdict
@@ -167,13 +168,16 @@ class Comparison:
             f"{one.lost_records:,} records lost."
             for word, one in sides.items()
         ]
-        lines += [f"{word}: {warning}" for word, one in sides.items() for warning in one.warnings]
+        both = [warning for warning in self.before.warnings if warning in self.after.warnings]
+        lines += both + [f"{word}: {w}" for word, one in sides.items() for w in one.warnings if w not in both]
         opening.blocks.append(Bullets(lines + self.unpaired))
         method = (
             f"The interval is for the change, at {bootstrap.CONFIDENCE:.0%} confidence. A change counts when "
             f"all of its interval is beyond {format_share(self.tolerance)} of the whole journey's time."
         )
         totals = [shift for shift in self.shifts if shift.segment == END_TO_END]
+        if len(totals) < len(PERCENTILES) * len({shift.direction for shift in totals}):
+            method += " The tail is not compared where there are too few journeys."
         parts = [opening, Section("End to end", [_table(totals), method])]
         if segments := [shift for shift in self.moved if shift.segment != END_TO_END]:
             parts.append(Section("Segments that moved", [_table(segments)]))
@@ -182,7 +186,11 @@ class Comparison:
         ]
         block = Table(["setting", "before", "after"], rows) if rows else "Nothing that was recorded differs."
         rest = [shift for shift in self.shifts if shift.segment != END_TO_END and shift.percentile != "p90"]
-        return [*parts, Section("Environment", [block]), Section("All segments", [_table(rest)], detail=True)]
+        return [
+            *parts,
+            Section("Environment", [block]),
+            Section("All segments", [_table(rest, intervals=False)], detail=True),
+        ]
 
     def _answer(self) -> str:
         if not self.moved:
@@ -229,7 +237,7 @@ def _series(direction: Direction) -> Iterator[tuple[str, tuple[str | None, Distr
         yield segment.name, (segment.layer, distribution, values[~np.isnan(values)])
 
 
-def _table(shifts: list[Shift]) -> Table:
+def _table(shifts: list[Shift], intervals: bool = True) -> Table:
     rows = [
         [
             shift.direction if shift.segment == END_TO_END else shift.segment,
@@ -241,7 +249,7 @@ def _table(shifts: list[Shift]) -> Table:
         ]
         for shift in shifts
     ]
-    return Table(["", "at", "before", "after", "interval", ""], rows, range(2, 5))
+    return Table(["", "at", "before", "after", "interval", ""], rows, range(2, 5), () if intervals else (4,))
 
 
 def _differing(before: str | None, after: str | None) -> list[str]:

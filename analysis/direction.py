@@ -48,7 +48,7 @@ class Direction:
     path: tuple[Segment, ...]
     """The commonest one."""
     sample: pd.DataFrame
-    """By time: journey, ordinal, start_ns, total_ns, error_ns, held_back, weight, random, and each layer."""
+    """By time: the columns that were added, with a layer's under its bare name; ordinal, weight, random."""
     durations: NDArray[np.float64]
     """The sample's rows, and a column for each segment; NaN where the journey has no such segment."""
     ahead: NDArray[np.float64]
@@ -98,7 +98,7 @@ class DirectionBuilder:
         totals = journeys["total_ns"].to_numpy()
         picked, weight, random = _pick(totals, budget, seed=self.total.count)
         names = {f"{layer}_ns": layer for layer in layers}
-        sample = journeys.iloc[picked][["journey", "start_ns", "total_ns", "error_ns", "held_back", *names]]
+        sample = journeys.iloc[picked]
         self.samples.append(
             sample.rename(columns=names).assign(
                 ordinal=picked + self.total.count, weight=weight, random=random

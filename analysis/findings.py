@@ -48,7 +48,7 @@ class Finding:
     @property
     def advice(self) -> str:
         if self.layer == SERVER:
-            return "Profile the server: this time is between its read and its reply."
+            return "Profile the server, and see what stops it or shares its CPU."
         return CAUSES[self.cause][1]
 
 
@@ -58,10 +58,14 @@ def find(summary: Summary) -> list[Finding]:
     delays = _delays([blame(direction, lossy=resent is not None) for direction in summary.directions])
     loss = next((finding for finding in delays if finding.cause == "tcp-loss"), None)
     if loss and resent:
-        loss.evidence = resent.evidence + loss.evidence
-        resent = None
+        if _time(loss) > _time(resent):
+            loss.evidence, resent = resent.evidence + loss.evidence, None
+        else:
+            waited = f"{counted(loss.journeys, 'more journey')} waited {format_ns(loss.excess_ns)}"
+            resent.evidence.append(f"{waited} in {loss.segment}.")
+            delays.remove(loss)
     # These are delays between journeys, so they have no share of the journeys' own excess.
-    for other in filter(None, (resent, summary.round_trip and _slow_server(summary.round_trip))):
+    for other in filter(None, (resent, _slow_server(summary))):
         delays.insert(
             next((at for at, f in enumerate(delays) if _time(f) < _time(other)), len(delays)), other
         )
@@ -116,11 +120,15 @@ def _finding(blames: list[Blame], part: pd.DataFrame, per_journey: pd.Series, sh
     sums = sums[(sums["ns"] >= per_journey[sums.index] / 3) | (sums["ns"] >= 3 * main.usual_ns)]
     if sums.empty:
         return None
+    # Half of its time is in delays of this size or more. Far smaller ones are noise in the same place.
+    sums = sums[sums["ns"] >= weighted_quantile(sums["ns"].to_numpy(), sums["weighted"].to_numpy(), 0.5) / 8]
     weights = (sums["weighted"] / sums["ns"]).to_numpy()
     excess = weighted_quantile(sums["ns"].to_numpy(), weights, 0.5)
     own = sums[sums.index.get_level_values("direction") == at].droplevel("direction")
+    if own.empty:
+        return None
     rows = own.index.to_numpy(int)
-    spikes = direction.sample.iloc[rows[patterns.onsets(direction.sample["ordinal"].to_numpy()[rows])]]
+    spikes = patterns.onsets(direction.sample.iloc[rows])
     times = excess / max(main.usual_ns, 1)
     recurs = len(spikes) >= 3 or len(rows) >= 20
     if not (
@@ -214,23 +222,27 @@ def _add_patterns(finding: Finding, spikes: pd.DataFrame, excess: np.ndarray) ->
         finding.evidence.append(f"It has a ceiling at {format_ns(ceiling)}, as from a timer or a time slice.")
 
 
-def _slow_server(trips: Direction) -> Finding | None:
+def _slow_server(summary: Summary) -> Finding | None:
     """The one part of a round trip that is in no journey."""
+    if (trips := summary.round_trip) is None:
+        return None
     server, weight = trips.sample[SERVER].to_numpy(), trips.sample["weight"].to_numpy()
     rest = trips.sample["total_ns"].to_numpy() - server
     slow = server > 2 * np.maximum(rest, 10_000)
     excess = rest - weighted_quantile(rest, weight, 0.25)
     if slow.sum() < 3 or server[slow] @ weight[slow] < np.maximum(excess, 0) @ weight:
         return None
+    node = str(trips.sample["server_node"][slow].mode()[0])
     return Finding(
         cause=UNEXPLAINED,
-        segment="the server's socket.read → socket.send",
+        segment=f"{node}: socket.read → socket.send",
         layer=SERVER,
-        node="the server",
+        node=node,
         culprit=None,
         excess_ns=round(weighted_quantile(server[slow], weight[slow], 0.5)),
         share=None,
         journeys=round(weight[slow].sum()),
+        evidence=["The time is in the application, between reading a request and sending its reply."],
         examples=trips.sample.nlargest(_EXAMPLES, SERVER)["journey"].tolist(),
     )
 
@@ -262,7 +274,10 @@ def _drops(summary: Summary) -> list[Finding]:
     total = sum(summary.journeys.values())
     findings: dict[tuple[str, str], Finding] = {}
     for ending, count in summary.endings.most_common():
-        if ending.status == "dropped":
+        # What a closing socket throws away had arrived.
+        if ending.status == "dropped" and not (
+            ending.segment and ending.segment.start[1] == "socket.enqueue"
+        ):
             segment, reason = ending.segment, ending.reason or None
             name, layer = (segment.name, segment.layer) if segment else (f"{ending.node}: drop", "host")
             evidence = [f"The kernel's reason: {ending.why}."] if reason else []

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from timecapsule.analysis.direction import Direction
@@ -25,9 +26,12 @@ class Change:
     """The one that moved most."""
 
 
-def onsets(ordinals: NDArray[Any]) -> NDArray[np.intp]:
-    """Which of these rising ordinals open a spike: neighbours belong to the same one."""
-    return np.flatnonzero(np.diff(ordinals, prepend=-10) > 2)
+def onsets(slow: pd.DataFrame) -> pd.DataFrame:
+    """Of these rows of a sample, those that open a spike: neighbours and those that overlap are one."""
+    start = slow["start_ns"].to_numpy()
+    ended = np.maximum.accumulate(start + slow["total_ns"].to_numpy())
+    apart = (np.diff(slow["ordinal"].to_numpy()) > 1) & (start[1:] > ended[:-1])
+    return slow[np.concatenate([[True], apart])[: len(slow)]]
 
 
 def period(positions: NDArray[Any]) -> float | None:

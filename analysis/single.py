@@ -22,6 +22,8 @@ from timecapsule.analysis.window import Window
 QUEUE_STARTS = {"qdisc.enqueue"}
 QUEUE_ENDS = {"vhost.dequeue", "netback.copy", "tap.receive", "vif.receive", "nic.receive", "driver.receive"}
 BATCH_ENDS = {"vhost.signal", "netback.notify"}
+# Ranks a journey that did not arrive below all that did: the longest is often a reply that nobody read.
+_UNFINISHED = 1 << 62
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,10 @@ class Journey:
     total_ns: int
     stamps: list[Stamp]
     notes: list[str]
+
+    @property
+    def slowness(self) -> int:
+        return self.total_ns - _UNFINISHED * (self.status != "complete")
 
     def title(self) -> str:
         status = "" if self.status == "complete" else f", {self.status}"
@@ -102,12 +108,16 @@ def waits_of(window: Window, groups: list[Group], names: Names) -> pd.DataFrame:
     return waits
 
 
+def slowness(journeys: pd.DataFrame) -> NDArray[np.int64]:
+    return journeys["total_ns"].to_numpy() - _UNFINISHED * (journeys["status"] != "complete").to_numpy()
+
+
 def slowest(trace: Trace, window: Window, rows: NDArray[np.intp], count: int, names: Names) -> list[Journey]:
     """The slowest among those rows of the window's journeys, in no order."""
     if not len(rows):
         return []
     if len(rows) > count:
-        rows = rows[np.argpartition(window.journeys["total_ns"].to_numpy()[rows], -count)[-count:]]
+        rows = rows[np.argpartition(slowness(window.journeys)[rows], -count)[-count:]]
     chosen = window.journeys.iloc[rows]
     groups = [
         cut(g, np.flatnonzero(np.isin(g.rows, rows)))
@@ -133,7 +143,7 @@ def slowest(trace: Trace, window: Window, rows: NDArray[np.intp], count: int, na
 
 
 def keep_slowest(journeys: list[Journey], count: int) -> list[Journey]:
-    return sorted(journeys, key=lambda journey: (-journey.total_ns, journey.journey))[:count]
+    return sorted(journeys, key=lambda journey: (-journey.slowness, journey.journey))[:count]
 
 
 def _notes(row: dict[Any, Any], asides: pd.DataFrame) -> Iterator[str]:

@@ -22,6 +22,7 @@ from timecapsule.analysis.single import (
     packets_ahead,
     segments_of,
     slowest,
+    slowness,
     waits_of,
 )
 from timecapsule.analysis.trace import Trace
@@ -130,8 +131,8 @@ class _Builder:
         self._add_asides(window, keep)
         self.held_back += _tally(window.journeys["held_back"][keep])
         self.flows += _tally(window.journeys["flow"][keep])
-        to_beat = self.slowest[-1].total_ns if len(self.slowest) == SLOWEST else np.iinfo(np.int64).min
-        rivals = np.flatnonzero(keep & (window.journeys["total_ns"].to_numpy() > to_beat))
+        to_beat = self.slowest[-1].slowness if len(self.slowest) == SLOWEST else np.iinfo(np.int64).min
+        rivals = np.flatnonzero(keep & (slowness(window.journeys) > to_beat))
         found = slowest(self.trace, window, rivals, SLOWEST, self.names)
         self.slowest = keep_slowest(self.slowest + found, SLOWEST)
 
@@ -183,7 +184,7 @@ class _Builder:
 
     def _add_round_trips(self, window: Window, keep: NDArray[np.bool_]) -> None:
         trips, layers = window.round_trips, [f"{layer}_ns" for layer in LAYERS]
-        ends = window.journeys[["journey", "flow", "status", *layers]].assign(keep=keep)
+        ends = window.journeys[["journey", "flow", "status", "dst_node", *layers]].assign(keep=keep)
         # A request may be the last of its flow in an earlier window.
         ends = ends if self.last_of_flows is None else pd.concat([self.last_of_flows, ends])
         complete = np.flatnonzero(ends["status"] == "complete")
@@ -201,8 +202,9 @@ class _Builder:
         for name in layers:
             columns[name] = ends[name].to_numpy()[request[chosen]] + ends[name].to_numpy()[reply[chosen]]
         frame = pd.DataFrame(columns, copy=False).assign(
-            journey=trips["request"].to_numpy()[chosen], error_ns=0, held_back=None
+            journey=trips["request"].to_numpy()[chosen], server_node=ends["dst_node"].array[request[chosen]]
         )
+        frame["server_node"] = frame["server_node"].map(self.names.name)
         self.round_trip.add_journeys(frame, self.budget // 2)
 
     def _add_asides(self, window: Window, keep: NDArray[np.bool_]) -> None:

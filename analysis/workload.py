@@ -16,7 +16,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from timecapsule.analysis.tools import read_full_log
-from timecapsule.analysis.tools.sockperf import FullLog
+from timecapsule.analysis.tools.sockperf import FullLog, percentile
 
 if TYPE_CHECKING:
     from timecapsule.analysis.trace import Trace
@@ -44,8 +44,8 @@ class Match:
             "longer": int((self.pairs["outside_ns"] < 0).sum()),
         }
         for name in ("sockperf", "traced", "outside"):
-            values = self.pairs[f"{name}_ns"].to_numpy()
-            p50, p99 = np.quantile(values, [0.5, 0.99], method="inverted_cdf").tolist()
+            values = np.sort(self.pairs[f"{name}_ns"].to_numpy())
+            p50, p99 = (int(percentile(values, fraction)) for fraction in (0.5, 0.99))
             result |= {f"{name}_mean_ns": round(values.mean()), f"{name}_p50_ns": p50, f"{name}_p99_ns": p99}
         return result
 

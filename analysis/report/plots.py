@@ -125,9 +125,9 @@ def _stack_over_time(axes: Axes, direction: Direction, first: int, span: int) ->
     shown = direction.sample.iloc[np.unique(rows[rows >= 0])]
     totals, count = shown["total_ns"].to_numpy(), direction.total.count
     about = (
-        f"each of {count:,}"
+        f"each of {count:,} traced"
         if len(shown) == count
-        else f"the slowest in each {format_ns(span / _COLUMNS)}, of {count:,}"
+        else f"the slowest in each {format_ns(span / _COLUMNS)}, of {count:,} traced"
     )
     top = max(min(totals.max(), 3 * np.quantile(totals, 0.98, method="lower")), 1) * 1.05
     unit, size = unit_for(top)
@@ -142,7 +142,7 @@ def _stack_over_time(axes: Axes, direction: Direction, first: int, span: int) ->
         about += f"; ▲ off the scale, up to {format_ns(totals.max())}"
     axes.set(xlim=extent[:2], ylim=extent[2:], ylabel=f"latency ({unit})")
     axes.ticklabel_format(useOffset=False)
-    axes.yaxis.set_major_locator(MaxNLocator(4))
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.grid(axis="y")
     axes.set_title(direction.name)
     axes.set_title(about, loc="right", fontsize=8.5, fontweight="normal", color="#555555")
