@@ -129,6 +129,7 @@ const struct tc_capsule *tc_capsule_lift(struct sk_buff *skb, const struct tc_pa
 	unsigned int size = min_t(unsigned int, skb->len - packet->end, sizeof(*copy));
 	enum tc_capsule_verdict verdict;
 
+	/* We never append to a GSO skb, and must not change the length of one. */
 	if (skb_is_gso(skb) || skb_shared(skb))
 		return NULL;
 	if (likely(!skb->data_len))
@@ -140,11 +141,11 @@ const struct tc_capsule *tc_capsule_lift(struct sk_buff *skb, const struct tc_pa
 		return NULL;
 	/* A checksum that is yet to be written must not come to lie past the end. */
 	if (skb->ip_summed == CHECKSUM_PARTIAL &&
-	    skb_checksum_start_offset(skb) + skb->csum_offset + 2 > packet->end)
+	    skb_checksum_start_offset(skb) + skb->csum_offset + 2 > packet->end) {
+		skb->ip_summed = CHECKSUM_NONE;
 		verdict = TC_CAPSULE_INVALID;
-	else if (IS_ENABLED(CONFIG_PREEMPT_RT) && skb->data_len)
-		tc_count(no_memory);
-	else if (pskb_trim_rcsum(skb, packet->end))
+	}
+	if ((IS_ENABLED(CONFIG_PREEMPT_RT) && skb->data_len) || pskb_trim_rcsum(skb, packet->end))
 		tc_count(no_memory);
 	if (verdict == TC_CAPSULE_INVALID) {
 		tc_count(capsules_invalid);

@@ -16,6 +16,11 @@
 #error "Time Capsule reads the TSC, so it needs x86-64"
 #endif
 
+/* Our tracepoint handlers leave out the trailing arguments, which differ between kernels. */
+#if defined(CONFIG_CFI_CLANG) || defined(CONFIG_CFI)
+#error "Time Capsule does not run on kernels with control flow integrity checks"
+#endif
+
 /* On x86, struct ftrace_regs wraps a struct pt_regs. */
 #ifdef TC_HAVE_FTRACE_REGS
 #define tc_ftrace_regs ftrace_regs

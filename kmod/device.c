@@ -20,7 +20,8 @@ static int tc_device_add(const struct net_device *dev)
 		.transmit_point = TC_POINT_DEVICE_TRANSMIT,
 	}, *device;
 
-	if (!tc_providers_classify(dev, &found) && dev->dev.parent) {
+	/* A failover master has a virtio parent, but may send by an SR-IOV function. */
+	if (!netif_is_failover(dev) && !tc_providers_classify(dev, &found) && dev->dev.parent) {
 		found.kind = TC_NIC;
 		found.receive_point = TC_POINT_NIC_RECEIVE;
 		found.transmit_point = TC_POINT_NIC_TRANSMIT;

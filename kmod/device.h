@@ -64,6 +64,12 @@ static inline bool tc_device_is_backend(const struct tc_device *device)
 	return device->kind >= TC_TAP;
 }
 
+/* Whether the other side is part of the trace, so that its capsules decide for us. */
+static inline bool tc_device_is_trusted(const struct tc_device *device)
+{
+	return device->armed || device->kind == TC_FRONTEND;
+}
+
 /* For backends only. */
 static inline struct tc_tally *tc_device_taken(struct tc_device *device, const struct sk_buff *skb)
 {

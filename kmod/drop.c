@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* A drop ends a journey, with the kernel's reason and the function that gave it. */
-#include <linux/siphash.h>
-
 #include "fine.h"
 #include "names.h"
 
@@ -23,15 +21,11 @@ static void tc_name_reason(u32 reason)
 	tc_name_write(TC_NAME_REASON, reason, 0, name, strlen(name));
 }
 
-/* Captures are shared, so they get a keyed hash and never the address. */
 static u32 tc_name_place(void *place)
 {
 	char text[TC_NAME_LEN];
-	static siphash_key_t secret;
-	u32 key;
+	u32 key = tc_name_address(place);
 
-	net_get_random_once(&secret, sizeof(secret));
-	key = siphash_1u64((unsigned long)place, &secret);
 	if (tc_name_due(TC_NAME_PLACE, key, 0)) {
 		snprintf(text, sizeof(text), "%ps", place);
 		if (!strncmp(text, "0x", 2))

@@ -5,6 +5,7 @@
  * CPU's softirq, until the same skb or socket reaches a point that decides.
  */
 #include <linux/ctype.h>
+#include <linux/uaccess.h>
 
 #include "fine.h"
 #include "receive.h"
@@ -118,7 +119,18 @@ static void tc_on_early(const struct tc_hook *hook, const struct pt_regs *regs)
 	tc_prelude_add(tc_argument(regs, 1), hook->points[0]);
 }
 
-/* The argument is only a key: whatever the user named, we never follow it. */
+/* The entry may have outlived its skb. This reads through no pointer that could fault. */
+static bool tc_probe_sees(const struct tc_flight *flight, const struct sk_buff *skb)
+{
+	const unsigned char *head;
+	u64 word;
+
+	return !copy_from_kernel_nofault(&head, &skb->head, sizeof(head)) &&
+	       !copy_from_kernel_nofault(&word, head + flight->network, sizeof(word)) &&
+	       head == flight->head && word == flight->network_word;
+}
+
+/* The argument is a key. Only one that a default point has seen as an skb is looked into. */
 static void tc_on_probe(const struct tc_hook *hook, const struct pt_regs *regs)
 {
 	const void *skb = tc_argument(regs, hook->argument);
@@ -127,9 +139,9 @@ static void tc_on_probe(const struct tc_hook *hook, const struct pt_regs *regs)
 	if (!skb || in_nmi() || this_cpu_xchg(tc_fine_cpu.probing, true))
 		return;
 	flight = tc_slots_find(&tc_flights, skb);
-	if (flight && flight->state != TC_FLIGHT_SENT)
+	if (flight && flight->state != TC_FLIGHT_SENT && tc_probe_sees(flight, skb))
 		tc_flight_stamp_now(flight, hook->points[0]);
-	else if (!flight)
+	else
 		tc_prelude_add(skb, hook->points[0]);
 	this_cpu_write(tc_fine_cpu.probing, false);
 }

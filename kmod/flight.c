@@ -168,7 +168,6 @@ struct tc_flight *tc_flight_begin(const struct sk_buff *skb, const struct tc_pac
 	flight->last = 0;
 	if (capsule) {
 		flight->id = tc_capsule_journey(capsule) << 16 | (capsule->hop + 1) << 12 | tc_new_serial();
-		flight->groups &= capsule->groups | TC_GROUP_BOUNDARY | TC_GROUP_PROBE;
 		flags |= TC_LEG_CAPSULE | (capsule->flags & TC_CAPSULE_FULL ? TC_LEG_FULL : 0);
 	} else {
 		flight->id = tc_new_journey() << 16 | tc_new_serial();

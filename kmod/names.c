@@ -1,9 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0-only
-#include <linux/module.h>
+#include <linux/random.h>
+#include <linux/siphash.h>
 
 #include "names.h"
 
 DEFINE_PER_CPU(struct tc_named [TC_NAMES_CACHED], tc_named);
+
+static siphash_key_t tc_secret;
+
+/* Captures are shared, so they get a keyed hash and never an address. */
+u32 tc_name_address(const void *address)
+{
+	return siphash_1u64((unsigned long)address, &tc_secret);
+}
 
 void tc_name_write(u8 kind, u32 key, u32 variant, const void *text, size_t size)
 {
@@ -32,6 +41,7 @@ void tc_names_reset(void)
 {
 	int cpu;
 
+	get_random_bytes(&tc_secret, sizeof(tc_secret));
 	for_each_possible_cpu(cpu)
 		memset(per_cpu_ptr(&tc_named, cpu), 0, sizeof(struct tc_named) * TC_NAMES_CACHED);
 }

@@ -18,6 +18,7 @@ struct tc_named {
 DECLARE_PER_CPU(struct tc_named [TC_NAMES_CACHED], tc_named);
 
 void tc_names_reset(void);
+u32 tc_name_address(const void *address);
 void tc_name_write(u8 kind, u32 key, u32 variant, const void *text, size_t size);
 
 static __always_inline struct tc_named *tc_name_entry(u8 kind, u32 key)

@@ -61,7 +61,7 @@ struct tc_tally tc_nic_received(const struct sk_buff *skb, struct tc_flight *fli
 }
 
 /* Keeps half of the ring for the guests that send little. */
-static bool tc_over_share(struct tc_device *device)
+static bool tc_over_share(struct tc_device *device, unsigned int packets)
 {
 	if (likely(!tc_ring_crowded())) {
 		if (unlikely(device->begun))
@@ -69,7 +69,7 @@ static bool tc_over_share(struct tc_device *device)
 		return false;
 	}
 	if (device->begun <= this_cpu_read(tc_rings.mask) / TC_CROWDED_SHARE) {
-		device->begun++;
+		device->begun += packets;
 		return false;
 	}
 	tc_count(throttled);
@@ -80,21 +80,26 @@ static struct tc_flight *tc_receive_begin(struct sk_buff *skb, struct tc_device 
 					  struct tc_packet *packet, const struct tc_capsule *capsule,
 					  u64 now)
 {
+	bool trusted = capsule && tc_device_is_trusted(device);
+	struct tc_flight *flight;
 	u16 flags = 0;
 
 	if (!tc_packet_identify(skb, packet))
 		return NULL;
 	if (unlikely(tc_filter.by_place || tc_filter.by_task) && !tc_filter_in_scope(skb, packet, false))
 		return NULL;
-	if (!capsule && tc_session.sample != 1 && !tc_sample_packet(skb, packet, &flags))
+	if (!trusted && tc_session.sample != 1 && !tc_sample_packet(skb, packet, &flags))
 		return NULL;
 	if (tc_device_is_backend(device)) {
-		if (tc_over_share(device))
+		if (tc_over_share(device, tc_packet_parts(skb, packet)))
 			return NULL;
 	} else if (device->kind != TC_VIRTUAL && in_task() && !(current->flags & PF_KTHREAD)) {
 		flags |= TC_LEG_BUSY_POLL;
 	}
-	return tc_flight_begin(skb, packet, flags, capsule, now);
+	flight = tc_flight_begin(skb, packet, flags, capsule, now);
+	if (flight && trusted)
+		flight->groups &= capsule->groups | TC_GROUP_BOUNDARY | TC_GROUP_PROBE;
+	return flight;
 }
 
 /* The first node decides what is traced, but only a device that is part of the trace may say so. */
@@ -103,9 +108,9 @@ static noinline struct tc_flight *tc_receive_trailer(struct sk_buff *skb, struct
 {
 	union tc_capsule_copy copy;
 	const struct tc_capsule *capsule = tc_capsule_lift(skb, packet, &copy);
-	bool trusted = capsule && (device->armed || device->kind == TC_FRONTEND);
+	bool trusted = capsule && tc_device_is_trusted(device);
 
-	if (!traceable || (capsule && !(capsule->flags & TC_CAPSULE_SAMPLED)))
+	if (!traceable || (trusted && !(capsule->flags & TC_CAPSULE_SAMPLED)))
 		return NULL;
 	if (trusted || tc_filter_match(skb, packet))
 		return tc_receive_begin(skb, device, packet, capsule, now);
@@ -135,7 +140,7 @@ static __always_inline void __tc_receive_edge(struct sk_buff *skb, struct tc_dev
 		return;
 	ahead = device->received(skb, flight);
 	if (unlikely(tc_session.prelude))
-		tc_prelude_flush(skb, flight);
+		tc_prelude_flush(skb, NULL);
 	if (flight)
 		tc_flight_stamp(flight, device->receive_point, now, tc_thread(), ahead.packets,
 				tc_place(skb->dev, ahead.bytes));
@@ -167,7 +172,7 @@ static noinline void tc_receive_inner(struct sk_buff *skb, struct tc_device *dev
 	if (flight) {
 		flight->state = TC_FLIGHT_MOVING;
 		tc_flight_stamp(flight, TC_POINT_DEVICE_RECEIVE, now, tc_thread(), 0, tc_place(skb->dev, 0));
-	} else if (tc_filter_match(skb, &packet)) {
+	} else if (tc_filter_match(skb, &packet) && !tc_too_late_to_begin()) {
 		flight = tc_receive_begin(skb, device, &packet, NULL, now);
 		/* A leg needs a first stamp, whichever points are on. */
 		if (flight)
@@ -183,7 +188,8 @@ static void tc_on_receive(void *hook, struct sk_buff *skb)
 
 	if (unlikely(!device))
 		return;
-	if (device->kind == TC_VIRTUAL || device->kind == TC_MACVTAP)
+	/* An input device is set already when ifb hands the packet in a second time. */
+	if (device->kind == TC_VIRTUAL || device->kind == TC_MACVTAP || skb->skb_iif)
 		tc_receive_inner(skb, device);
 	else
 		__tc_receive_edge(skb, device, &packet, tc_packet_parse(skb, 0, skb->protocol, &packet));

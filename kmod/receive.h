@@ -13,6 +13,15 @@ struct tc_napi {
 	unsigned int id;
 } ____cacheline_aligned;
 
+/*
+ * A packet from elsewhere normally begins its leg at the edge. In a crowded
+ * ring, one that did not may have been turned away there, and stays untraced.
+ */
+static inline bool tc_too_late_to_begin(void)
+{
+	return tc_ring_crowded();
+}
+
 void tc_receive_reset(void);
 void tc_receive_edge(struct sk_buff *skb, struct tc_device *device, struct tc_packet *packet,
 		     bool traceable);

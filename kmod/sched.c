@@ -19,7 +19,7 @@ static void tc_on_wake(void *hook, struct task_struct *task)
 
 static void tc_on_throttle(const struct tc_hook *hook, const struct pt_regs *regs)
 {
-	tc_event(hook->points[0], hash_ptr(tc_argument(regs, 1), 16), 0, current->pid, 0);
+	tc_event(hook->points[0], tc_name_address(tc_argument(regs, 1)), 0, current->pid, 0);
 }
 
 static void tc_on_idle(void *hook, unsigned int state)

@@ -10,10 +10,21 @@
 #include "socket.h"
 #include "tcp.h"
 
-/* A forwarded packet has an input device; a clone or a packet back from Open vSwitch has no socket. */
+/*
+ * A forwarded packet has an input device; a clone or a packet back from Open
+ * vSwitch has no socket; and a macvtap's socket has no protocol family.
+ */
 static __always_inline bool tc_is_local(const struct sk_buff *skb)
 {
-	return skb->sk && !skb->skb_iif;
+	return skb->sk && !skb->skb_iif && skb->sk->sk_family != AF_UNSPEC;
+}
+
+/* Before 6.12, tc can leave a queue number in the skb that the device does not have. */
+static struct Qdisc *tc_qdisc_of(const struct net_device *dev, const struct sk_buff *skb)
+{
+	unsigned int queue = skb_get_queue_mapping(skb);
+
+	return rcu_dereference_bh(netdev_get_tx_queue(dev, queue < dev->num_tx_queues ? queue : 0)->qdisc);
 }
 
 static struct tc_flight *tc_transmit_begin(struct sk_buff *skb, struct tc_packet *packet,
@@ -24,6 +35,8 @@ static struct tc_flight *tc_transmit_begin(struct sk_buff *skb, struct tc_packet
 	struct tc_flight *flight;
 
 	if (unlikely(tc_filter.by_place || tc_filter.by_task) && !tc_filter_in_scope(skb, packet, local))
+		return NULL;
+	if (!local && tc_too_late_to_begin())
 		return NULL;
 	if (local && packet->protocol == IPPROTO_TCP)
 		flags = tc_tcp_transmit(skb, packet, sender);
@@ -41,7 +54,7 @@ static struct tc_flight *tc_transmit_begin(struct sk_buff *skb, struct tc_packet
 static void tc_stamp_enqueue(struct tc_flight *flight, const struct sk_buff *skb,
 			     const struct tc_device *device, u64 now, bool first)
 {
-	struct Qdisc *qdisc = rcu_dereference_bh(skb_get_tx_queue(skb->dev, skb)->qdisc);
+	struct Qdisc *qdisc = tc_qdisc_of(skb->dev, skb);
 	u32 packets = 0, bytes = 0;
 
 	if (qdisc->enqueue) {
@@ -82,7 +95,7 @@ static noinline void tc_queue_traced(struct sk_buff *skb, struct tc_packet *pack
 		first = true;
 	}
 	if (unlikely(tc_session.prelude))
-		tc_prelude_flush(skb, first ? flight : NULL);
+		tc_prelude_flush(skb, first && local ? flight : NULL);
 	if (!flight)
 		return;
 	tc_stamp_enqueue(flight, skb, device, now, first);
@@ -137,7 +150,7 @@ static noinline void tc_transmit_traced(struct tc_flight *flight, const struct s
 	if (!device || device->kind == TC_MACVTAP || flight->state == TC_FLIGHT_SENT)
 		return;
 	flight->state = TC_FLIGHT_MOVING;
-	if (device->kind == TC_VIRTUAL && !rcu_dereference_bh(skb_get_tx_queue(dev, skb)->qdisc)->enqueue)
+	if (device->kind == TC_VIRTUAL && !tc_qdisc_of(dev, skb)->enqueue)
 		return;
 	tc_flight_stamp(flight, device->transmit_point, tc_now(), tc_thread(), 0, tc_place(dev, 0));
 	if (tc_device_is_backend(device)) {

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 #include <linux/kvm_host.h>
+#include <linux/uaccess.h>
 
 #include "vcpu.h"
 
@@ -8,6 +9,7 @@
 struct tc_vcpu {
 	/* Workers add and the vCPU takes. Each only tries this, so no one ever spins. */
 	unsigned long busy;
+	const int *mode;	/* in the kvm_vcpu that last entered, which may be gone */
 	struct tc_batch waiting;
 };
 
@@ -44,6 +46,14 @@ static __always_inline const void *tc_vcpu_key(unsigned int vcpu_id)
 	return (void *)((unsigned long)current->mm ^ (unsigned long)vcpu_id << 48);
 }
 
+static bool tc_vcpu_in_guest(const struct tc_vcpu *vcpu)
+{
+	const int *address = READ_ONCE(vcpu->mode);
+	int mode;
+
+	return address && !copy_from_kernel_nofault(&mode, address, sizeof(mode)) && mode == IN_GUEST_MODE;
+}
+
 void tc_vcpu_interrupt(unsigned int vcpu_id, const struct tc_batch *batch)
 {
 	struct tc_vcpu *vcpu = current->mm ? tc_slots_get(&tc_vcpus, tc_vcpu_key(vcpu_id)) : NULL;
@@ -51,8 +61,12 @@ void tc_vcpu_interrupt(unsigned int vcpu_id, const struct tc_batch *batch)
 
 	if (batch->groups & TC_GROUP_FINE)
 		tc_batch_stamp(batch, TC_POINT_VCPU_INTERRUPT, tc_now(), vcpu_id);
-	/* A vCPU that holds the lock is running, so there is no wait to measure. */
-	if (!vcpu || !(batch->groups & TC_GROUP_DEFAULT) || test_and_set_bit_lock(0, &vcpu->busy))
+	/*
+	 * A vCPU that is in its guest, or holds the lock, is running: there is no
+	 * wait to measure, and with posted interrupts no entry will follow.
+	 */
+	if (!vcpu || !(batch->groups & TC_GROUP_DEFAULT) || tc_vcpu_in_guest(vcpu) ||
+	    test_and_set_bit_lock(0, &vcpu->busy))
 		return;
 	for (i = 0; i < legs; i++)
 		tc_batch_add(&vcpu->waiting, batch->ids[i], batch->groups, batch->since);
@@ -65,7 +79,10 @@ void tc_on_vcpu_entry(void *hook, struct kvm_vcpu *entering)
 	struct tc_vcpu *vcpu = tc_slots_find(&tc_vcpus, tc_vcpu_key(entering->vcpu_id));
 	u64 now;
 
-	if (!vcpu || !READ_ONCE(vcpu->waiting.count) || test_and_set_bit_lock(0, &vcpu->busy))
+	if (!vcpu)
+		return;
+	WRITE_ONCE(vcpu->mode, &entering->mode);
+	if (!READ_ONCE(vcpu->waiting.count) || test_and_set_bit_lock(0, &vcpu->busy))
 		return;
 	now = tc_now();
 	tc_check_trigger(vcpu->waiting.since, now);

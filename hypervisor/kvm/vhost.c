@@ -58,7 +58,8 @@ static void tc_on_worker(const struct tc_hook *hook, const struct pt_regs *regs)
 
 static struct tc_tally tc_tap_received(const struct sk_buff *skb, struct tc_flight *flight)
 {
-	struct tc_worker *worker = tc_slots_find(&tc_workers, current);
+	/* With RPS this runs in a softirq, on top of any thread. */
+	struct tc_worker *worker = in_task() ? tc_slots_find(&tc_workers, current) : NULL;
 
 	/* With vhost=off no thread has a start. */
 	if (!worker || !worker->start)

@@ -21,6 +21,7 @@ struct tc_copier {
 
 static struct tc_slots tc_copiers __read_mostly;
 static DEFINE_PER_CPU(struct tc_napi *, tc_polling);
+static DEFINE_PER_CPU(const struct net_device *, tc_polled);
 /* The last place that was found to be the flush, and the last that was not. */
 static void *tc_flush_place, *tc_other_place;
 
@@ -36,16 +37,19 @@ static void tc_on_poll(const struct tc_hook *hook, const struct pt_regs *regs)
 
 	state->poll = tc_now();
 	__this_cpu_write(tc_polling, state);
+	__this_cpu_write(tc_polled, napi->dev);
 }
 
 static struct tc_tally tc_vif_received(const struct sk_buff *skb, struct tc_flight *flight)
 {
 	struct tc_napi *state = __this_cpu_read(tc_polling);
 
-	if (!state)
+	/* With RPS the packet may be another vif's, handed up long after its poll. */
+	if (!state || __this_cpu_read(tc_polled) != skb->dev)
 		return (struct tc_tally){};
 	if (flight) {
-		if (state->interrupt)
+		/* Later polls of one run were not asked for by its event. */
+		if (state->interrupt && state->run.packets < NAPI_POLL_WEIGHT)
 			tc_flight_stamp(flight, TC_POINT_NETBACK_EVENT, state->interrupt, 0, 0, 0);
 		if (state->poll)
 			tc_flight_stamp(flight, TC_POINT_NETBACK_POLL, state->poll, tc_thread(), 0, 0);
