@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lab_support import KVM, KVM_612
-from timecapsule.lab import LabConfig
 from tracing import PROGRAMS, on_hosts
+
+from timecapsule.lab import LabConfig
 
 DOCUMENT = Path(__file__).parent.parent / "docs/paths.md"
 WIDE = LabConfig(links=2, host_cpus=2, vcpus=2, queues=2)
@@ -49,6 +50,7 @@ class Route:
     mtu: int = 1500
     inside: str = ""  # the start of the client's and the server's command lines
     bare: str = ""  # a node with no modules
+    lasting: bool = False  # the set-up cannot be undone
     daily: bool = False  # part of `make test`
 
 
@@ -61,7 +63,8 @@ def routed(lab):
     on_hosts(
         lab,
         """sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1
-        ip link add virbr0 type bridge mcast_snooping 0; ip link set tap-$s master virbr0; ip link set virbr0 up
+        ip link add virbr0 type bridge mcast_snooping 0
+        ip link set tap-$s master virbr0; ip link set virbr0 up
         ip address add 10.$n.0.1/24 dev virbr0; ip address add fd0$n::1/64 dev virbr0 nodad
         ip route add 10.$peer.0.0/24 via 10.0.0.$peer; ip route add fd0$peer::/64 via fd00::$peer""",
     )
@@ -102,7 +105,8 @@ def vxlan(lab):
     on_hosts(
         lab,
         f"""{underlay("eth0")}
-        ip link add vx type vxlan id 7 dstport 4789 remote 10.9.0.$peer dev eth0; ip link set vx master br0 up""",
+        ip link add vx type vxlan id 7 dstport 4789 remote 10.9.0.$peer dev eth0
+        ip link set vx master br0 up""",
     )
     on_guests(lab, "ip link set eth0 mtu 1450")
 
@@ -144,7 +148,9 @@ def plug(lab, kind):
     lab.each(lambda host: lab.push(host, PROGRAMS / "plug.py", "/tmp/plug.py"), ["host-a", "host-b"])
     command = f"python3 -S /tmp/plug.py guest-$s {kind} plugged 52:54:00:00:07:0$n"
     if kind == "macvtap":
-        device = "ip link add link eth0 name plugged address 52:54:00:00:07:0$n up type macvtap mode bridge"
+        device = (
+            "ip link add link eth0 name plugged address 52:54:00:00:07:0$n allmulticast on up type macvtap"
+        )
         on_hosts(lab, f"ip link del br0; {device}; {command}")
     else:
         on_hosts(lab, f"{command}; ip link set plugged master br0 up")
@@ -169,6 +175,13 @@ def containers(lab, veth=""):
 
 def big_tcp(lab):
     containers(lab, "gso_max_size 185000")
+    # On so slow a path, TCP would never choose to send that much at once.
+    buffers = "net.ipv4.tcp_rmem='4096 4000000 6000000' net.ipv4.tcp_wmem='4096 4000000 6000000'"
+    on_guests(
+        lab,
+        f"""{BOX} sysctl -qw net.ipv4.tcp_min_tso_segs=100 {buffers}
+        ip -n box route add fd00::1$((3 - n)) dev eth0 initcwnd 200 initrwnd 200""",
+    )
 
 
 BOX = "ip netns exec box"
@@ -190,7 +203,15 @@ ROUTES = (
     Route("br-netfilter", "br_netfilter with connection tracking", bridge_netfilter),
     Route("ovs", "Open vSwitch", lambda lab: start_switch(lab, "eth0", False), points=SWITCHED),
     Route("ovs-ct", "Open vSwitch with `ct`", lambda lab: start_switch(lab, "eth0", True), points=SWITCHED),
-    Route("macvtap", "macvtap", lambda lab: plug(lab, "macvtap"), arm=("eth0",), out="key", back="key"),
+    Route(
+        "macvtap",
+        "macvtap",
+        lambda lab: plug(lab, "macvtap"),
+        arm=("eth0",),
+        out="key",
+        back="key",
+        lasting=True,
+    ),
     Route("vlan", "a VLAN between the hosts", vlan),
     Route("vxlan", "VXLAN between the hosts", vxlan, mtu=1450),
     Route("bond", "a bond of two links", bond, WIDE, arm=BONDED),
@@ -205,9 +226,11 @@ ROUTES = (
         daily=True,
     ),
     Route("multiqueue", "two queues and two vCPUs", config=WIDE),
-    Route("vhost-off", "`vhost=off`", lambda lab: plug(lab, "tap"), arm=("plugged", "eth0")),
+    Route("vhost-off", "`vhost=off`", lambda lab: plug(lab, "tap"), arm=("plugged", "eth0"), lasting=True),
     Route("containers", "containers behind veth in the guests", containers, inside=BOX),
-    Route("big-tcp", "the same with BIG TCP over IPv6, on Linux 6.12", big_tcp, KVM_612, inside=BOX, daily=True),
+    Route(
+        "big-tcp", "the same with BIG TCP over IPv6, on Linux 6.12", big_tcp, KVM_612, inside=BOX, daily=True
+    ),
     Route(
         "one-host",
         "two guests on one host",
@@ -215,6 +238,7 @@ ROUTES = (
         nodes=("guest-a", "host-a", "guest-a2"),
         addresses=("10.0.0.21", "fd00::21"),
         arm=("tap-a", "tap-a2"),
+        lasting=True,
     ),
     Route("host-endpoint", "a host as the client", nodes=ALL[1:]),
     Route("bare-guest", "the server's guest has no modules", bare="guest-b", back="capsule for UDP and ping"),
@@ -227,23 +251,24 @@ def document():
     rows = [f"| `{r.name}` | {r.about} | {r.out} | {r.back} | key |" for r in ROUTES]
     return f"""# Paths
 
-This page is written by `python tests/paths.py`, from the table that drives `tests/lab/test_paths.py`. Each row runs in the
-emulated lab, on KVM with default offloads, over IPv4 and IPv6. No physical NIC has been tried.
+This page is written by `python tests/paths.py`, from the table that drives `tests/lab/test_paths.py`.
+Each row runs in the emulated lab, on KVM with default offloads, over IPv4 and IPv6. No physical NIC has been
+tried.
 
 - Small: ping; {small}.
 - Large: {large}.
 
-A row passes when every payload comes back intact, no checksum error is counted, at least 99% of the journeys are complete,
-and the packets travelled as the row says. Its traffic then runs once more with the receiving side's modules unloaded, so
-that capsules arrive at kernels that know nothing of them.
+A row passes when every payload comes back intact, no checksum error is counted, at least 99% of the journeys
+are complete, and the packets travelled as the row says. Its traffic then runs once more with the receiving
+side's modules unloaded, so that capsules arrive at kernels that know nothing of them.
 
 | Row | Path | Small requests | Small replies | Large |
 |---|---|---|---|---|
 {chr(10).join(rows)}
 
-A macvtap takes packets for its guest from the host's receive path, where no capsule is appended, so that one boundary is
-crossed by key. With a guest that has no modules, journeys are partial, and whole from the other guest to that one's tap.
-The last piece of a bulk transfer may be small enough for a capsule.
+A macvtap takes packets for its guest from the host's receive path, where no capsule is appended, so that one
+boundary is crossed by key. With a guest that has no modules, journeys are partial, and whole from the other
+guest to that one's tap. The last piece of a bulk transfer may be small enough for a capsule.
 """
 
 

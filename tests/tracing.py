@@ -17,6 +17,7 @@ from timecapsule.analysis.capture import read_block, read_capture
 from timecapsule.analysis.records import RECORD
 from timecapsule.cli.builds import recorder_program
 from timecapsule.lab import LabConfig
+from timecapsule.lab.config import find_node
 
 PROGRAMS = Path(__file__).parent / "lab/programs"
 FILTER = "portrange 7000-7031 or icmp or icmp6"
@@ -33,11 +34,60 @@ def program(name):
 
 
 def equip(lab, nodes=None, modules=True):
-    """Put `traffic` and `recorder` on the nodes, and load the modules."""
-    tools = {"traffic": program("traffic"), "recorder": recorder_program()}
-    lab.each(lambda node: [lab.push(node, path, f"/usr/bin/{name}") for name, path in tools.items()], nodes)
+    """Put `traffic`, `recorder` and the modules on the nodes unless they are there, and load the modules."""
+
+    def one(node):
+        kernel = lab.config.kernel_of(find_node(node))
+        (folder,) = lab.modules().glob(f"{kernel}.*")
+        role = "guest" if node.startswith("guest") else lab.config.hypervisor
+        files = {
+            "/usr/bin/traffic": program("traffic"),
+            "/usr/bin/recorder": recorder_program(),
+            "/run/core.ko": folder / "timecapsule.ko",
+            "/run/role.ko": folder / f"timecapsule_{role}.ko",
+        }
+        if lab.run(node, "cat /run/equipped", check=False) != str(files):
+            for target, source in files.items():
+                lab.push(node, source, target)
+            lab.run(node, "cat >/run/equipped", input=str(files).encode())
+
+    lab.each(one, nodes)
     if modules:
-        lab.load_modules(nodes)
+        load(lab, nodes)
+
+
+def load(lab, nodes=None):
+    script = "[ -d /sys/module/timecapsule ] || insmod /run/core.ko; insmod /run/role.ko"
+    lab.each(lambda node: lab.run(node, script), nodes)
+
+
+def restore(lab):
+    """Undo what a test of ours may have done, which is far quicker than a new lab."""
+    script = """busybox killall -q -CONT recorder
+        busybox killall -q traffic recorder ovs-vswitchd ovsdb-server
+        while grep -qs '^recording 1' /proc/timecapsule/status; do sleep 0.1; done
+        rmmod $(ls /sys/module | grep ^timecapsule | sort -r) br_netfilter; rm -f /run/ovs.db /tmp/enough
+        [ ! -d /sys/module/nf_tables ] || nft flush ruleset
+        [ ! -d /sys/module/openvswitch ] || { sleep 0.5; ovs-dpctl del-dp ovs-system; }
+        echo 0 | tee /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding
+        ip -force -batch -; ! [ -d /sys/module/timecapsule ]"""
+
+    def one(name):
+        node = find_node(name)
+        device = "eth0" if node.slot else "br0"
+        lines = ["netns del box", "link del veth", "link del br0"]
+        if not node.slot:
+            lines += [f"link del {link}" for link in ("virbr0", "vx", "eth0.7", "bond0")]
+            lines += [f"link add br0 address 52:54:00:00:00:0{node.number} type bridge mcast_snooping 0"]
+            lines += [f"link set {port} master br0 up" for port in ("eth0", f"tap-{node.side}")]
+        lines += ["address flush dev eth0 scope global", f"link set {device} mtu 1500 up"]
+        lines += ["neighbour flush dev eth0"]
+        lines += [f"address add {lab.address(name)}/24 dev {device}"]
+        lines += [f"address add {lab.address(name, ipv6=True)}/64 dev {device} nodad"]
+        qdiscs = f"for link in eth0 tap-{node.side}; do tc qdisc del dev $link root; done"
+        lab.run(name, f"{qdiscs}; {script}", input="\n".join(lines).encode())
+
+    lab.each(one)
 
 
 def on_hosts(lab, script):
@@ -55,7 +105,9 @@ def status(lab, node):
 
 def start_recorder(lab, node, arguments="", match=FILTER):
     command = f"recorder --force -o /tmp/capture --node {node} --daemon /tmp/recorder.pid {arguments}"
-    lab.run(node, f"{command} {shlex.quote(match)} 2>/tmp/recorder.log || ! cat /tmp/recorder.log", timeout=120)
+    lab.run(
+        node, f"{command} {shlex.quote(match)} 2>/tmp/recorder.log || ! cat /tmp/recorder.log", timeout=120
+    )
 
 
 def stop_recorder(lab, node):
@@ -109,9 +161,8 @@ class Recording:
         unfinished = journeys[journeys.status != "complete"]
         where = ["port", "src_node", "status", "last_node", "last_point", "drop_reason"]
         assert len(journeys), "no journeys"
-        assert len(unfinished) <= 0.01 * len(journeys), (
-            f"of {len(journeys)}:\n{unfinished.groupby(where, observed=True, dropna=False).size().to_string()}"
-        )
+        ends = unfinished.groupby(where, observed=True, dropna=False).size().to_string()
+        assert len(unfinished) <= 0.01 * len(journeys), f"of {len(journeys)}:\n{ends}"
         assert self.trace.lost_records == 0
         assert self.trace.counts["negative_segments"] == 0
 
@@ -133,7 +184,9 @@ def recording(lab, folder, arguments, match=FILTER) -> Iterator[Recording]:
         lab.each(collect, arguments)
 
 
-CHECKSUM_ERRORS = "nstat -asz | awk '/CsumErrors/ { sum += $2 } END { print sum }'"
+CHECKSUM_ERRORS = (
+    "{ nstat -asz; ip -all netns exec nstat -asz; } | awk '/CsumErrors/ { sum += $2 } END { print sum }'"
+)
 
 
 def checksum_errors(lab, nodes=None):

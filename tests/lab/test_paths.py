@@ -1,0 +1,97 @@
+# SPDX-License-Identifier: MIT
+"""Every kind of traffic over every path, with default offloads. tests/paths.py has the table."""
+
+import pytest
+from paths import DOCUMENT, ROUTES, TRAFFIC, document
+from tracing import armed, checksum_errors, equip, load, recording
+
+PINGS = 5
+
+
+def port_of(index, family):
+    return 7000 + 2 * index + family
+
+
+def send_all(lab, route):
+    cases = []
+    for family, address in enumerate(route.addresses):
+        for index, traffic in enumerate(TRAFFIC):
+            sizes = ",".join(str(size or route.mtu - (28, 48)[family]) for size in traffic.sizes)
+            cases.append(f"{traffic.kind},{address},{port_of(index, family)},{traffic.count},{sizes}")
+    pings = [f"{route.inside} ping -qA -c {PINGS} -w 20 {address}" for address in route.addresses]
+    lab.run(route.nodes[0], " && ".join([*pings, f"{route.inside} traffic {' '.join(cases)}"]), timeout=240)
+
+
+def assert_carriage(route, journeys):
+    request = journeys.src_node == route.nodes[0]
+    for index, traffic in enumerate(TRAFFIC):
+        for family in (0, 1):
+            rows = journeys.port == port_of(index, family)
+            for mine, way in ((rows & request, route.out), (rows & ~request, route.back)):
+                these = journeys[mine & ~journeys.retransmit]
+                assert len(these) >= traffic.count * len(traffic.sizes), (traffic.name, family)
+                if traffic.small:
+                    carried = way == "capsule" or (way != "key" and traffic.kind != "tcp")
+                    assert set(these.joined) == {"capsule" if carried else "key"}, (traffic.name, family)
+                elif traffic.kind == "tcp":
+                    assert set(these.joined[these.length > 1280]) == {"key"}, (traffic.name, family)
+                elif traffic.kind == "udp":
+                    assert set(these.joined) == {"key"}, (traffic.name, family)
+    pings = journeys[journeys.protocol == "icmp"]
+    assert len(pings) >= 4 * PINGS - 1
+    assert set(pings.joined) == {route.out}
+
+
+def row(route):
+    return pytest.param(route.config, route, id=route.name, marks=() if route.daily else pytest.mark.soak)
+
+
+@pytest.mark.parametrize(("lab_config", "route"), [row(route) for route in ROUTES])
+def test_path(equipped_lab, labs, route, tmp_path):
+    lab, client, server = equipped_lab, route.nodes[0], route.nodes[-1]
+    traced = [node for node in route.nodes if node != route.bare]
+    route.set_up(lab)
+    equip(lab, [node for node in route.nodes if node not in lab.nodes], modules=False)
+    load(lab, traced)
+    errors = checksum_errors(lab, route.nodes)
+    lab.run(server, f"{route.inside} traffic serve")
+    for address in route.addresses:
+        lab.run(client, f"until {route.inside} ping -c 1 -W 1 {address}; do sleep 0.1; done")
+
+    def arguments(node):
+        devices = [device.replace("$s", node[-1]) for device in route.arm]
+        if route.bare and node == "host-b":
+            devices.pop(0)
+        return f"{armed(lab, node, devices)} {route.arguments}"
+
+    with recording(lab, tmp_path / "all", {node: arguments(node) for node in traced}) as run:
+        send_all(lab, route)
+
+    journeys, stamps = run.journeys, run.trace.stamps.groupby("journey")
+    if route.bare:
+        ends = stamps.point.agg(lambda points: {"tap.receive", "vhost.dequeue"} <= set(points))
+        whole = journeys[ends & (stamps.node.nunique() == len(traced))]
+    else:
+        run.assert_complete()
+        whole = journeys[(journeys.status == "complete") & (stamps.node.nunique() == len(traced))]
+    assert len(whole) >= 0.99 * len(journeys)
+    assert_carriage(route, whole)
+    assert set(route.points) <= set(run.trace.stamps.point)
+    if route.name == "big-tcp":
+        assert whole.length.max() > 65536
+    if route.name == "carry-none":
+        assert not any(run.counters(node)["capsules_sent"] for node in traced)
+
+    senders = traced[:2] if len(traced) > 3 or route.name == "one-host" else traced[:1]
+    lab.unload_modules([node for node in traced if node not in senders])
+    with recording(lab, tmp_path / "senders", {node: arguments(node) for node in senders}) as run:
+        send_all(lab, route)
+    assert run.counters(senders[-1])["capsules_sent"] or route.name == "carry-none"
+    assert checksum_errors(lab, route.nodes) == errors
+    if route.lasting:
+        lab.check()
+        labs.discard()
+
+
+def test_the_document_is_the_table():
+    assert DOCUMENT.read_text() == document(), "run python tests/paths.py"
