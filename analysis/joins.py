@@ -99,7 +99,7 @@ class Joins:
         self._visited = np.zeros(legs.size, bool)
         self._ends, self._ambiguous, self._size = [NOTHING], [NOTHING], 0
 
-        waiting = ~legs.has(Flag.COVER) & (legs.stamped | (self._forks.count > 0))
+        waiting = ~(legs.has(Flag.COVER) & legs.tcp) & (legs.stamped | (self._forks.count > 0))
         first = (legs.parent < 0) & (after_capsule < 0)
         self._walk(waiting & first & legs.has(Flag.SENT), waiting)
         if legs.places.sampled:
@@ -125,7 +125,10 @@ class Joins:
         return candidates
 
     def _walk(self, roots: Array, waiting: Array) -> None:
-        item = np.flatnonzero(roots[self.contents.leg])
+        # A UDP cover is recorded for some of its further datagrams, and not for its first.
+        item = np.flatnonzero(
+            np.r_[roots & ~self.legs.has(Flag.COVER), roots[self.contents.leg[len(roots) :]]]
+        )
         none = np.full(len(item), -1)
         step = Visits(self.contents.leg[item], none, none + 1, self.contents.high[item] - 1, item)
         for depth in range(MAX_LEGS):

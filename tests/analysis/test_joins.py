@@ -256,3 +256,11 @@ def test_legs_that_share_an_id_are_counted_and_not_mixed_up(scene):
 def test_a_journey_ends_at_a_vcpus_run_only_after_a_signal(scene, signal, last):
     scene.packet(1000, scene.flow(), key(1), legs=(SEND, OUT, IN | signal | {"vcpu.run": 9000}))
     assert journeys(scene.load())["last_point"].tolist() == [last]
+
+
+def test_the_sampled_datagrams_of_a_cover_are_journeys(scene):
+    flow = scene.flow()
+    whole = scene.packet(1000, flow, key(0), flags=Flag.COVER, legs=(SEND,))[0]
+    scene.add("guest-a", 1000, Type.PART, 17, whole, 3, flow, key(3))
+    scene.packet(1000, flow, key(3), legs=(None, OUT, IN, RECEIVE))
+    assert journeys(scene.load())["status"].tolist() == ["complete"]
