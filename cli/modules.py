@@ -90,12 +90,13 @@ def build(shell: Shell, facts: Facts, work_dir: str = "/var/tmp") -> Path:
 
     def make(folder: Path) -> None:
         scratch = new_folder(work_dir)
+        headers = facts.text("headers") or f"/lib/modules/{facts.release}/build"
         shell.upload(scratch, builds.source_files(*builds.MODULE_FOLDERS))
         script = f"""
             cd {shlex.quote(scratch)} || exit
             trap 'rm -rf "$PWD"' EXIT
             make -j"$(nproc)" -f kmod/Makefile BUILD="$PWD/build" \
-                KDIR=/lib/modules/{shlex.quote(facts.release)}/build >log 2>&1 ||
+                KDIR={shlex.quote(headers)} >log 2>&1 ||
                 {{ grep -m 1 -i error log || tail -n 1 log; exit 1; }} >&2
             strip --strip-debug build/*.ko
             (cd build && tar -cf - ./*.ko)"""

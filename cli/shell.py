@@ -15,7 +15,7 @@ import subprocess
 import tarfile
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -200,6 +200,7 @@ def side_by_side(function: Callable[[Item], Result], items: Iterable[Item]) -> l
     """Call a function for all items at once. Every call ends before the failures are raised, as one."""
     with ThreadPoolExecutor(max_workers=64) as pool:
         futures = [pool.submit(function, item) for item in items]
+        wait(futures)  # if Ctrl-C comes here, leaving the pool still waits for the calls
     failures = [error for future in futures if (error := future.exception())]
     if len(failures) > 1 and all(isinstance(error, UserError) for error in failures):
         raise UserError(" | ".join(dict.fromkeys(map(str, failures))))

@@ -7,7 +7,6 @@ import shlex
 from collections.abc import Iterator
 
 import numpy as np
-from rich import box
 from rich.console import Console
 from rich.live import Live
 from rich.table import Table
@@ -24,7 +23,7 @@ from timecapsule.errors import UserError
 
 def table(node: str, durations: Durations, interval: float, lost: int) -> Table:
     title = Text(f"{node}: last {interval:g} s, {lost:,} records lost so far")
-    screen = Table("segment", "layer", title=title, title_justify="left", box=box.SIMPLE_HEAD)
+    screen = Table("segment", "layer", title=title, title_justify="left", box=None, collapse_padding=True)
     screen.columns[0].overflow = "fold"
     for heading in ("count", "p50", "p99", "max"):
         screen.add_column(heading, justify="right", no_wrap=True)

@@ -6,9 +6,10 @@
 # zlib and libxxhash, as RHEL has not, build it elsewhere and add: --define 'recorder FILE'
 
 %global debug_package %{nil}
+%global _build_id_links none
 
 Name:           timecapsule-dkms
-Version:        0.1.0
+Version:        %(sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 Release:        1%{?dist}
 Summary:        In-band packet latency tracer for virtualized hosts
 License:        MIT AND GPL-2.0-only

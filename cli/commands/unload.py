@@ -5,7 +5,7 @@ from timecapsule.cli.options import Ssh, SshConfig
 
 
 def command(ssh: Ssh = None, ssh_config: SshConfig = None) -> None:
-    """Unload the modules. A recording that is under way ends, and its capture is whole."""
+    """Unload the modules. On a host or a guest, that ends a recording cleanly."""
     from timecapsule.cli.modules import UNLOAD_ORDER, unload_command
     from timecapsule.cli.onenode import shell_for
 

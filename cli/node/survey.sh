@@ -35,7 +35,7 @@ survey_kernel() {
 		[ ! -e "$path" ] || echo "${path##*/}"
 	done
 	section headers
-	[ ! -e "/lib/modules/$release/build/Makefile" ] || echo yes
+	[ ! -e "/lib/modules/$release/build/Makefile" ] || echo "/lib/modules/$release/build"
 	section installed
 	grep -so '^[^:]*/timecapsule[^:]*' "/lib/modules/$release/modules.dep"
 	section tools

@@ -3,15 +3,17 @@
 
 import queue
 import shlex
+import signal
 import socket
 import subprocess
+import threading
 import time
 from pathlib import Path
 
 import pytest
 
 from timecapsule.cli import builds, runfolder
-from timecapsule.cli.shell import Shell
+from timecapsule.cli.shell import Shell, side_by_side
 from timecapsule.cli.workspace import Event, Workspace, add_undo, start_job
 from timecapsule.errors import UserError
 
@@ -73,6 +75,22 @@ def test_a_node_that_loses_us_puts_itself_back_and_keeps_its_capture(space, even
     assert (tmp_path / "undone").exists()
     assert [path.name for path in Path(space.folder).iterdir()] == ["out"]
     assert Path(space.folder, "out/node.tcap").exists()
+
+
+def test_ctrl_c_lets_the_step_in_hand_end_before_anything_is_undone():
+    ended = []
+
+    def step(_):
+        time.sleep(0.1)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.1)
+        ended.append(True)
+
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        side_by_side(step, ["node"])
+    signal.signal(signal.SIGINT, handler)
+    assert ended
 
 
 def test_the_probe_gets_its_answers_on_loopback():

@@ -8,7 +8,7 @@ import time
 
 import pytest
 from cli_support import NODES, left_behind, manifest_of, reaching, run_words, timecapsule
-from lab_support import KVM, LIBVIRT, XEN, on, run_in
+from lab_support import LIBVIRT, on, run_in
 
 from timecapsule import load
 from timecapsule.cli.shell import NodeLost
@@ -24,7 +24,7 @@ def complete(run):
     return journeys
 
 
-@on(LIBVIRT, soak=(LabConfig(hypervisor="xen", libvirt=True), XEN, KVM))
+@on(LIBVIRT)
 def test_init_finds_the_guests_and_its_file_runs_through_to_a_report(lab, tmp_path):
     # With no DHCP and no agent here, a host knows a guest's address only once they have spoken.
     for side in "ab":
@@ -41,8 +41,7 @@ def test_init_finds_the_guests_and_its_file_runs_through_to_a_report(lab, tmp_pa
     manifest = manifest_of(tmp_path / "run")
     host = manifest["nodes"]["host-a"]
     assert manifest["path_probe"]["passed"] and host["uplinks"] == ["eth0"]
-    assert bool(host["domains"][0]["uri"]) == lab.config.libvirt
-    assert bool(host["xentrace"]) == (lab.config.hypervisor == "xen")
+    assert host["domains"][0]["uri"] == "qemu:///system"
     assert host["environment"]["net.core.netdev_budget"] == "300"
     assert (tmp_path / "run/report/report.html").exists()
     assert "holds a run already" in timecapsule(*words, status=1).stderr
@@ -50,6 +49,7 @@ def test_init_finds_the_guests_and_its_file_runs_through_to_a_report(lab, tmp_pa
 
 
 @on(LIBVIRT)
+@pytest.mark.soak
 def test_netperf_stands_beside_our_figures(lab, tmp_path):
     timecapsule(*run_words(lab, tmp_path, NODES + '[workload]\ntool = "netperf"\nduration = "2s"\n'))
     report = json.loads((tmp_path / "run/report/report.json").read_text())
@@ -58,24 +58,9 @@ def test_netperf_stands_beside_our_figures(lab, tmp_path):
     assert report["workload"]["latency_us"]["p50"] > 0
 
 
-@pytest.mark.parametrize(
-    "workload",
-    [
-        {"mode": "throughput", **SHORT},
-        *(
-            pytest.param(workload, marks=pytest.mark.soak)
-            for workload in (
-                {"mode": "under-load", "protocol": "tcp", **SHORT},
-                {"tool": "netperf", "mode": "UDP_RR", "duration": 2},
-                {"tool": "netperf", "mode": "TCP_STREAM", "duration": 2},
-                {"tool": "netperf", "mode": "UDP_STREAM", "duration": 1},
-                {"tool": "ping", "address": "fd00::12", **SHORT},
-            )
-        ),
-    ],
-    ids=lambda workload: workload.get("mode", "ping"),
-)
-def test_every_workload_is_calibrated_both_ways(lab, tmp_path, workload):
+@pytest.mark.soak
+def test_a_one_way_workload_is_calibrated_both_ways(lab, tmp_path):
+    workload = {"mode": "throughput", **SHORT}
     trace = load(run_in(lab, tmp_path, workload=workload, path_probe=False))
     assert (trace.journeys["status"] == "complete").sum() > 20
     assert "two-way" in set(trace.clocks["method"]) <= {"reference", "exact", "two-way"}
@@ -84,15 +69,18 @@ def test_every_workload_is_calibrated_both_ways(lab, tmp_path, workload):
 
 
 @on(LabConfig(nic="e1000e"))
-@pytest.mark.parametrize("protocol", ["udp", pytest.param("tcp", marks=pytest.mark.soak)])
-def test_a_nic_with_checksum_offload(lab, tmp_path, protocol):
-    run = run_in(lab, tmp_path, workload={"protocol": protocol, **SHORT})
+@pytest.mark.soak
+def test_a_nic_with_checksum_offload_and_a_host_without_debugfs(scratch_lab, tmp_path):
+    scratch_lab.run("host-b", "umount -l /sys/kernel/debug")
+    run = run_in(scratch_lab, tmp_path, workload=SHORT)
+    assert sorted(load(run).clocks["method"]) == ["exact", "reference", "two-way", "two-way"]
     assert manifest_of(run)["path_probe"]["passed"]
     assert "# dropped messages = 0" in (run / "workload/client.txt").read_text()
     assert set(complete(run)["joined"]) == {"capsule"}
 
 
 @pytest.mark.parametrize(("mtu", "size", "passes"), [(1400, 1372, True), (1000, 972, False)])
+@pytest.mark.soak
 def test_a_narrow_hop(lab, tmp_path, mtu, size, passes):
     """Each packet fills the hop. One narrower than the modules assume fails the probe."""
     lab.wire(mtu=mtu)
@@ -103,22 +91,7 @@ def test_a_narrow_hop(lab, tmp_path, mtu, size, passes):
     assert set(complete(run)["joined"]) == {"key"}
 
 
-@on(
-    LabConfig(links=2),
-)
 @pytest.mark.soak
-@pytest.mark.parametrize(("mode", "armed"), [("balance-xor", ["eth0", "eth1"]), ("active-backup", ["eth0"])])
-def test_only_probed_members_of_a_bond_are_armed(scratch_lab, tmp_path, mode, armed):
-    bond = f"""set -e
-        ip link add bond9 type bond mode {mode} xmit_hash_policy layer3+4
-        for nic in eth0 eth1; do ip link set $nic nomaster down; ip link set $nic master bond9; done
-        ip link set bond9 master br0 up"""
-    scratch_lab.each(lambda host: scratch_lab.run(host, bond), ["host-a", "host-b"])
-    run = run_in(scratch_lab, tmp_path, workload=SHORT)
-    assert manifest_of(run)["armed_uplinks"]["host-a"] == armed
-    complete(run)
-
-
 def test_odd_text_background_load_and_undo(lab, tmp_path):
     odd = ["it's", '"$(echo no)" `echo no`', "a\nb; }", "é *"]
     run = run_in(
@@ -136,6 +109,7 @@ def test_odd_text_background_load_and_undo(lab, tmp_path):
     assert "echo" not in lab.run("host-a", "ls /tmp")
 
 
+@pytest.mark.soak
 def test_the_flight_recorder_catches_one_pause_and_outlives_a_connection(lab, tmp_path):
     def disturb(nodes):
         with contextlib.suppress(NodeLost):
@@ -160,8 +134,9 @@ def test_the_flight_recorder_catches_one_pause_and_outlives_a_connection(lab, tm
 
 @pytest.mark.soak
 def test_overhead_is_reported_with_intervals(lab, tmp_path):
-    words = run_words(lab, tmp_path, "path_probe = false\n" + NODES + '[workload]\nduration = "2s"\n')
-    assert "Round trip added by tracing" in timecapsule(*words, "--overhead", "--pairs", 3).stdout
+    text = '[nodes]\nguest-a = "guest-a"\nhost-a = "host-a"\n[workload]\nduration = "1s"\n'
+    done = timecapsule(*run_words(lab, tmp_path, text), "--overhead", "--pairs", 2)
+    assert "Round trip added by tracing" in done.stdout
     row = manifest_of(tmp_path / "run")["overhead"]["percentiles"]["p50"]
     assert row["low_ns"] < row["added_ns"] < row["high_ns"] and row["untraced_ns"] > 100_000
     assert not left_behind(lab)

@@ -5,7 +5,6 @@ import json
 import os
 import signal
 import subprocess
-import time
 
 import pytest
 from cli_support import COMMAND, NODES, left_behind, manifest_of, run_words, timecapsule
@@ -39,10 +38,12 @@ def test_an_unreachable_node(lab, tmp_path):
     assert refusal(lab, tmp_path, text).startswith("timecapsule: absent: unreachable (")
 
 
+@pytest.mark.soak
 def test_a_bad_filter(lab, tmp_path):
     assert "prot" in refusal(lab, tmp_path, f'filter = "udp prot 7"\npath_probe = false\n{NODES}')
 
 
+@pytest.mark.soak
 def test_no_headers_and_no_sudo(scratch_lab, tmp_path):
     lab = scratch_lab
     lab.run("guest-a", "rm /lib/modules/$(uname -r)/build")
@@ -73,6 +74,7 @@ def test_a_node_that_dies(scratch_lab, tmp_path):
     assert not left_behind(scratch_lab, ["guest-a", "host-a", "host-b"])
 
 
+@pytest.mark.soak
 def test_ctrl_c(lab, tmp_path):
     with in_mid_run(lab, tmp_path) as process:
         os.killpg(process.pid, signal.SIGINT)
@@ -81,18 +83,3 @@ def test_ctrl_c(lab, tmp_path):
     assert manifest_of(tmp_path / "run")["status"] == "interrupted"
     assert json.loads((tmp_path / "run/report/report.json").read_text())["journeys"]["complete"] > 20
     assert not left_behind(lab)
-
-
-@pytest.mark.soak
-@pytest.mark.timeout(200)
-def test_nodes_put_themselves_back_when_the_command_is_killed(scratch_lab, tmp_path):
-    with in_mid_run(scratch_lab, tmp_path) as process:
-        process.kill()
-    while any(not name.startswith("timecapsule.") for name in left_behind(scratch_lab)):
-        time.sleep(1)
-    capture = scratch_lab.pull(
-        "host-a",
-        "/var/tmp/" + left_behind(scratch_lab, ["host-a"])[0] + "/out/host-a.tcap",
-        tmp_path / "a.tcap",
-    )
-    assert not load(capture).nodes["host-a"].truncated

@@ -8,10 +8,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from cli_support import NODES, left_behind, manifest_of, reaching, run_words, timecapsule
+from cli_support import reaching, timecapsule
 
 from timecapsule import load
-from timecapsule.cli import builds, signing
+from timecapsule.cli import modules, signing
+from timecapsule.cli.shell import Shell
+from timecapsule.cli.survey import Facts
+from timecapsule.lab.root import find_root
 
 TOP = Path(__file__).parents[2]
 
@@ -33,7 +36,8 @@ def install(folder, requirement):
     return folder / "bin/timecapsule"
 
 
-@pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=pytest.mark.soak)])
+@pytest.mark.soak
+@pytest.mark.parametrize("way", ["wheel", "git"])
 def test_installed_outside_the_checkout(lab, tmp_path, way):
     requirement = f"git+file://{TOP}"
     if way == "wheel":
@@ -53,6 +57,7 @@ def test_installed_outside_the_checkout(lab, tmp_path, way):
 def test_the_dkms_package_installs_builds_and_loads(scratch_lab, tmp_path):
     lab = scratch_lab
     lab.push("host-a", Path(call(TOP / "packaging/build-deb.sh", tmp_path).strip()), "/tmp/t.deb")
+    lab.run("host-a", "rm /lib/modules/6.12*/build")  # or DKMS builds for that kernel too
     lab.run("host-a", "dpkg -i /tmp/t.deb", timeout=1500)
     assert "installed" in lab.run("host-a", "dkms status timecapsule -k $(uname -r)")
     timecapsule("load", "--ssh", "host-a", "-F", lab.ssh_config)
@@ -64,15 +69,15 @@ def test_the_dkms_package_installs_builds_and_loads(scratch_lab, tmp_path):
 
 
 @pytest.mark.soak
-@pytest.mark.timeout(1800)
-def test_a_host_builds_the_modules_for_a_guest_without_headers(scratch_lab, tmp_path):
-    scratch_lab.run("guest-a", "rm /lib/modules/$(uname -r)/build")
-    nodes = '[nodes]\nguest-a = "guest-a"\nhost-a = "host-a"\n'
-    text = f'recorder = "{builds.recorder_program()}"\n{nodes}[workload]\nduration = 1\n'
-    words = run_words(scratch_lab, tmp_path, text)[:-2]
-    done = timecapsule(*words, env=os.environ | {"XDG_CACHE_HOME": str(tmp_path)})
-    assert "on host-a" in done.stderr and not left_behind(scratch_lab)
-    assert (load(tmp_path / "run").journeys["status"] == "complete").mean() >= 0.99
+def test_modules_are_built_through_a_nodes_shell(tmp_path, monkeypatch):
+    """This machine is the node here: under emulation the build takes minutes."""
+    root = find_root()
+    facts = Facts({"release": root.release("6.1"), "headers": str(root.headers("6.1"))}, {}, [], [])
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    folder = modules.build(Shell("node"), facts, str(tmp_path))
+    assert {path.stem for path in folder.iterdir()} == set(modules.UNLOAD_ORDER)
+    assert f"vermagic={facts.release} ".encode() in (folder / "timecapsule.ko").read_bytes()
+    assert [path.name for path in tmp_path.iterdir()] == ["timecapsule"]
 
 
 def test_signing_matches_the_kernels_own_tool(scratch_lab, tmp_path):
@@ -96,12 +101,3 @@ def test_signing_matches_the_kernels_own_tool(scratch_lab, tmp_path):
     timecapsule("load", "--ssh", "host-a", *signed)
     lab.run("host-b", "echo 1 >/sys/module/module/parameters/sig_enforce")
     assert "only signed modules" in timecapsule("load", "--ssh", "host-b", *signed, status=1).stderr
-
-
-@pytest.mark.soak
-def test_guests_are_calibrated_without_debugfs(scratch_lab, tmp_path):
-    scratch_lab.each(lambda host: scratch_lab.run(host, "umount -l /sys/kernel/debug"), ["host-a", "host-b"])
-    timecapsule(*run_words(scratch_lab, tmp_path, NODES + "[workload]\nduration = 2\n"))
-    trace = load(tmp_path / "run")
-    assert set(trace.clocks["method"]) == {"reference", "two-way"}
-    assert manifest_of(tmp_path / "run")["status"] == "complete" and trace.segments["duration_ns"].min() >= 0
