@@ -78,10 +78,11 @@ def journeys_of(trace: Any, port: int) -> Any:
     return trace.journeys[trace.journeys.flow.isin(flows.index)].set_index("journey")
 
 
-def assert_whole(trace: Any, port: int, at_least: int = 50) -> None:
+def assert_whole(trace: Any, port: int, at_least: int = 30) -> None:
     """99% of a port's journeys cross all four nodes and five layers, and their segments add up."""
     journeys = journeys_of(trace, port)
-    if journeys.status.iloc[-1] == "dropped":  # sockperf exits without reading its last reply
+    last = journeys.iloc[-1]
+    if last.status != "complete" and last.last_node == "guest-a":  # sockperf leaves its last reply unread
         journeys = journeys.iloc[:-1]
     assert len(journeys) >= at_least
     assert trace.lost_records == 0

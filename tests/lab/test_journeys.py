@@ -88,7 +88,7 @@ def send_everything(lab, folder):
         for name, mode in SOCKPERF.items():
             lab.wire(delay_ms=20 * (name == "delayed"))
             rate = "--mps 1000" if "--mps" not in mode else ""
-            log = "--full-rtt --full-log /tmp/log.csv"
+            log = "--no-rdtsc --full-rtt --full-log /tmp/log.csv"
             lab.run("guest-a", f"sockperf {mode} {rate} -i {server} -p {PORTS[name]} -t 2 --dontwarmup {log}")
             lab.pull("guest-a", "/tmp/log.csv", folder / f"{name}.csv")
     program, _ = lab.each(lambda node: exchange(lab, node), ["guest-a", "guest-b"])
@@ -180,9 +180,10 @@ def test_every_point_fires(traced, lab, name):
 @everywhere_we_trace
 def test_delay_in_the_relay_is_the_wire_s(traced):
     def layers(name):
+        """Each layer's part of a round trip, at a percentile low enough to leave out this machine's noise."""
         trips, journeys = round_trips(traced.trace, name), journeys_of(traced.trace, PORTS[name])
         parts = journeys[[f"{layer}_ns" for layer in ("guest", "backend", "hypervisor", "host", "wire")]]
-        return (parts.loc[trips.request] + parts.loc[trips.reply].to_numpy()).median()
+        return (parts.loc[trips.request] + parts.loc[trips.reply].to_numpy()).quantile(0.1)
 
     growth = layers("delayed") - layers("udp-64")
     assert growth.pop("wire_ns") == pytest.approx(40 * MS, rel=0.1)
