@@ -203,7 +203,7 @@ class Comparison:
         return (
             f"After is {self.verdict} than before. The largest move is in {where}: its {top.percentile} "
             f"went from {format_ns(top.before_ns)} to {format_ns(top.after_ns)}."
-        )
+        ) + (" Something also moved the other way." if len(agreeing) < len(self.moved) else "")
 
     def files(self) -> dict[str, bytes]:
         from timecapsule.analysis.report import files, plots

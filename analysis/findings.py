@@ -139,7 +139,7 @@ def _finding(blames: list[Blame], part: pd.DataFrame, per_journey: pd.Series, sh
         return None
     cause, culprit = part["cause"].iloc[0], _heaviest(part, "culprit")
     if cause in _BY_PLACE and not (
-        throughout or culprit or (recurs and times >= 3 and share >= 2 * _LEAST_SHARE)
+        throughout or culprit or (recurs and times >= 5 and share >= 2 * _LEAST_SHARE)
     ):
         cause = UNEXPLAINED
     segment = list(direction.segments)[column]
@@ -217,7 +217,8 @@ def _add_patterns(finding: Finding, spikes: pd.DataFrame, excess: np.ndarray) ->
         every.append(counted(period, "traced packet"))
     if every:
         finding.evidence.append(f"It comes every {', or every '.join(every)}.")
-    if ceiling := patterns.ceiling(excess):
+    # The packets caught in one long stall are no sign of a ceiling.
+    if len(spikes) >= 6 and (ceiling := patterns.ceiling(excess)):
         finding.ceiling_ns = round(ceiling)
         finding.evidence.append(f"It has a ceiling at {format_ns(ceiling)}, as from a timer or a time slice.")
 

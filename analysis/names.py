@@ -16,6 +16,7 @@ _KERNEL_TASK = re.compile(
     r"|(domain|vCPU|thread) \d+|idle|"
 )
 _WAKER = re.compile(r"(?:^|(?<=; ))([^;]*) slept until (.*) could run", re.DOTALL)
+_DOMAIN_NAME = re.compile(r"(?<=\d) \([^;]*\)")
 _MAC = r"(?:[0-9a-f]{2}:){5}[0-9a-f]{2}(?![\w:])"
 _ADDRESS = re.compile(
     rf"(?<![\w.])(?:(?P<mac>{_MAC})|\d{{1,3}}(?:\.\d{{1,3}}){{3}}|[0-9a-f]*:[0-9a-f:]*:[0-9a-f.]*(?<!\.))(?!\w)",
@@ -93,9 +94,10 @@ class Anonymous(Names):
         return super().name(self._scrub(name))
 
     def detail(self, detail: str) -> str:
+        detail = _DOMAIN_NAME.sub("", detail)
         return _WAKER.sub(lambda m: f"{self.task(m[1])} slept until {self.task(m[2])} could run", detail)
 
     def task(self, name: str) -> str:
-        task, of, vm = name.partition(" of ")
+        task, of, vm = _DOMAIN_NAME.sub("", name).partition(" of ")
         task = task if _KERNEL_TASK.fullmatch(task) else self._replace(task, "task")
         return task + of + (vm if _KERNEL_TASK.fullmatch(vm) else self._replace(vm, "vm"))

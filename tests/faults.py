@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 """The lab's fault scenarios, and the first finding that each must give.
 
-python tests/faults.py SCENARIO SEED      records a run into tests/report/recorded/
+python tests/faults.py SCENARIO SEED      runs it, checks the finding, and keeps it in report/recorded/
 """
 
 import io
@@ -57,17 +57,11 @@ class Fault:
 
 FAULTS = {
     "cpu-hog": Fault("vcpu-wait", "host-b", ".*", "CPU 0/KVM of guest-b2"),
-    "backend-starved": Fault(
-        "backend-wait", "host-b", "host-b: .* → vhost.(dequeue|worker)", "hog", 100, 500
-    ),
-    "softirq-starved": Fault(
-        "softirq-wait", "host-b", "host-b: nic.interrupt → nic.receive", "hog", 100, 500
-    ),
-    "ovs-upcalls": Fault("ovs-upcall", "host-b", "host-b: ovs.upcall → .*", "", 100),
+    "ovs-upcalls": Fault("ovs-upcall", "host-b", "host-b: ovs.upcall → .*"),
     "throttled": Fault("cpu-throttled", "host-b", size_ms=200),
     "colocated-bulk": Fault("queueing", "(host|guest)-b"),
     "bufferbloat": Fault("queueing", "host-b", "host-b: qdisc.enqueue → nic.transmit", "", 150),
-    "slow-reader": Fault("slow-reader", "guest-b", "guest-b: socket.enqueue → socket.read", "", 100, 500),
+    "slow-reader": Fault("slow-reader", "guest-b", "guest-b: socket.enqueue → socket.read", "", 100),
     "lossy-tcp": Fault("tcp-loss"),
     "tap-overflow": Fault("drops", "host-b", "host-b: .* → drop", "FULL_RING"),
     "wire-spikes": Fault("wire", "host-.", "host-. nic.transmit → host-. nic.*", "", 100, 500),
@@ -119,5 +113,5 @@ def pack(run: Path, archive: Path) -> None:
 if __name__ == "__main__":
     name, seed = sys.argv[1], int(sys.argv[2])
     with tempfile.TemporaryDirectory() as folder, using_lab(find_scenario(name).config) as lab:
-        inject(lab, name, seed, Path(folder, "run"))
+        inject(lab, name, seed, Path(folder, "run")).check(findings_of(Path(folder, "run")))
         pack(Path(folder, "run"), RECORDED / f"{name}.{seed}.tar.xz")

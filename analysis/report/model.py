@@ -172,7 +172,7 @@ def _workload(trace: Trace, summary: Summary, warnings: list[str]) -> tuple[Benc
             workload = read_benchmark(output)
         if log and summary.trips is not None and not (agreement := match(summary.trips, read_full_log(log))):
             warnings.append(
-                "The traced round trips could not be matched with the rows of sockperf's full log."
+                f"sockperf's full log does not match the {len(summary.trips):,} traced round trips."
             )
     except UserError as error:
         warnings.append(str(error).replace(f"{trace.folder}/", ""))

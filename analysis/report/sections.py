@@ -78,7 +78,10 @@ def answer(report: Report) -> str:
     if not summary.directions:
         sentences = [f"None of the {counted(sum(summary.journeys.values()), 'journey')} arrived."]
     else:
-        main = summary.round_trip or summary.directions[0]
+        main = summary.directions[0]
+        # Where few requests get a reply, the round trips cannot speak for the run.
+        if summary.round_trip and summary.round_trip.total.count >= main.total.count / 4:
+            main = summary.round_trip
         p50, p99 = (format_ns(ns) for ns in main.total.quantiles([0.5, 0.99]))
         subject = "A round trip" if main is summary.round_trip else f"A journey {main.name}"
         layers = main.layers("p50")

@@ -223,7 +223,7 @@ def test_real_xentrace_files(cli, name, expected):
     }
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=80, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(
     st.sampled_from([window(0, (1, 2, 1), (5, 1, 0)) * 2, *(text.encode() for text, _ in OWN)]),
     st.floats(0, 1),

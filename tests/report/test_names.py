@@ -12,7 +12,9 @@ from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 from report.scenes import hog, traffic
 
+import timecapsule
 from analysis import scene as scenes
+from timecapsule.analysis.names import Anonymous
 
 TASK = "<script>alert(1)</script>[b]\x1b[2J"
 NODES = {"guest-a": "=1+1", "guest-b": "<img src=x>|$x^$*"}
@@ -63,6 +65,13 @@ def test_names_stay_text(cli, odd):
         assert page.evaluate("document.scripts.length") == 0
         page.set_viewport_size({"width": 420, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= 420
+
+
+def test_anonymize_keeps_a_xen_domains_number_only(steady):
+    names = Anonymous(timecapsule.load(steady))
+    assert names.task("vCPU 0 of domain 3 (payroll)") == "vCPU 0 of domain 3"
+    assert names.detail("domain 3 (payroll) was boosted") == "domain 3 was boosted"
+    assert names.detail("db slept until kworker/0:1 could run") == "task-1 slept until kworker/0:1 could run"
 
 
 def test_anonymize_leaves_no_name_or_address(cli, odd):

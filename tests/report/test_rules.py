@@ -2,8 +2,8 @@
 """Each rule of the findings, and what it must not claim, on generated captures."""
 
 import pytest
-from analysis.scene import IN, OUT, QEMU, RECEIVE, SEND, VCPU
-from report.scenes import delayed, hog, traffic
+from analysis.scene import IN, OUT, QEMU, RECEIVE, SEND, VCPU, key
+from report.scenes import HOG, delayed, hog, traffic
 
 import timecapsule
 from timecapsule.analysis.records import Name, Type
@@ -42,6 +42,24 @@ def test_two_faults_give_two_findings(tmp_path):
     first, second = findings(tmp_path, both)
     assert (first.cause, first.node, first.culprit) == ("vcpu-wait", "host-b", "make")
     assert (second.cause, second.node, second.excess_ns) == ("slow-reader", "guest-b", 600_000)
+
+
+@pytest.mark.parametrize(
+    ("thread", "point", "woken", "cause"),
+    [("vhost-800", "vhost.dequeue", 18, "backend-wait"), ("ksoftirqd/0", "nic.receive", 10, "softirq-wait")],
+)
+def test_a_starved_thread_gives_the_cause_and_the_culprit(tmp_path, thread, point, woken, cause):
+    scene, legs = traffic(tmp_path, count=0), (SEND, OUT, {"nic.interrupt": 10} | IN, RECEIVE)
+    scene.name(Name.TASK, 50, thread)
+    scene.name(Name.TASK, HOG, "hog")
+    for number in range(100):
+        at, wait = 1000 + 2000 * number, 1000 * (number % 10 == 0)
+        scene.switch("host-b", at, 50, HOG, slept=True)
+        scene.wake("host-b", at + woken, 50)
+        scene.switch("host-b", at + woken + wait + 1, HOG, 50)
+        scene.packet(at, scene.flow(), key(number), legs=delayed(point, wait, legs), threads={point: 50})
+    (found,) = report(scene.write()).findings
+    assert (found.cause, found.node, found.culprit, found.journeys) == (cause, "host-b", "hog", 10)
 
 
 def test_one_pause_is_not_blamed_on_the_wire(tmp_path):
