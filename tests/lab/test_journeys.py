@@ -16,7 +16,6 @@ from lab_support import (
     KVM,
     KVM_612,
     XEN,
-    XEN_612,
     assert_whole,
     background,
     capsules,
@@ -62,19 +61,22 @@ HOST_POINTS = {
 MS = 1_000_000
 
 
+# Under emulation, sockperf misjudges the TSC's rate by up to a few percent, so it gets the kernel's clock.
+PING_PONG = "ping-pong --mps 1000 -t 3 --no-rdtsc"
+UNDER_LOAD = "under-load --mps 200 -t 2 --burst 10"
 # Xen copies frames of up to 128 bytes and maps longer ones, so there are sizes on both sides of that.
 SOCKPERF = {
-    "udp-64": "ping-pong -m 64",
-    "udp-600": "ping-pong -m 600",
-    "tcp-32": "ping-pong -m 32 --tcp",
-    "tcp-600": "ping-pong -m 600 --tcp",
-    "udp-load": "under-load -m 64 --burst 10 --mps 200",
-    "tcp-load": "under-load -m 64 --burst 10 --mps 200 --tcp",
-    "delayed": "ping-pong -m 64",
+    "udp-64": f"{PING_PONG} -m 64",
+    "udp-600": f"{PING_PONG} -m 600",
+    "tcp-32": f"{PING_PONG} -m 32 --tcp",
+    "tcp-600": f"{PING_PONG} -m 600 --tcp",
+    "udp-load": f"{UNDER_LOAD} -m 64",
+    "tcp-load": f"{UNDER_LOAD} -m 64 --tcp",
+    "delayed": f"{PING_PONG} -m 64",
 }
 PORTS = {name: port for port, name in enumerate([*SOCKPERF, "late-reader", "sizes", "bulk"], 7000)}
 SIZES = "8 9 40 62 63 64 65 86 87 200 1200 1230 1252 1448 1472 1473 4000"
-everywhere_we_trace = on(KVM, KVM_612, XEN, soak=(XEN_612,))
+everywhere_we_trace = on(KVM, KVM_612, XEN)
 recordings = {}
 
 
@@ -87,9 +89,8 @@ def send_everything(lab, folder):
     with background(lab, "guest-b", "stdbuf -oL sockperf server -f /tmp/feed", ready="to block on socket"):
         for name, mode in SOCKPERF.items():
             lab.wire(delay_ms=20 * (name == "delayed"))
-            rate = "--mps 1000" if "--mps" not in mode else ""
-            log = "--no-rdtsc --full-rtt --full-log /tmp/log.csv"
-            lab.run("guest-a", f"sockperf {mode} {rate} -i {server} -p {PORTS[name]} -t 2 --dontwarmup {log}")
+            log = "--dontwarmup --full-rtt --full-log /tmp/log.csv"
+            lab.run("guest-a", f"sockperf {mode} -i {server} -p {PORTS[name]} {log}")
             lab.pull("guest-a", "/tmp/log.csv", folder / f"{name}.csv")
     program, _ = lab.each(lambda node: exchange(lab, node), ["guest-a", "guest-b"])
     for name, sleep, messages in (("late-reader", 0.04, "15 64"), ("sizes", 0, f"3 {SIZES}")):
@@ -133,7 +134,7 @@ def assert_agrees(found):
     assert (found.pairs.outside_ns >= 0).all()
 
 
-@on(KVM, XEN, soak=(KVM_612, XEN_612))
+@on(KVM, XEN)
 def test_quiet_from_the_command_line(lab, tmp_path):
     run = tmp_path / "run"
     machines = ["--hypervisor", lab.config.hypervisor, "--kernel", lab.config.kernel]

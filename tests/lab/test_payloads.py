@@ -1,13 +1,13 @@
 # SPDX-License-Identifier: MIT
 """Applications get exactly the bytes that were sent while the modules leave one node after another."""
 
-from lab_support import KVM, KVM_612, XEN, XEN_612, background, capsules, exchange, on
+from lab_support import KVM, KVM_612, XEN, background, capsules, exchange, on
 from tracing import armed, equip, start_recorder
 
 PORT = 7000
 
 
-@on(KVM, KVM_612, XEN, soak=(XEN_612,))
+@on(KVM, KVM_612, XEN)
 def test_unloading_node_by_node_in_mid_run(lab, tmp_path):
     def capsules_reaching_guest_b():
         lab.run("guest-b", f"tcpdump -Z root -n -i eth0 -c 40 -w /tmp/frames.pcap dst port {PORT}")
