@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from timecapsule.analysis.manifest import manifest_of
 from timecapsule.analysis.trace import Trace
 from timecapsule.analysis.units import printable
 
@@ -58,14 +59,16 @@ class Anonymous(Names):
                 self._known[str(capture.path)] = f"the capture of {self._known[node.name]}"
             for vm in node.vms:
                 self._replace(vm.get("name") or "", "vm")
-        described = (
-            trace.manifest.get("nodes") or {},
-            (trace.manifest.get("experiment") or {}).get("nodes") or {},
-        )
-        for name, facts in itertools.chain(*(nodes.items() for nodes in described)):
+        manifest = manifest_of(trace)
+        for name, described in manifest.nodes.items():
             self._replace(name, "node")
-            for key in ("domain", "ssh"):
-                self._replace(str((facts.get(key) if isinstance(facts, dict) else facts) or ""), "node")
+            self._replace(described.domain or "", "vm")
+        for name, spec in manifest.experiment.nodes.items():
+            for text in (
+                name,
+                *((spec,) if isinstance(spec, str) else (spec.get("ssh"), spec.get("domain"))),
+            ):
+                self._replace(str(text or ""), "node")
         if trace.folder:
             self._known[f"{trace.folder}/captures"] = "RUN/captures"
 

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from timecapsule.analysis.manifest import manifest_of
 from timecapsule.analysis.tools import read_full_log
 from timecapsule.analysis.tools.sockperf import FullLog, percentile
 
@@ -52,7 +53,7 @@ class Match:
 
 def workload_file(trace: "Trace", key: str) -> Path | None:
     """The file that the manifest names as the workload's `output` or `full_log`, if it is in the run."""
-    name = (trace.manifest.get("workload") or {}).get(key)
+    name = getattr(manifest_of(trace).workload, key)
     if not name or trace.folder is None:
         return None
     path = trace.folder / name
@@ -61,7 +62,7 @@ def workload_file(trace: "Trace", key: str) -> Path | None:
 
 def workload_trips(trace: "Trace", trips: pd.DataFrame) -> pd.DataFrame:
     """Leave out the round trips of background load."""
-    port = (trace.manifest.get("workload") or {}).get("port")
+    port = manifest_of(trace).workload.port
     if port:
         trips = trips[trips["flow"].isin(trace.flows.index[trace.flows["dport"] == port])]
     return trips[["request", "start_ns", "total_ns"]]

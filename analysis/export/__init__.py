@@ -2,6 +2,7 @@
 """Journeys in other tools' formats. Each writer takes the run a window at a time."""
 
 import importlib
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,6 +59,9 @@ def export(trace: Trace, selection: Selection, form: str, path: Path) -> int:
             raise selection.nothing_found(trace)
 
     write = getattr(importlib.import_module(f"{__name__}.{module}"), function)
-    with replacing(path) as temporary, temporary.open("wb") as file:
-        write(trace, parts(), file)
+    if str(path) == "-":
+        write(trace, parts(), sys.stdout.buffer)
+    else:
+        with replacing(path) as temporary, temporary.open("wb") as file:
+            write(trace, parts(), file)
     return count

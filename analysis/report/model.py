@@ -10,6 +10,7 @@ from typing import Any
 from timecapsule.analysis import patterns
 from timecapsule.analysis.direction import STACKS
 from timecapsule.analysis.findings import Finding, find
+from timecapsule.analysis.manifest import manifest_of
 from timecapsule.analysis.names import Anonymous, Names
 from timecapsule.analysis.selection import Selection
 from timecapsule.analysis.summary import Summary, summarize
@@ -145,19 +146,17 @@ def nodes_of(trace: Trace, names: Names) -> dict[str, dict[str, Any]]:
 
 def environment_of(trace: Trace, names: Names) -> dict[str, dict[str, str]]:
     return {
-        names.name(name): {
-            names.name(key): names.text(str(text)) for key, text in facts["environment"].items()
-        }
-        for name, facts in (trace.manifest.get("nodes") or {}).items()
-        if facts.get("environment")
+        names.name(name): {names.name(key): names.text(str(text)) for key, text in facts.environment.items()}
+        for name, facts in manifest_of(trace).nodes.items()
+        if facts.environment
     }
 
 
 def _run_warnings(trace: Trace, names: Names) -> list[str]:
-    manifest, warnings = trace.manifest, []
-    if manifest.get("status") in ("failed", "interrupted"):
-        warnings.append(f"The run did not finish: its status is {manifest['status']}.")
-    messages = [str(text) for key in ("errors", "notes") for text in manifest.get(key) or []]
+    manifest, warnings = manifest_of(trace), []
+    if manifest.status in ("failed", "interrupted"):
+        warnings.append(f"The run did not finish: its status is {manifest.status}.")
+    messages = manifest.errors + manifest.notes
     if names.anonymous and messages:
         # They quote other programs, which may print names that we do not know.
         return [*warnings, f"The manifest has {len(messages)} errors and notes, left out by --anonymize."]
@@ -168,7 +167,7 @@ def _workload(trace: Trace, summary: Summary, warnings: list[str]) -> tuple[Benc
     workload = agreement = None
     output, log = workload_file(trace, "output"), workload_file(trace, "full_log")
     try:
-        if output and trace.manifest["workload"].get("tool") != "command":
+        if output and manifest_of(trace).workload.tool != "command":
             workload = read_benchmark(output)
         if log and summary.trips is not None and not (agreement := match(summary.trips, read_full_log(log))):
             warnings.append(
@@ -180,8 +179,8 @@ def _workload(trace: Trace, summary: Summary, warnings: list[str]) -> tuple[Benc
 
 
 def _commands(trace: Trace, names: Names) -> list[str]:
-    commands = [names.name(str(trace.manifest["command"]))] if trace.manifest.get("command") else []
-    workload = trace.manifest.get("workload") or {}
-    if workload.get("command"):
-        commands.append(names.name(f"# The workload, on {workload.get('client')}: {workload['command']}"))
-    return commands
+    manifest = manifest_of(trace)
+    commands = [manifest.command] if manifest.command else []
+    if manifest.workload.command:
+        commands.append(f"# The workload, on {manifest.workload.client}: {manifest.workload.command}")
+    return [names.name(command) for command in commands]

@@ -52,7 +52,7 @@ def everything(report: Report) -> list[Section]:
 
 def _by_node(report: Report) -> list[str]:
     """The warnings, with those that differ only in their node said once."""
-    nodes = defaultdict(list)
+    nodes: dict[str, list[str]] = defaultdict(list)
     for warning in report.warnings:
         node, _, text = warning.partition(": ")
         nodes[text if node in report.nodes else warning] += [node] if node in report.nodes else []

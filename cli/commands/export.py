@@ -37,7 +37,7 @@ def command(
         raise UserError(f"{output}: its name gives no format; add --format {'|'.join(_SUFFIXES.values())}")
     selection = Selection.parse(flow, direction, since, until, min_latency)
     trace = selecting.open_trace(sources, method)
-    count = export(trace, selection, chosen, Path("/dev/stdout") if str(output) == "-" else output)
+    count = export(trace, selection, chosen, output)
     lost = [f"{counted(trace.lost_records, 'record')} lost while recording."] if trace.lost_records else []
     for line in (*trace.warnings, *lost, f"Wrote {counted(count, 'journey')} to {output}."):
         print(printable(line), file=sys.stderr)

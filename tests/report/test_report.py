@@ -7,6 +7,7 @@ import zipfile
 
 import numpy as np
 import pytest
+from analysis.scene import IN, OUT, RECEIVE, SEND, Scene, key
 
 import timecapsule
 from timecapsule.analysis import summary
@@ -133,6 +134,26 @@ def test_the_part_outside_our_points(cli, spiky, tmp_path):
     ]
     (run / "out.txt").write_text("Killed\n")
     assert "holds no result" in cli("report", run, "--json").json["warnings"][0]
+
+
+def test_a_manifest_of_the_wrong_shape_gets_one_line(cli, steady, tmp_path):
+    run = shutil.copytree(steady, tmp_path / "run")
+    (run / "manifest.json").write_text('{"workload": {"port": [1]}}')
+    assert cli("report", run).refused("manifest.json: workload.port")
+
+
+@pytest.mark.parametrize(
+    "legs",
+    [(SEND, OUT, IN, RECEIVE), ({"socket.send": 0},), ({"socket.send": 0, "drop": 3},)],
+    ids=["complete", "one stamp", "dropped"],
+)
+def test_a_run_of_one_journey(cli, tmp_path, legs):
+    scene = Scene(tmp_path)
+    scene.packet(100, scene.flow(), key(1), legs=legs)
+    assert cli("report", scene.write()).status == 0
+    assert sum(json.loads((tmp_path / "report/report.json").read_text())["journeys"].values()) == 1
+    for form in ("csv", "perfetto", "pcapng"):
+        assert "Wrote 1 journey " in cli("export", tmp_path, "--format", form, "-o", tmp_path / "out").err
 
 
 def test_histograms_have_10_ns_bins(cli, steady):
