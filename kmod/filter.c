@@ -125,7 +125,7 @@ bool tc_sample_packet(const struct sk_buff *skb, const struct tc_packet *packet,
 	parts = tc_packet_parts(skb, packet);
 	for (part = 1; part < parts; part++) {
 		if (tc_sample_key(tc_packet_part_key(skb, packet, part))) {
-			*flags |= *flags & TC_LEG_LOCAL ? 0 : TC_LEG_COVER;
+			*flags |= TC_LEG_COVER;
 			return true;
 		}
 	}

@@ -190,7 +190,6 @@ BONDED = ("tap-$s", "eth0", "eth1")
 
 ROUTES = (
     Route("bridge", "a Linux bridge on each host", daily=True),
-    Route("bridge-6.12", "the same on Linux 6.12", config=KVM_612),
     Route("carry-none", "`--carry none`", arguments="--carry none", out="key", back="key", daily=True),
     Route("routed", "each guest behind its host's routing", routed, addresses=("10.2.0.9", "fd02::9")),
     Route(
@@ -214,7 +213,7 @@ ROUTES = (
     ),
     Route("vlan", "a VLAN between the hosts", vlan),
     Route("vxlan", "VXLAN between the hosts", vxlan, mtu=1450),
-    Route("bond", "a bond of two links", bond, WIDE, arm=BONDED),
+    Route("bond", "multiqueue virtio with two vCPUs, and a bond of two links", bond, WIDE, arm=BONDED),
     Route(
         "cloud",
         "multiqueue taps, Open vSwitch with `ct`, VXLAN and a bond",
@@ -225,7 +224,6 @@ ROUTES = (
         points=SWITCHED,
         daily=True,
     ),
-    Route("multiqueue", "two queues and two vCPUs", config=WIDE),
     Route("vhost-off", "`vhost=off`", lambda lab: plug(lab, "tap"), arm=("plugged", "eth0"), lasting=True),
     Route("containers", "containers behind veth in the guests", containers, inside=BOX),
     Route(

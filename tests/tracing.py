@@ -22,7 +22,9 @@ from timecapsule.lab.config import find_node
 PROGRAMS = Path(__file__).parent / "lab/programs"
 FILTER = "portrange 7000-7031 or icmp or icmp6"
 SINK = 7031  # the port at which `traffic serve` reads and does not answer
-DEBUG = LabConfig(kernel="6.12", host_cpus=2, kernel_args="slub_debug=FZPU kfence.sample_interval=10")
+DEBUG = LabConfig(
+    kernel="6.12", hosts=1, host_cpus=2, kernel_args="slub_debug=FZPU kfence.sample_interval=10"
+)
 _scratch = tempfile.TemporaryDirectory()
 
 
@@ -81,7 +83,7 @@ def restore(lab):
             lines += [f"link add br0 address 52:54:00:00:00:0{node.number} type bridge mcast_snooping 0"]
             lines += [f"link set {port} master br0 up" for port in ("eth0", f"tap-{node.side}")]
         lines += ["address flush dev eth0 scope global", f"link set {device} mtu 1500 up"]
-        lines += ["neighbour flush dev eth0"]
+        lines += ["route del fd00::/8", "neighbour flush dev eth0"]
         lines += [f"address add {lab.address(name)}/24 dev {device}"]
         lines += [f"address add {lab.address(name, ipv6=True)}/64 dev {device} nodad"]
         qdiscs = f"for link in eth0 tap-{node.side}; do tc qdisc del dev $link root; done"

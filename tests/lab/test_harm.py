@@ -128,20 +128,29 @@ def test_rules_of_the_sender(equipped_lab):
         """ip netns add box; ip link add veth type veth peer name eth0 netns box; ethtool -K veth tso off
         ip link set veth master br0 up; ip -n box link set eth0 up
         ip -n box address add 10.0.0.77/24 dev eth0
-        ip -n box route add 10.0.0.11 dev eth0 advmss 400; ip netns exec box traffic serve""",
+        ip -n box route add 10.0.0.11 dev eth0 advmss 400""",
     )
-    assert not outcome(lab, "tcp,7001,5,700", server="10.0.0.77")
+
+    def delivered(port):
+        reader = f"ip netns exec box socat -u -T 2 TCP-LISTEN:{port} - | wc -c"
+        listening = f"until ip netns exec box ss -ltn | grep -q :{port}; do sleep 0.1; done"
+        server = lab.start("host-a", reader)
+        lab.run("host-a", listening)
+        outcome(lab, f"tcp,{port},1,700", patience=1, server="10.0.0.77")
+        return int(server.communicate(timeout=30)[0])
+
+    assert delivered(7001) == 700
     # The kernel warns if asked to finish a GSO skb's checksum, so that rule goes too.
     with without(lab, "guest-a", "gso", "checksum"):
-        assert outcome(lab, "tcp,7001,5,700", patience=3, server="10.0.0.77") == "wrong bytes"
+        assert delivered(7002) > 700
 
     # The fault in GRO that this rule avoids is mended in the lab's kernels, so only the rule shows.
     before = status(lab, "guest-a")
-    assert not outcome(lab, "more,7002,1,500")
+    assert not outcome(lab, "more,7004,1,500")
     after = status(lab, "guest-a")
     assert after["keyed_tcp"] - before["keyed_tcp"] >= 4
     with without(lab, "guest-a", "push"):
-        assert not outcome(lab, "more,7002,1,500")
+        assert not outcome(lab, "more,7004,1,500")
     assert sent(lab) - after["capsules_sent"] >= 5
 
     lab.run("guest-a", "tc qdisc replace dev eth0 root tbf rate 1gbit burst 100k limit 100k")

@@ -20,12 +20,12 @@ DEVICES = """ip netns add churn; ip link add churn0 type veth peer name churn1
 
 @pytest.fixture
 def busy_lab(equipped_lab):
-    """guest-a, recording, exchanges checked traffic with host-b through host-a for the whole test."""
+    """guest-a, recording, exchanges checked traffic with host-a for the whole test."""
     lab = equipped_lab
     load(lab, [HOST, "guest-a"])
-    lab.run("host-b", "traffic serve")
+    lab.each(lambda node: lab.run(node, "traffic serve"), [HOST, "guest-a"])
     start_recorder(lab, "guest-a", "--window 1s")
-    cases = "udp,10.0.0.2,7000,5,64,3000 tcp,10.0.0.2,7001,2,64,20000"
+    cases = "udp,10.0.0.1,7000,5,64,3000 tcp,10.0.0.1,7001,2,64,20000"
     loop = f"until [ -e /tmp/enough ]; do PATIENCE_MS=60000 traffic {cases} || exit; sleep 0.3; done"
     client = lab.start("guest-a", loop)
     yield lab
@@ -85,7 +85,7 @@ def test_recorders_that_end_badly(busy_lab, tmp_path):
     lab.run(HOST, f"{UNLOAD}; {LOAD.format('ring_kib=16')}")
     start_recorder(lab, HOST, ARM)
     lab.run(HOST, "kill -STOP $(cat /tmp/recorder.pid)")
-    lab.run(HOST, f"traffic udp,10.0.0.2,7002,100,64 flood,10.0.0.2,{SINK},500,64", timeout=120)
+    lab.run(HOST, f"traffic udp,10.0.0.11,7002,100,64 flood,10.0.0.11,{SINK},500,64", timeout=120)
     lab.run(HOST, "kill -CONT $(cat /tmp/recorder.pid)")
     stop_recorder(lab, HOST)
     capture = pulled(lab, tmp_path)
