@@ -189,8 +189,8 @@ SWITCHED = ("ovs.upcall", "ovs.execute")
 BONDED = ("tap-$s", "eth0", "eth1")
 
 ROUTES = (
-    Route("bridge", "a Linux bridge on each host", daily=True),
-    Route("carry-none", "`--carry none`", arguments="--carry none", out="key", back="key", daily=True),
+    Route("bridge", "a Linux bridge on each host"),
+    Route("carry-none", "`--carry none`", arguments="--carry none", out="key", back="key"),
     Route("routed", "each guest behind its host's routing", routed, addresses=("10.2.0.9", "fd02::9")),
     Route(
         "nat",
@@ -222,13 +222,10 @@ ROUTES = (
         arm=BONDED,
         mtu=1450,
         points=SWITCHED,
-        daily=True,
     ),
     Route("vhost-off", "`vhost=off`", lambda lab: plug(lab, "tap"), arm=("plugged", "eth0"), lasting=True),
     Route("containers", "containers behind veth in the guests", containers, inside=BOX),
-    Route(
-        "big-tcp", "the same with BIG TCP over IPv6, on Linux 6.12", big_tcp, KVM_612, inside=BOX, daily=True
-    ),
+    Route("big-tcp", "the same with BIG TCP over IPv6, on Linux 6.12", big_tcp, KVM_612, inside=BOX),
     Route(
         "one-host",
         "two guests on one host",

@@ -178,6 +178,7 @@ def test_rules_of_the_sender(equipped_lab):
         assert outcome(lab, "tcp,7003,1,1348", patience=3) == "timed out"
 
 
+@pytest.mark.soak
 @on(LabConfig(nic="e1000e"))
 def test_an_offload_engine_that_sums_to_the_end_of_the_frame(equipped_lab):
     lab = equipped_lab
@@ -189,6 +190,7 @@ def test_an_offload_engine_that_sums_to_the_end_of_the_frame(equipped_lab):
         assert outcome(lab, "udp,7000,1,64", patience=2) == "timed out"
 
 
+@pytest.mark.soak
 def test_flooded_copies_get_capsules_of_their_own(equipped_lab, tmp_path):
     lab = equipped_lab
     load_switched(lab, "host-a")
@@ -215,6 +217,7 @@ def test_flooded_copies_get_capsules_of_their_own(equipped_lab, tmp_path):
         assert not capsules_as_sent("without")
 
 
+@pytest.mark.soak
 @on(XEN)
 @pytest.mark.kills_a_node
 def test_rules_for_xen(scratch_lab):
@@ -243,6 +246,7 @@ def test_rules_for_xen(scratch_lab):
         outcome(lab, "udp,7000,5,1000", patience=3)
 
 
+@pytest.mark.soak
 @on(KVM)
 def test_other_kinds_of_tcp_and_ipsec_pass_unharmed(equipped_lab, tmp_path):
     lab = equipped_lab

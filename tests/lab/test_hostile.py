@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: MIT
 """A guest is not trusted: not with the host, its memory, or other guests' journeys."""
 
+import pytest
+
 from lab_support import KVM, on
 from tracing import DEBUG, armed, load, our_allocations, program, recording
 
@@ -27,6 +29,7 @@ def test_broken_and_forged_capsules_do_the_host_no_harm(equipped_lab, tmp_path):
     assert len(run.journeys) > 500
 
 
+@pytest.mark.soak
 def test_a_flood_does_not_push_out_another_guests_journeys(equipped_lab, tmp_path):
     lab = equipped_lab
     load(lab, ["host-a", "host-b", "guest-b"])

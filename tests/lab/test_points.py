@@ -26,7 +26,7 @@ def paths_of(run, port, node):
     return set(mine.groupby("journey").point.agg(lambda points: " ".join(points)))
 
 
-@on(KVM, KVM_612)
+@on(KVM, soak=(KVM_612,))
 def test_fine_points_and_probes(ready, tmp_path):
     lab = ready
     arguments = everywhere(lab, "--points fine")
@@ -71,6 +71,7 @@ def test_fine_points_and_probes(ready, tmp_path):
         assert complaint in lab.run("host-a", f"recorder --probe '{probe}' 2>&1", check=False)
 
 
+@pytest.mark.soak
 def test_stamps_agree_with_so_timestamping(ready, tmp_path):
     lab = ready
     count = 40
@@ -160,6 +161,7 @@ def test_a_packet_that_stalls_for_a_minute_has_a_complete_journey(ready, tmp_pat
     assert (stalled.host_ns > 60e9).all()
 
 
+@pytest.mark.soak
 def test_tcp_says_why_it_waited(ready, tmp_path):
     lab = ready
     with recording(lab, tmp_path, everywhere(lab)) as run:
@@ -193,6 +195,7 @@ def test_tcp_says_why_it_waited(ready, tmp_path):
     assert behind.duration_ns.max() > 100e6
 
 
+@pytest.mark.soak
 def test_sampling_picks_the_same_packets_on_every_node(ready, tmp_path):
     lab = ready
     with recording(lab, tmp_path, everywhere(lab, "--sample 4")) as run:
@@ -207,6 +210,7 @@ def test_sampling_picks_the_same_packets_on_every_node(ready, tmp_path):
     assert picked[7004] > 0
 
 
+@pytest.mark.soak
 def test_scopes_counts_and_rotation(ready, tmp_path):
     lab, host = ready, "host-a"
     lab.run(
