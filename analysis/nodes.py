@@ -31,7 +31,6 @@ class Node:
         self.tsc_hz = self.header["clock"]["tsc_khz"] * 1e3
         self.host: str | None = None
         """The node that this guest runs on, once packets between the two have been joined."""
-        self.xen_domain: int | None = self.header["clock"].get("xen", {}).get("domid")
         self.points: list[dict[str, Any]] = self.header["points"]
         self.missing_points = [point["name"] for point in self.points if point.get("state") == "missing"]
         self.statuses = [status for capture in self.captures for status in capture.statuses]

@@ -20,7 +20,7 @@ from .groups import Group, Source
 from .layers import Segment
 from .threads import SOFTIRQ_THREADS, Threads
 from .tracks import ASLEEP, RUNNABLE, RUNNING, STATES, THROTTLED, UNKNOWN
-from .vcpus import BOOST, Vcpus, XenTraces
+from .vcpus import BOOST, Vcpus, XenTraces, guest_domains
 
 MIN_SEGMENT_NS = 20_000
 KVM_EXITS = {2: "IO", 3: "HYPERCALL", 5: "HLT", 6: "MMIO", 7: "IRQ_WINDOW_OPEN", 8: "SHUTDOWN", 10: "INTR"}
@@ -85,6 +85,11 @@ class Waits:
         nodes = source.batch.nodes
         self.source, self.nodes, self.xen = source, nodes, xen
         self.vcpu_threads = _vcpu_threads(source, groups)
+        self.domains = guest_domains(source, groups)
+        for guest, domain in zip(
+            self.domains.key.tolist(), self.domains.values["domain"].tolist(), strict=True
+        ):
+            xen.guests[nodes[guest].host or "", domain] = nodes[guest].name
         self.threads = cache(lambda index: Threads(source, index))
         self.vcpus = cache(lambda i: Vcpus(xen.traces[nodes[i].name], nodes[i], i, source.fit))
         self.found: list[pd.DataFrame] = []
@@ -103,9 +108,11 @@ class Waits:
     def _on_node(self, index: int, asked: pd.DataFrame) -> None:
         node, names = self.nodes[index], [each.name for each in self.nodes]
         host = index if node.role == "host" else names.index(node.host) if node.host in names else None
-        domain = 0 if node.role == "host" else node.xen_domain
-        if host is not None and names[host] in self.xen.traces and domain is not None:
-            asked = self._under_xen(host, asked.assign(waiter=domain << 16 | asked["stamp_cpu"].to_numpy()))
+        if host is not None and names[host] in self.xen.traces:
+            domain = self.domains.at(np.full(len(asked), index), asked["end"].to_numpy())["domain"]
+            domain[domain == UNKNOWN] = 0 if host == index else self.xen.domain_of(node)
+            waiter = np.where(domain == UNKNOWN, UNKNOWN, domain << 16 | asked["stamp_cpu"].to_numpy())
+            asked = self._under_xen(host, asked.assign(waiter=waiter))
         elif host is not None and host != index and self.threads(host):
             asked = self._under_kvm(host, index, asked)
         asked = asked[asked["stamp_thread"] > 0]
@@ -211,13 +218,17 @@ class Waits:
             if holders_event == BOOST:
                 details.append(f"domain {domain} was boosted")
             culprit = "" if holder == UNKNOWN or domain == xentrace.IDLE_DOMAIN else name(domain)
+            # Dom0 and the guests that it serves take turns with the same packets.
+            own = domain in (0, waiter >> 16) or (
+                not waiter >> 16 and (self.nodes[host].name, domain) in self.xen.guests
+            )
             thread = f"vCPU {waiter & 0xFFFF} of {name(waiter >> 16)}"
             return (
                 self.nodes[host].name,
                 thread,
                 "vcpu",
                 culprit,
-                domain in (0, waiter >> 16),
+                own,
                 "; ".join(details),
             )
 

@@ -197,7 +197,7 @@ class Calibrator:
         self._latest = crossed
         for pair in {(max(pair), min(pair)) for pair in crossed}:
             self._find_epochs(*pair, crossed, legs)
-        self._cut_at_resumes(spans)
+        self._cut_at_resumes(spans, crossed)
         clocks, crossings = self._clocks(spans, crossed), list(self._crossings(crossed))
         links = list(self._exact_links(crossings, clocks)) if self.exact else []
         timeline = calib.calibrate(clocks, crossings, links, self.method)
@@ -245,11 +245,18 @@ class Calibrator:
         ticks = np.r_[start, np.sort(ticks[(ticks > start) & (ticks < stop)]), stop]
         return int(ticks[np.diff(ticks).argmax() + 1])
 
-    def _cut_at_resumes(self, spans: Sequence[tuple[int, int]]) -> None:
+    def _cut_at_resumes(self, spans: Sequence[tuple[int, int]], crossed: Crossed) -> None:
+        """A resume is the same break as a known cut, unless a packet crossed between the two."""
         for node, (first, last) in enumerate(spans):
             for tick in self._resumes(node).tolist():
-                near = any(abs(tick - cut) < self.nodes[node].tsc_hz for cut in self.cuts[node])
-                if first < tick <= last and not near:
+                seen = np.sort(
+                    np.concatenate(
+                        [NOTHING, *(t[pair.index(node)] for pair, t in crossed.items() if node in pair)]
+                    )
+                )
+                if first < tick <= last and np.searchsorted(seen, tick) not in np.searchsorted(
+                    seen, self.cuts[node]
+                ):
                     self.cuts[node] = sorted([*self.cuts[node], tick])
 
     def _clocks(self, spans: Sequence[tuple[int, int]], crossed: Crossed) -> list[calib.Clock]:

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """What Xen's scheduler did on one host, from the xentrace file beside its dom0's capture."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,9 @@ import pandas as pd
 from timecapsule.errors import UserError
 
 from . import xentrace
-from .arrays import Array, labels, lasts
+from .arrays import Array, firsts, labels, lasts
+from .events import task_name
+from .groups import Group, Source
 from .nodes import Node
 from .timeline import Fit
 from .tracks import ASLEEP, RUNNABLE, RUNNING, STATES, UNKNOWN, Track
@@ -25,7 +28,9 @@ class XenTraces:
     """Each dom0's xentrace data. It has the machine's own TSC, which is also dom0's."""
 
     def __init__(self, nodes: Sequence[Node], manifest: dict[str, Any]) -> None:
-        self._nodes, self._described = nodes, manifest.get("nodes", {})
+        self._described = manifest.get("nodes", {})
+        self.guests: dict[tuple[str, int], str] = {}
+        """The traced guests, by their host and domain id."""
         self.warnings: list[str] = []
         self.traces: dict[str, xentrace.Xentrace] = {}
         for node in nodes:
@@ -44,13 +49,34 @@ class XenTraces:
                 self.warnings.append(f"{path}: xentrace lost {trace.lost:,} records; no wait is read there.")
             self.traces[node.name] = trace
 
+    def domain_of(self, guest: Node) -> int:
+        """The id that the guest's capture or the run gives, for a guest that received nothing."""
+        domain = guest.header["clock"].get("xen", {}).get("domid")
+        return domain or self._described.get(guest.name, {}).get("domain_id") or UNKNOWN
+
     def domain_name(self, host: str, domain: int) -> str:
-        """Such as "domain 3 (web)", with the name that the run or a guest's own capture gives."""
+        """Such as "domain 3 (web)", with the name that the run or the journeys give."""
         names = {
             each.get("id"): each.get("name") for each in self._described.get(host, {}).get("domains", [])
         }
-        names |= {node.xen_domain: node.name for node in self._nodes if node.host == host}
+        names |= {each: guest for (on, each), guest in self.guests.items() if on == host}
         return f"domain {domain} ({names[domain]})" if domain and names.get(domain) else f"domain {domain}"
+
+
+def guest_domains(source: Source, groups: Sequence[Group]) -> Track:
+    """By guest: its `domain` id, which a restore changes. Netback names each queue's thread after it."""
+    found = [np.empty((3, 0), np.int64)]
+    for group in groups:
+        if "netback.copy" in group.points and source.places.node(group.places[-1]).role == "guest":
+            column = len(group.points) - 1 - group.points[::-1].index("netback.copy")
+            host, threads = source.places.node(group.places[column]), source.thread(group.at[:, column])
+            for thread, row in zip(*np.unique(threads, return_index=True), strict=True):
+                if vif := re.match(r"vif(\d+)\.", task_name(host, thread)):
+                    found.append(np.array([[group.places[-1] >> 8], [group.time_ns[row, 0]], [int(vif[1])]]))
+    guest, time, domain = np.concatenate(found, axis=1)
+    track = Track(guest, time, domain=domain)
+    track.time[firsts(track.key)] = 0
+    return track
 
 
 class Vcpus:

@@ -1,20 +1,22 @@
 # SPDX-License-Identifier: MIT
 """Captures that released recorders wrote must open for ever.
 
-format-1/ has recordings from the emulated lab (KVM, Linux 6.1). ping-pong is ping, then sockperf over UDP
+format-1/ has recordings from the emulated lab (Linux 6.1). ping-pong is ping, then sockperf over UDP
 and TCP. lossy is netperf's TCP_STREAM over a wire that loses 2% of its frames, beside UDP clock probes.
+restore-kvm and restore-xen are runs of tests/lab/test_schedulers.py.
 """
 
 import lzma
 from pathlib import Path
 
 import pytest
+from analysis.accounts import assert_agrees_with_schedstat, assert_agrees_with_stolen_time, assert_new_epoch
 
 import timecapsule
 
 
 def unpack(name, folder):
-    for path in (Path(__file__).parent / "format-1" / name).glob("*.tcap.xz"):
+    for path in (Path(__file__).parent / "format-1" / name).glob("*.xz"):
         (folder / path.stem).write_bytes(lzma.decompress(path.read_bytes()))
     return folder
 
@@ -51,3 +53,13 @@ def test_tcp_over_a_lossy_wire(tmp_path, window_records):
     sends = trace.stamps.query("point == 'socket.send'")["journey"]
     assert (journeys["journey"].isin(sends) == ~journeys["retransmit"]).all()
     assert (trace.counts["ambiguous_joins"], trace.counts["negative_segments"]) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "assert_agrees"),
+    [("restore-kvm", assert_agrees_with_schedstat), ("restore-xen", assert_agrees_with_stolen_time)],
+)
+def test_a_busy_host_and_a_restored_guest(tmp_path, name, assert_agrees):
+    trace = timecapsule.load(unpack(name, tmp_path))
+    assert_agrees(trace)
+    assert_new_epoch(trace)

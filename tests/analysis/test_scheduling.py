@@ -124,7 +124,7 @@ def test_xentrace_names_the_domain_that_ran(late):
     assert (length, state, thread, culprit) == (
         3000,
         "runnable",
-        "vCPU 0 of domain 1 (guest-b)",
+        "vCPU 0 of domain 1",
         "domain 3 (web)",
     )
     states = late.load().vcpus("host-b").query("domain == 1")

@@ -1,0 +1,54 @@
+# SPDX-License-Identifier: MIT
+"""Checks of a run in which host-b was kept busy and guest-b was then saved and restored.
+
+The lab's test makes such a run, and two of them are kept in format-1/.
+"""
+
+import json
+
+import pytest
+
+MS = 1_000_000
+SCHEDULER_WORK_NS = 250_000
+"""Our wait runs from the start of the wake-up to the end of the switch, and schedstat's from the run queue to
+the start of the switch. Emulated, the code in between takes 100 to 200 µs."""
+
+
+def assert_agrees_with_schedstat(trace):
+    before, after = json.loads((trace.folder / "schedstat.json").read_text())
+    threads = trace.threads("host-b")
+    first, last = (threads.start_ns[threads.task == reader].max() for reader in ("read-before", "read-after"))
+    ended = threads.start_ns + threads.duration_ns
+    runnable = threads[(threads.state == "runnable") & ended.between(first, last)]
+    assert len(after) >= 2
+    for thread in after:
+        ours, theirs = runnable.duration_ns[runnable.thread == int(thread)], after[thread] - before[thread]
+        assert 0 <= ours.sum() - theirs <= len(ours) * SCHEDULER_WORK_NS
+    waits = trace.waits.query("node == 'host-b' and state == 'runnable' and not own and culprit != ''")
+    assert waits.groupby("culprit", observed=True).duration_ns.sum().idxmax() == "sh"
+
+
+def assert_agrees_with_stolen_time(trace):
+    states = trace.vcpus("host-b")
+    (domain,) = set(states.domain) - {0}
+    states = states[states.domain == domain]
+    stolen = trace.events("guest-b").query("point == 'stolen.time'")
+    stolen = stolen[stolen.time_ns.between(states.start_ns.min(), states.start_ns.max())]
+    assert len(stolen) > 10
+    ended = states.start_ns + states.duration_ns
+    runnable = states[
+        (states.state == "runnable") & ended.between(stolen.time_ns.min(), stolen.time_ns.max())
+    ]
+    assert runnable.duration_ns.sum() == pytest.approx(stolen.c.max() - stolen.c.min(), rel=0.1)
+    assert "domain 0" in set(
+        trace.waits.culprit[trace.waits.thread == f"vCPU 0 of domain {domain} (guest-b)"]
+    )
+
+
+def assert_new_epoch(trace):
+    complete = trace.journeys.query("status == 'complete'")
+    assert len(complete) >= 190
+    assert trace.counts["negative_segments"] == 0
+    assert complete.total_ns.max() < 2000 * MS
+    assert list(trace.clocks.epoch[trace.clocks.node == "guest-b"]) == [0, 1]
+    assert any(warning.startswith("guest-b: a new clock epoch") for warning in trace.warnings)

@@ -1,0 +1,62 @@
+# SPDX-License-Identifier: MIT
+"""Waits agree with the kernels' own accounts, and a guest's clock survives a save and restore."""
+
+import json
+
+import pytest
+from analysis.accounts import assert_agrees_with_schedstat, assert_agrees_with_stolen_time, assert_new_epoch
+from lab_support import KVM, XEN, on
+from tracing import equip, everywhere, recording
+
+pytestmark = pytest.mark.soak
+
+
+def ping(lab, count):
+    lab.run("guest-a", f"ping -q -i 0.05 -c {count} {lab.address('guest-b')}", check=False)
+
+
+def ping_past_a_busy_host(lab):
+    busy = lab.start("host-b", "timeout 5 sh -c 'while :; do :; done'")
+    ping(lab, 70)
+    busy.wait(60)
+
+
+def save_and_restore(lab):
+    lab.guest("guest-b", "save")
+    lab.guest("guest-b", "restore")
+    ping(lab, 30)
+
+
+def schedstat(lab, reader):
+    """Nanoseconds that host-b's vCPU and vhost threads were runnable, read by a task with this name."""
+    script = f"""cp /bin/grep /tmp/{reader}
+        /tmp/{reader} -H . $(ps -eLo tid=,comm= |
+            awk '/KVM|vhost-/ && !/awk/ {{ print "/proc/" $1 "/task/" $1 "/schedstat" }}')"""
+    return {line.split("/")[2]: int(line.split()[1]) for line in lab.run("host-b", script).splitlines()}
+
+
+@on(KVM)
+def test_kvm(scratch_lab, tmp_path):
+    lab = scratch_lab
+    equip(lab)
+    with recording(lab, tmp_path, everywhere(lab)) as run:
+        before = schedstat(lab, "read-before")
+        ping_past_a_busy_host(lab)
+        (tmp_path / "schedstat.json").write_text(json.dumps([before, schedstat(lab, "read-after")]))
+        save_and_restore(lab)
+    assert_agrees_with_schedstat(run.trace)
+    assert_new_epoch(run.trace)
+
+
+@on(XEN)
+def test_xen(scratch_lab, tmp_path):
+    lab = scratch_lab
+    equip(lab)
+    with recording(lab, tmp_path, everywhere(lab)) as run:
+        tracer = lab.start("host-b", "xentrace -D -e 0x23000 -T 8 /tmp/xentrace")
+        ping_past_a_busy_host(lab)
+        tracer.wait(60)
+        lab.pull("host-b", "/tmp/xentrace", run.path("host-b").with_suffix(".xentrace"))
+        save_and_restore(lab)
+    assert_agrees_with_stolen_time(run.trace)
+    assert_new_epoch(run.trace)
