@@ -36,12 +36,15 @@ class Match:
     """row, request, traced_ns, sockperf_ns, outside_ns"""
     unmatched_trips: int
     """Traced inside the span of the log, but with no row."""
+    clock_ppm: int
+    """How much faster sockperf's clock ran than ours. It measures the TSC's rate itself, and can miss."""
 
     def as_json(self) -> dict[str, int]:
         result = {
             "rows": self.rows,
             "matched": len(self.pairs),
             "unmatched_trips": self.unmatched_trips,
+            "clock_ppm": self.clock_ppm,
             "longer": int((self.pairs["outside_ns"] < 0).sum()),
         }
         for name in ("sockperf", "traced", "outside"):
@@ -101,7 +104,8 @@ def match(trips: pd.DataFrame, log: FullLog) -> Match | None:
     if ranks.nunique().min() < 2 or ranks.corr().to_numpy()[0, 1] < 0.5:
         return None
     pairs["outside_ns"] = pairs["sockperf_ns"] - pairs["traced_ns"]
-    return Match(len(tx), pairs, int(inside.sum()) - len(pairs))
+    rate = (sent[-1] - sent[0]) / (start[-1] - start[0])
+    return Match(len(tx), pairs, int(inside.sum()) - len(pairs), round(1e6 * (rate - 1)))
 
 
 def _nearest(ordered: NDArray[Any], values: NDArray[Any]) -> NDArray[np.intp]:

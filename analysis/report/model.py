@@ -175,6 +175,12 @@ def _workload(trace: Trace, summary: Summary, warnings: list[str]) -> tuple[Benc
             )
     except UserError as error:
         warnings.append(str(error).replace(f"{trace.folder}/", ""))
+    if agreement and abs(agreement.clock_ppm) > 2000:
+        warnings.append(
+            f"sockperf's clock ran {abs(agreement.clock_ppm) / 1e4:.1f}% "
+            f"{'faster' if agreement.clock_ppm > 0 else 'slower'} than the kernel's, and its latencies "
+            "are off by as much; give it --no-rdtsc."
+        )
     return workload, agreement
 
 

@@ -108,5 +108,12 @@ def test_round_trips_that_are_too_long_still_match_and_are_counted():
     assert match(trips.assign(total_ns=trips["total_ns"] + 20_000), log).as_json()["longer"] > 2500
 
 
+def test_an_error_in_sockperfs_clock_is_measured():
+    trips, log = paced(5, 10**6)
+    assert match(trips, log).clock_ppm == pytest.approx(-200, abs=5)
+    slow = FullLog(*((times * 0.966).astype(np.int64) for times in (log.tx_ns, log.rx_ns)))
+    assert match(trips, slow).clock_ppm == pytest.approx(-34_200, abs=100)
+
+
 def test_the_log_of_another_run_is_refused():
     assert match(paced(3, 10**6)[0], paced(4, 10**6)[1]) is None
