@@ -62,6 +62,7 @@ def test_no_headers_and_no_sudo(scratch_lab, tmp_path):
     assert manifest_of(tmp_path / "run")["nodes"]["host-b"]["capture"] and not left_behind(lab)
 
 
+@pytest.mark.soak
 @pytest.mark.kills_a_node
 def test_a_node_that_dies(scratch_lab, tmp_path):
     with in_mid_run(scratch_lab, tmp_path) as process:

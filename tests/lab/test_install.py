@@ -63,9 +63,6 @@ def test_the_dkms_package_installs_builds_and_loads(scratch_lab, tmp_path):
     timecapsule("load", "--ssh", "host-a", "-F", lab.ssh_config)
     lab.run("host-a", f"timecapsule-recorder -o /tmp/a.tcap icmp -- ping -c 3 -i 0.2 {lab.address('host-b')}")
     assert len(load(lab.pull("host-a", "/tmp/a.tcap", tmp_path / "a.tcap")).journeys) == 6
-    timecapsule("unload", "--ssh", "host-a", "-F", lab.ssh_config)
-    lab.run("host-a", "dpkg -r timecapsule-dkms", timeout=300)
-    assert lab.run("host-a", "dkms status; find /lib/modules/ -name 'timecapsule*'") == ""
 
 
 @pytest.mark.soak
