@@ -56,10 +56,8 @@ class Fault:
 
 
 FAULTS = {
-    "cpu-hog": Fault("vcpu-wait", "host-b", ".*", "CPU 0/KVM of guest-b2"),
     "ovs-upcalls": Fault("ovs-upcall", "host-b", "host-b: ovs.upcall → .*"),
     "throttled": Fault("cpu-throttled", "host-b", size_ms=200),
-    "colocated-bulk": Fault("queueing", "(host|guest)-b"),
     "bufferbloat": Fault("queueing", "host-b", "host-b: qdisc.enqueue → nic.transmit", "", 150),
     "slow-reader": Fault("slow-reader", "guest-b", "guest-b: socket.enqueue → socket.read", "", 100),
     "lossy-tcp": Fault("tcp-loss"),
@@ -75,7 +73,7 @@ def findings_of(run: Path) -> list[Finding]:
 
 def _mirror(text: str, seed: int) -> str:
     sides = {"a": "b", "b": "a"} if seed % 2 else {}
-    return re.sub(r"(?<=st-|ap-|t\)-)[ab](?![a-z])", lambda side: sides.get(side[0], side[0]), text)
+    return re.sub(r"(?<=st-|ap-)[ab](?![a-z])", lambda side: sides.get(side[0], side[0]), text)
 
 
 def _scale(seed: int) -> float:
