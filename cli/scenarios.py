@@ -6,8 +6,6 @@ What a scenario needs of the lab is TOML too, in comments, so that `timecapsule 
     #lab: host_cpus = 2              any field of LabConfig
     #lab: guests = ["guest-b2"]      further guests
     #lab: wire = { delay_ms = 20 }   the fields of Wire
-
-NAME.xen.toml stands in for NAME.toml on Xen.
 """
 
 import difflib
@@ -48,7 +46,6 @@ def summaries() -> dict[str, str]:
     return {
         path.stem: next(line for line in path.read_text().splitlines() if "SPDX" not in line).lstrip("# ")
         for path in sorted(FOLDER.glob("*.toml"))
-        if "." not in path.stem
     }
 
 
@@ -56,8 +53,7 @@ def find_scenario(name: str, **machines: Any) -> Scenario:
     """`machines` are fields of LabConfig, which take the place of the scenario's own."""
     path = Path(name)
     if name in summaries():
-        path = FOLDER / f"{name}.{machines.get('hypervisor')}.toml"
-        path = path if path.exists() else FOLDER / f"{name}.toml"
+        path = FOLDER / f"{name}.toml"
     elif path.suffix != ".toml":
         (nearest,) = difflib.get_close_matches(name, summaries(), n=1, cutoff=0)
         raise UserError(f"{name}: no such scenario; did you mean {nearest}? `lab scenarios` lists them")

@@ -16,7 +16,6 @@ from timecapsule.lab import Lab, LabConfig
 KVM = LabConfig()
 KVM_612 = LabConfig(kernel="6.12")
 XEN = LabConfig(hypervisor="xen")
-XEN_612 = LabConfig(hypervisor="xen", kernel="6.12")
 LIBVIRT = LabConfig(libvirt=True)
 
 NODES = {

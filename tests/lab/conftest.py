@@ -4,7 +4,8 @@
 `lab` is a healthy lab with KVM and Linux 6.1. Ask for another with `@on(LabConfig(...), ...)` from
 lab_support, which runs the test once for each. Tests are ordered so that those with the same
 configuration share a lab, so a test leaves the nodes as it found them, or else it takes `scratch_lab`.
-A kernel's warning fails the test during which it came.
+A kernel's warning fails the test during which it came. A lab of yours that is up and fits is used, and
+may be taken down.
 """
 
 from collections.abc import Iterator

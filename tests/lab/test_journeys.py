@@ -76,7 +76,7 @@ SOCKPERF = {
 }
 PORTS = {name: port for port, name in enumerate([*SOCKPERF, "late-reader", "sizes", "bulk"], 7000)}
 SIZES = "8 9 40 62 63 64 65 86 87 200 1200 1230 1252 1448 1472 1473 4000"
-everywhere_we_trace = on(KVM, KVM_612, XEN)
+everywhere_we_trace = on(KVM, soak=(KVM_612, XEN))
 recordings = {}
 
 
@@ -202,7 +202,7 @@ def test_a_late_reader_is_the_socket_s_wait(traced, protocol):
     assert medians.max() < 10 * MS, medians
 
 
-@on(KVM, KVM_612)
+@on(KVM, soak=(KVM_612,))
 def test_the_bounds_contain_kvm_s_exact_offset(traced):
     """A guest's stamp, measured from its host's stamp beside it, is exact; the estimate must allow that."""
     exact, estimated = traced.trace, timecapsule.load(traced.folder, exact=False)
