@@ -111,7 +111,8 @@ def vxlan(lab):
     on_guests(lab, "ip link set eth0 mtu 1450")
 
 
-BOND = """ip link add bond0 type bond mode balance-xor xmit_hash_policy layer3+4
+BOND = """modprobe bonding max_bonds=0
+    ip link add bond0 type bond mode balance-xor xmit_hash_policy layer3+4
     for link in eth0 eth1; do ip link set $link nomaster down; ip link set $link master bond0; done"""
 
 

@@ -2,7 +2,6 @@
 """A guest is not trusted: not with the host, its memory, or other guests' journeys."""
 
 import pytest
-
 from lab_support import KVM, on
 from tracing import DEBUG, armed, load, our_allocations, program, recording
 
