@@ -94,7 +94,9 @@ def test_recorders_that_end_badly(busy_lab, tmp_path):
     assert capture.records + final["records"]["lost"] == final["records"]["made"]
     # The points count their hits apart from the rings, and begins are counted as legs.
     assert final["records"]["made"] >= sum(final["hits"].values()) + final["counters"]["legs"]
-    assert status(lab, HOST)["legs"] >= 700
+    # The guest's replies find the ring crowded.
+    counters = status(lab, HOST)
+    assert counters["legs"] + counters["throttled"] >= 700
 
 
 @on(soak=(DEBUG,))
