@@ -146,6 +146,23 @@ class Recording:
         port = journeys.dport.where(journeys.dport.between(7000, SINK), journeys.sport)
         return journeys.assign(port=port.where(journeys.protocol != "icmp", 0))
 
+    @functools.cached_property
+    def needless(self):
+        """Which journeys are retransmissions that arrived after their bytes had: no read can end those."""
+        journeys = self.journeys
+        read = journeys[(journeys.status == "complete") & (journeys.protocol == "tcp")]
+        again = journeys[journeys.retransmit & (journeys.status == "partial")]
+        found = [
+            journey.Index
+            for journey in again[again.last_node == again.dst_node].itertuples()
+            if (
+                (read.flow == journey.flow)
+                & (read.start_ns < journey.start_ns)
+                & ((journey.seq + journey.length - 1 - read.seq) % 2**32 < read.length)
+            ).any()
+        ]
+        return journeys.index.isin(found)
+
     def counters(self, node):
         return self.trace.nodes[node].counters
 
@@ -159,7 +176,7 @@ class Recording:
 
     def assert_complete(self, journeys=None):
         """99% are complete, and no segment is negative."""
-        journeys = self.journeys if journeys is None else journeys
+        journeys = self.journeys[~self.needless] if journeys is None else journeys
         unfinished = journeys[journeys.status != "complete"]
         where = ["port", "src_node", "status", "last_node", "last_point", "drop_reason"]
         assert len(journeys), "no journeys"

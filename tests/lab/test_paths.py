@@ -74,7 +74,7 @@ def test_path(equipped_lab, labs, route, tmp_path):
     else:
         run.assert_complete()
         whole = journeys[(journeys.status == "complete") & (stamps.node.nunique() == len(traced))]
-    assert len(whole) >= 0.99 * len(journeys)
+    assert len(whole) >= 0.99 * (~run.needless).sum()
     assert_carriage(route, whole)
     assert set(route.points) <= set(run.trace.stamps.point)
     if route.name == "big-tcp":
