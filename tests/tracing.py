@@ -154,7 +154,7 @@ class Recording:
         again = journeys[journeys.retransmit & (journeys.status == "partial")]
         found = [
             journey.Index
-            for journey in again[again.last_node == again.dst_node].itertuples()
+            for journey in again[again.last_node.astype(str) == again.dst_node.astype(str)].itertuples()
             if (
                 (read.flow == journey.flow)
                 & (read.start_ns < journey.start_ns)
