@@ -15,6 +15,7 @@ from timecapsule.errors import UserError
 
 # The order of `--help`: one node, then a cluster, then results.
 ORDER = "doctor load unload record top init run calibrate report show compare export inspect lab"
+ANALYSING = ("report", "show", "compare", "export")
 
 
 def _print_version(wanted: bool) -> None:
@@ -57,8 +58,13 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
+    name = sys.argv[1] if len(sys.argv) > 1 else None
+    if name in ANALYSING:
+        from timecapsule.analysis.runtime import dedicate
+
+        dedicate()
     try:
-        build_app(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="timecapsule")
+        build_app(name)(prog_name="timecapsule")
     except UserError as error:
         _fail(str(error))
     except BrokenPipeError:

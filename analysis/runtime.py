@@ -1,0 +1,23 @@
+# SPDX-License-Identifier: MIT
+"""Settings for a process that does nothing but analyse. The library leaves its caller's process alone."""
+
+import atexit
+import ctypes
+import gc
+import os
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def dedicate() -> None:
+    """Call this before numpy is imported."""
+    # The matrices are small, and OpenBLAS's threads spin while they wait for the next.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Most objects come from imports and live to the end, so looking for cycles among them is wasted.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # Each window frees what the next one needs. glibc would hand it back, for the kernel to zero again.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+        mallopt(_M_ARENA_MAX, 1)
