@@ -86,6 +86,8 @@ class Curves:
         self.knots = np.linspace(first - margin, last + margin, count)
         self.spacing = float(self.knots[1] - self.knots[0])
         self.readings = self.knots - starts[:, None]
+        self._fastest: dict[tuple[Pair, int], Samples] = {}
+        """Answers of `fastest` since the readings last moved."""
 
     def _wanted_spacing(self) -> float:
         intervals = [np.ptp(sent) / len(sent) for sent, _ in self.trips.values()]
@@ -103,6 +105,11 @@ class Curves:
         )
 
     def fastest(self, pair: Pair, bins_per_knot: int = 2) -> Samples:
+        if (pair, bins_per_knot) not in self._fastest:
+            self._fastest[pair, bins_per_knot] = self._find_fastest(pair, bins_per_knot)
+        return self._fastest[pair, bins_per_knot]
+
+    def _find_fastest(self, pair: Pair, bins_per_knot: int) -> Samples:
         if pair not in self.trips:
             return Samples(np.empty(0), np.empty(0))
         sent, arrived = (self.time(clock, ns) for clock, ns in zip(pair, self.trips[pair], strict=True))
@@ -217,6 +224,7 @@ class Curves:
 
     def _shift(self, shift: Floats) -> None:
         """Make each clock's stamps later by `shift`, unless time would then run backwards."""
+        self._fastest.clear()
         for clock, values in enumerate(shift.reshape(self.readings.shape)):
             moved = self.readings[clock] - values
             if (np.diff(moved) > 0).all():

@@ -25,6 +25,8 @@ def find_steps(ordered_ns: Floats, other_ns: Floats, outbound: NDArray[np.bool_]
     """
     order = np.argsort(ordered_ns, kind="stable")
     time, offset, out = ordered_ns[order], (other_ns - ordered_ns)[order], outbound[order]
+    if min(_contradiction(time, offset, out), _contradiction(time, -offset, ~out)) == len(order):
+        return np.zeros(len(order), np.int64)
     cuts, rest = [], np.arange(len(order))
     for _ in range(MAX_CONTRADICTIONS):
         rise = _contradiction(time[rest], offset[rest], out[rest])
