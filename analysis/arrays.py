@@ -2,19 +2,22 @@
 """The few array idioms that the joins and frames are made of."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 
 Array = np.ndarray
 NOTHING = np.empty(0, np.int64)
+_FEW = 8
+"""Up to so many values, comparing with each beats hashing or sorting."""
 
 
 def mix(*columns: Array) -> Array:
     """A 64-bit hash of each row, to stand for the row in a look-up."""
     state = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
-        state += column.astype(np.uint64)
+        state += column.view(np.uint64) if column.dtype == np.int64 else column.astype(np.uint64)
         state *= np.uint64(0x9E3779B97F4A7C15)
         state ^= state >> np.uint64(29)
     return state.view(np.int64)
@@ -47,6 +50,11 @@ def scatter(values: Array) -> pd.Index:
 
 def find(table: Array, values: Array) -> Array:
     """The first position of each value in the table, or -1."""
+    if len(table) <= _FEW:
+        found = np.full(len(values), -1)
+        for position in reversed(range(len(table))):
+            np.putmask(found, values == table[position], position)
+        return found
     index = scatter(table)
     if index.is_unique:
         return index.get_indexer(scatter(values))
@@ -54,18 +62,45 @@ def find(table: Array, values: Array) -> Array:
     return np.append(kept, -1)[index[kept].get_indexer(scatter(values))]
 
 
+def repeated(ordered: Array) -> Array:
+    """The values of a sorted array that equal the one before."""
+    return ordered[1:][ordered[1:] == ordered[:-1]]
+
+
+def is_sorted_by(key: Array, then: Array) -> bool:
+    """Whether `sort_by` would move nothing."""
+    return not ((key[1:] < key[:-1]).any() or ((then[1:] < then[:-1]) & (key[1:] == key[:-1])).any())
+
+
+def _narrow(key: Array) -> Array:
+    """Small numbers in the same order as the keys: numpy sorts up to 16 bits in linear time."""
+    if len(key) and key.dtype.kind in "biu":
+        least = key.min()
+        if (spread := int(key.max()) - int(least)) < 1 << 16:
+            return (key if key.dtype == bool else key - least).astype(np.min_scalar_type(spread))
+    codes, distinct = pd.factorize(key, sort=True)
+    return codes.astype(np.min_scalar_type(len(distinct)))
+
+
 def sort_by(key: Array, then: Array) -> Array:
     """`np.lexsort((then, key))`, fast where there are few keys and `then` is made of sorted runs."""
     order = np.argsort(then, kind="stable")
-    codes, distinct = pd.factorize(key, sort=True)
-    return order[np.argsort(codes.astype(np.min_scalar_type(len(distinct)))[order], kind="stable")]
+    return order[np.argsort(_narrow(key)[order], kind="stable")]
 
 
 def split_by(labels: Array) -> list[Array]:
     """The ascending positions of each distinct label, in order of first appearance."""
-    codes, distinct = pd.factorize(labels)
-    order = np.argsort(codes.astype(np.min_scalar_type(len(distinct))), kind="stable")
-    return np.split(order, np.cumsum(np.bincount(codes))[:-1]) if len(labels) else []
+    parts: list[Array] = []
+    left = np.ones(len(labels), bool)
+    while left.any() and len(parts) < _FEW:
+        same = labels == labels[left.argmax()]
+        parts.append(np.flatnonzero(same))
+        left ^= same
+    if len(rest := np.flatnonzero(left)):
+        codes, distinct = pd.factorize(labels[rest])
+        order = np.argsort(codes.astype(np.min_scalar_type(len(distinct))), kind="stable")
+        parts += np.split(rest[order], np.cumsum(np.bincount(codes))[:-1])
+    return parts
 
 
 def holding(starts: Array, ends: Array, points: Array) -> tuple[Array, Array]:
@@ -75,15 +110,20 @@ def holding(starts: Array, ends: Array, points: Array) -> tuple[Array, Array]:
     return ranges(first, counts), np.repeat(np.arange(len(starts)), counts)
 
 
+@lru_cache(256)
+def categories(names: tuple[str, ...]) -> pd.CategoricalDtype:
+    return pd.CategoricalDtype(pd.Index(names, dtype=str))
+
+
 def labels(codes: Array, names: Sequence[str]) -> pd.Categorical:
     """A categorical from codes (-1 for none) into names that may repeat or go unused."""
     used = np.zeros(len(names) + 1, bool)
     used[codes] = True
     used = used[:-1]
     recoded, distinct = pd.factorize(np.array(names, object)[used])
-    table = np.full(len(names) + 1, -1, np.int32)
+    table = np.full(len(names) + 1, -1, np.min_scalar_type(-len(distinct) - 1))
     table[:-1][used] = recoded
-    return pd.Categorical.from_codes(table[codes], pd.Index(distinct, dtype=str), validate=False)
+    return pd.Categorical.from_codes(table.take(codes), dtype=categories(tuple(distinct)), validate=False)
 
 
 class Children:
@@ -91,11 +131,22 @@ class Children:
 
     def __init__(self, parent: Array, parents: int) -> None:
         items = np.flatnonzero(parent >= 0)
-        self._items = items[np.argsort(parent[items], kind="stable")]
-        self.count = np.bincount(parent[items], minlength=parents)
-        self._start = np.cumsum(self.count) - self.count
+        named = parent[items]
+        self.count = np.bincount(named, minlength=parents)
+        self._only: Array | None = None
+        """Each parent's child or -1, if none has several."""
+        if np.count_nonzero(self.count) == len(items):
+            self._only = np.full(parents, -1, np.int32)
+            self._only[named] = items
+        else:
+            self._items = items[np.argsort(named, kind="stable")]
+            self._start = np.cumsum(self.count) - self.count
 
     def of(self, parents: Array) -> tuple[Array, Array]:
         """Pairs of (position in `parents`, child)."""
+        if self._only is not None:
+            child = self._only[parents]
+            rows = np.flatnonzero(child >= 0)
+            return rows, child[rows].astype(np.int64)
         counts = self.count[parents]
         return np.repeat(np.arange(len(parents)), counts), self._items[ranges(self._start[parents], counts)]

@@ -54,7 +54,7 @@ class Assembly:
         """Times of records that are in the order of their nodes."""
         time = np.empty(len(at), np.int64)
         for node, part in self.batch.by_node(at):
-            time[part] = self.fit.ns(node, ticks[part])
+            self.fit.ns(node, ticks[part], out=time[part])
         return time
 
     def record_ns(self, at: Array) -> Array:
@@ -115,7 +115,7 @@ class Assembly:
             flat, self.place, self.time_ns = flat[keep], self.place[keep], self.time_ns[keep]
             self.count -= self.handovers_absent
             self.start = np.cumsum(self.count) - self.count
-        self.at = at.astype(np.int32).take(flat)
+        self.at = at.astype(np.int32, copy=False).take(flat)
 
         self.real = np.flatnonzero(self.count > 0)
         """Journeys with a stamp; the others lost all of theirs."""

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+import pandas as pd
 import xxhash
 
 from timecapsule.errors import UserError
 
-from .arrays import firsts, mix
+from .arrays import mix
 from .records import LOW_HALF, RECORD, Type, take
 
 MAGIC = b"TCAPSULE"
@@ -130,7 +131,7 @@ def _index(capture: Capture, records: np.ndarray, sample_below: int) -> None:
         _, low, _, kind, piece, what, high = name
         capture.names.setdefault((kind, what), {})[piece] = struct.pack("<qq", low, high)
     begins = take(records, np.flatnonzero(types == Type.BEGIN.value))
-    capture.flows.update(np.unique(begins["b"][firsts(begins["b"])]).tolist())
+    capture.flows.update(pd.unique(begins["b"].copy()).tolist())
     sampled = mix(begins["c"] & LOW_HALF) >> 16 & LOW_HALF < sample_below
     capture.begins.append(take(begins, np.flatnonzero(sampled)))
     for point in capture.header["points"]:

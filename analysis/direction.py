@@ -59,6 +59,10 @@ class Direction:
     def _by_total(self) -> NDArray[np.intp]:
         return np.argsort(self.sample["total_ns"].to_numpy())
 
+    @cached_property
+    def _layer_ns(self) -> NDArray[np.float64]:
+        return self.sample[list(self.layer_sums)].to_numpy(float)
+
     def _weights(self, stack: str) -> NDArray[np.float64]:
         """Weights that add up to 1 and pick out the journeys near a percentile, or all for the mean."""
         weight = self.sample["weight"].to_numpy()
@@ -72,7 +76,7 @@ class Direction:
     def layers(self, stack: str) -> dict[str, float]:
         if stack == "mean":
             return {layer: ns / self.total.count for layer, ns in self.layer_sums.items()}
-        stacked = self._weights(stack) @ self.sample[list(self.layer_sums)].to_numpy(float)
+        stacked = self._weights(stack) @ self._layer_ns
         return dict(zip(self.layer_sums, stacked.tolist(), strict=True))
 
 
@@ -118,6 +122,10 @@ class DirectionBuilder:
         durations = np.full((self.sampled, len(ordered)), np.nan)
         ahead = np.zeros_like(durations)
         for rows, path, ns, counts in self.cells:
+            columns = np.array([column[segment] for segment in path], np.intp)
+            if len(set(path)) == len(path):
+                durations[np.ix_(rows, columns)], ahead[np.ix_(rows, columns)] = ns, counts
+                continue
             for at, segment in enumerate(path):
                 # On stacked devices a journey has the same segment twice.
                 durations[rows, column[segment]] = np.nan_to_num(durations[rows, column[segment]]) + ns[:, at]

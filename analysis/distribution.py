@@ -25,13 +25,15 @@ class Distribution:
     def add(self, durations: NDArray[np.int64]) -> None:
         if not len(durations):
             return
-        ordered = np.sort(durations)
-        self.count += len(ordered)
-        self.sum += int(ordered.sum())
-        self.min, self.max = min(self.min, int(ordered[0])), max(self.max, int(ordered[-1]))
-        starts = _run_starts(ordered)
-        values = np.concatenate([self._values, ordered[starts]])
-        counts = np.concatenate([self._counts, np.diff(starts, append=len(ordered))])
+        least, most = int(durations.min()), int(durations.max())
+        self.count += len(durations)
+        self.sum += int(durations.sum())
+        self.min, self.max = min(self.min, least), max(self.max, most)
+        values, counts = _tally(durations - least, most - least)
+        values, counts = (
+            np.concatenate([self._values, values + least]),
+            np.concatenate([self._counts, counts]),
+        )
         order = np.argsort(values, kind="stable")
         self._merge(values[order], counts[order])
         self._rounded |= len(self._values) > MAX_DISTINCT
@@ -75,5 +77,16 @@ def _ranks(weights: NDArray[Any], fractions: ArrayLike) -> NDArray[np.intp]:
     return np.searchsorted(below, np.asarray(fractions) * below[-1] * (1 - 1e-12))
 
 
-def _run_starts(ordered: NDArray[np.int64]) -> NDArray[np.intp]:
+def _tally(values: NDArray[np.int64], most: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The distinct values, which are from 0 to `most`, and their counts."""
+    if most < 4 * len(values):
+        counts = np.bincount(values)
+        seen = np.flatnonzero(counts > 0)
+        return seen, counts[seen]
+    ordered = np.sort(values.astype(np.int32) if most < 1 << 31 else values)
+    starts = _run_starts(ordered)
+    return ordered[starts].astype(np.int64), np.diff(starts, append=len(ordered))
+
+
+def _run_starts(ordered: NDArray[Any]) -> NDArray[np.intp]:
     return np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))

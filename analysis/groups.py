@@ -74,11 +74,11 @@ class Group:
 
     def layer_ns(self) -> dict[str, Array]:
         totals: dict[str, Array] = {}
-        start = 0
+        start, began = 0, self.time_ns[:, 0]
         for layer, run in groupby(segment.layer for segment in self.segments):
-            stop = start + len(list(run))
-            totals[layer] = totals.get(layer, 0) + self.time_ns[:, stop] - self.time_ns[:, start]
-            start = stop
+            start += len(list(run))
+            ended = self.time_ns[:, start].copy()
+            totals[layer], began = totals.get(layer, 0) + ended - began, ended
         return totals
 
     def _field(self, name: str, columns: int | slice = slice(None)) -> Array:

@@ -3,11 +3,23 @@
 
 import numpy as np
 
-from .arrays import Array
+from .arrays import Array, firsts, ranges
 from .layers import HANDOVER_ORDER, Places
 
 LATEST = np.iinfo(np.int64).max
 LAST_SIGNAL = HANDOVER_ORDER.index("netback.notify")
+
+
+def _doubtful(places: Places, place: Array, time: Array, opens: Array, starts: Array) -> Array:
+    """Positions of the handovers in journeys that have a stamp out of order, or a handover at an end."""
+    turn = np.where(places.handover, places.turn, np.int8(-1)).take(place)
+    handover = turn >= 0
+    odd = handover & (opens[:-1] | opens[1:])
+    odd[1:] |= ((time[1:] < time[:-1]) | handover[1:] & (turn[1:] <= turn[:-1])) & ~opens[1:-1]
+    journeys = np.searchsorted(starts, np.flatnonzero(odd), "right") - 1
+    journeys = journeys[firsts(journeys)]
+    at = ranges(starts[journeys], np.diff(starts, append=len(place))[journeys])
+    return at[handover[at]]
 
 
 def misplaced(places: Places, place: Array, time: Array, starts: Array) -> Array:
@@ -16,9 +28,9 @@ def misplaced(places: Places, place: Array, time: Array, starts: Array) -> Array
     One that opens a journey goes too: with no stamp before it, it may belong to an earlier packet.
     So does a vCPU's run that closes a journey with no signal before it: the packet may never have got there.
     """
-    at = np.flatnonzero(places.handover.take(place))
     opens = np.zeros(len(place) + 1, bool)
     opens[starts] = opens[-1] = True
+    at = _doubtful(places, place, time, opens, starts)
     new_run = np.ones(len(at), bool)
     new_run[1:] = (at[1:] != at[:-1] + 1) | opens[at[1:]]
     runs = np.flatnonzero(new_run)

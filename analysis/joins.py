@@ -11,7 +11,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from .arrays import NOTHING, Array, Children, find, lasts, mix, ranges
+from .arrays import NOTHING, Array, Children, find, lasts, mix, ranges, repeated
 from .keys import AMBIGUOUS, KeyJoiner, Timing
 from .layers import Door
 from .legs import Contents, Legs
@@ -47,6 +47,9 @@ class Visits:
 
     @staticmethod
     def joined(parts: list["Visits"]) -> "Visits":
+        parts = [part for part in parts if len(part.leg)]
+        if len(parts) == 1:
+            return parts[0]
         columns = ([NOTHING, *(getattr(part, each.name) for part in parts)] for each in fields(Visits))
         return Visits(*map(np.concatenate, columns))
 
@@ -57,16 +60,19 @@ def link_capsules(legs: Legs) -> Array:
     senders = np.flatnonzero(legs.exit != Door.NONE)
     lifted = legs.has(Flag.CAPSULE) & (legs.parent < 0) & (tag & (1 << HOP_BITS) - 1 > 0) & legs.stamped
     lifters = np.flatnonzero(lifted)
-    found = find(tag[senders], tag[lifters] - 1)
+    # Each CPU counts its ids upwards, so sorting them is little work, and less than hashing.
+    senders = senders[np.argsort(tag[senders], kind="stable")]
+    ordered, wanted = tag[senders], tag[lifters] - 1
     before = np.full(legs.size, -1)
-    before[lifters] = np.append(senders, -1)[found]
+    if len(senders):
+        found = np.minimum(ordered.searchsorted(wanted), len(senders) - 1)
+        before[lifters] = np.where(ordered[found] == wanted, senders[found], -1)
 
-    ordered = np.sort(tag[senders])
-    shared = ordered[1:][ordered[1:] == ordered[:-1]]
+    shared = repeated(ordered)
     if len(shared):
         # Clones left under one id, so the last carried stamp has to tell which of them this is.
         before[lifters[np.isin(tag[lifters] - 1, shared)]] = -1
-        clones = senders[np.isin(tag[senders], shared)]
+        clones = np.sort(senders[np.isin(ordered, shared)])
         owner = np.repeat(clones, legs.count[clones])
         tsc = legs.ticks[ranges(legs.start[clones], legs.count[clones])] + _bases(legs)[legs.node[owner]]
         at = legs.batch.of_type(Type.CARRIED)
@@ -91,9 +97,7 @@ class Joins:
         self.legs, self.contents = legs, contents
         after_capsule = link_capsules(legs)
         self._lifters, self._forks = Children(after_capsule, legs.size), Children(legs.parent, legs.size)
-        self._items = Children(
-            np.where(np.arange(len(contents.leg)) < legs.size, -1, contents.leg), legs.size
-        )
+        self._items = Children(np.r_[np.full(legs.size, -1), contents.leg[legs.size :]], legs.size)
         self.keys = KeyJoiner(legs, contents, after_capsule, timing)
         self._steps: list[Visits] = []
         self._visited = np.zeros(legs.size, bool)

@@ -50,6 +50,8 @@ class KeyJoiner:
         """The next leg that holds each target, or why there is none; and whether a node was missed."""
         legs = self.legs
         answer, missed = np.full(len(leg), ABSENT), np.zeros(len(leg), bool)
+        if not len(leg):
+            return answer, missed
         doors = legs.node[leg] * len(Door) + legs.exit[leg]
         for code in np.unique(doors):
             node, door = divmod(int(code), len(Door))
@@ -70,7 +72,7 @@ class KeyJoiner:
     def follow_inside(self, leg: Array, target: Array) -> Array:
         """For legs that stop short inside a node: the later leg there that took each target over."""
         legs, answer = self.legs, np.full(len(leg), ABSENT)
-        for node in np.unique(legs.node[self._inner]):
+        for node in np.unique(legs.node[self._inner]) if len(leg) else ():
             stopped = (legs.node == node) & (legs.exit == Door.NONE) & (legs.entry != Door.NONE)
             stopped &= ~legs.dropped & ~legs.places.end[legs.last_place]
             asking = np.flatnonzero(stopped[leg])

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from .arrays import Array, find, firsts, mix, ranges, scatter, sort_by
+from .arrays import Array, find, firsts, mix, ranges, repeated, scatter, sort_by
 from .batch import Batch
 from .layers import Door
 from .records import LOW_HALF, TCP, Flag, Type, high_half
@@ -17,25 +17,21 @@ class Legs:
 
     def __init__(self, batch: Batch) -> None:
         self.batch, self.places = batch, batch.places
-        self.begin_at = batch.of_type(Type.BEGIN)
-        begins = batch.take(self.begin_at)
-        self.size = len(begins)
-        self.node = (batch.place[self.begin_at] >> 8).astype(np.int64)
-        self.id, self.key, self.began = begins["id"].copy(), begins["c"].copy(), begins["tsc"].copy()
-        self.flags, self.tcp = begins["a"].copy(), begins["point"] == TCP
-        self.flow = begins["b"].astype(np.int64)
+        picked = batch.picked.pop
+        self.begin_at = picked("begin_at")
+        self.size = len(self.begin_at)
+        self.id, self.key, self.began = picked("begin_id"), picked("begin_c"), picked("begin_tsc")
+        self.flags, self.tcp = picked("begin_a"), picked("begin_point") == TCP
+        self.flow = picked("begin_b").astype(np.int64)
         self.of_node = dict(batch.by_node(self.begin_at))
-        self._ids = {node: scatter(self.id[part]) for node, part in self.of_node.items()}
-        self.duplicate = np.concatenate(
-            [
-                ids.duplicated(keep=False) if not ids.is_unique else np.zeros(len(ids), bool)
-                for ids in self._ids.values()
-            ]
-        )
+        self.node = np.empty(self.size, np.int64)
+        self.duplicate = np.zeros(self.size, bool)
         """Legs that share an id, as forged capsules can make them. Their records cannot be told apart."""
         for node, part in self.of_node.items():
-            if self.duplicate[part].any():
-                self._ids[node] = self._ids[node][~self.duplicate[part]]
+            self.node[part] = node
+            if len(shared := repeated(np.sort(self.id[part]))):
+                self.duplicate[part] = np.isin(self.id[part], shared)
+        self._indexes: dict[int, tuple[pd.Index, Array]] = {}
         self._order_stamps()
         self._find_ends()
         self._read_forks()
@@ -49,54 +45,78 @@ class Legs:
         ids = self.batch.records["id"][at] if ids is None else ids
         legs = np.empty(len(at), np.int64)
         for node, part in self.batch.by_node(at):
-            # A leg's records mostly come together, so look up only the first of each run.
-            runs = np.flatnonzero(firsts(ids[part]))
-            numbers = np.flatnonzero(~self.duplicate[self.of_node[node]]) + self.of_node[node].start
-            found = np.append(numbers, -1)[self._ids[node].get_indexer(scatter(ids[part][runs]))]
-            legs[part] = np.repeat(found, np.diff(runs, append=part.stop - part.start))
+            if part.start < part.stop:
+                index, numbers = self._index(node)
+                legs[part] = numbers[index.get_indexer(scatter(ids[part]))]
         return legs
 
+    def _index(self, node: int) -> tuple[pd.Index, Array]:
+        """A node's ids, and their legs' numbers followed by -1."""
+        if node not in self._indexes:
+            numbers = np.flatnonzero(~self.duplicate[self.of_node[node]]) + self.of_node[node].start
+            self._indexes[node] = scatter(self.id[numbers]), np.append(numbers, -1)
+        return self._indexes[node]
+
+    def _legs_of_runs(self) -> Array:
+        """Only the runs of stamps that do not follow their own leg's begin are looked up."""
+        at, ids, leg = map(self.batch.picked.pop, ("run_at", "run_id", "run_begin"))
+        own = np.zeros(len(at), bool)
+        if self.size:
+            own = (self.id[leg] == ids) & ~self.duplicate[leg]
+            for node, part in self.batch.by_node(at):
+                own[part] &= leg[part] >= self.of_node[node].start
+        others = np.flatnonzero(~own)
+        leg[others] = self.find(at[others], ids[others])
+        return leg
+
     def _order_stamps(self) -> None:
-        at = self.batch.of_type(Type.STAMP)
-        leg, aside = self.find(at), self.places.aside.take(self.batch.place.take(at))
-        self.stray_at = at[(leg < 0) & ~aside]
-        self.aside_at, self.aside_leg = at[aside & (leg >= 0)], leg[aside & (leg >= 0)]
-        if aside.any() or len(self.stray_at):
-            keep = ~aside & (leg >= 0)
-            at, leg = at[keep], leg[keep]
-        if (leg[1:] < leg[:-1]).any():
-            packed = leg << 32 | at
-            packed.sort()
-            at, leg = packed & LOW_HALF, packed >> 32
-        self.count = np.bincount(leg, minlength=self.size)
+        at, ticks, place, length = map(
+            self.batch.picked.pop, ("stamp_at", "stamp_tsc", "stamp_place", "run_length")
+        )
+        leg, aside = self._legs_of_runs(), self.places.aside.take(place)
+        first = np.cumsum(length) - length
+        strays = ranges(first[leg < 0], length[leg < 0])
+        self.stray_at = at[strays[~aside[strays]]].astype(np.int64)
+        asides = np.flatnonzero(aside)
+        run = np.searchsorted(first, asides, "right") - 1
+        self.aside_at, self.aside_leg = at[asides[leg[run] >= 0]].astype(np.int64), leg[run[leg[run] >= 0]]
+        if len(asides) or len(strays) or (leg[1:] < leg[:-1]).any():
+            runs = np.flatnonzero(leg >= 0)
+            runs = np.sort(leg[runs] << 32 | runs) & LOW_HALF
+            order = ranges(first[runs], length[runs])
+            order = order[~aside[order]]
+            np.subtract.at(length, run, 1)
+            at, ticks, place, leg, length = at[order], ticks[order], place[order], leg[runs], length[runs]
+        self.count = np.zeros(self.size, np.int64)
+        np.add.at(self.count, leg, length)
         self.start = np.cumsum(self.count) - self.count
-        ticks = self.batch.records["tsc"][at]
-        backwards = np.flatnonzero(ticks[1:] < ticks[:-1])
+        backwards = np.zeros(len(at) + 1, bool)
+        np.less(ticks[1:], ticks[:-1], out=backwards[1:-1])
+        backwards[self.start] = False
         jumbled = np.zeros(self.size, bool)
-        jumbled[leg[backwards[leg[backwards] == leg[backwards + 1]]]] = True
+        jumbled[np.searchsorted(self.start, np.flatnonzero(backwards), "right") - 1] = True
         for count in np.unique(self.count[jumbled]):
             first = self.start[jumbled & (self.count == count)][:, None]
             rows = first + np.arange(count)
             order = first + np.argsort(ticks[rows], axis=1, kind="stable")
-            at[rows], ticks[rows] = at[order], ticks[order]
-        self.at, self.ticks, self.place = at, ticks, self.batch.place.take(at)
-
-    def _packet_stamp(self, position: Array, step: int) -> Array:
-        """From these positions, the nearest stamp of each leg that is no handover; -1 if none is."""
-        position[self.count == 0] = -1
-        moving = np.flatnonzero(position >= 0)
-        while len(moving := moving[self.places.handover[self.place[position[moving]]]]):
-            position[moving] += step
-            offset = position[moving] - self.start[moving]
-            outside = (offset < 0) | (offset >= self.count[moving])
-            position[moving[outside]] = -1
-            moving = moving[~outside]
-        return position
+            at[rows], ticks[rows], place[rows] = at[order], ticks[order], place[order]
+        self.at, self.ticks, self.place = at, ticks, place
 
     def _find_ends(self) -> None:
-        first = self._packet_stamp(self.start.copy(), +1)
-        last = self._packet_stamp(self.start + self.count - 1, -1)
-        self.stamped = seen = first >= 0
+        """Each leg's first and last stamp that is no handover."""
+        packet = np.append(~self.places.handover.take(self.place), True)
+        first, end = self.start.copy(), self.start + self.count
+        moving = np.flatnonzero(~packet[first])
+        while len(moving):
+            first[moving] = position = first[moving] + 1
+            moving = moving[~packet[position]]
+        self.stamped = first < end
+        seen = slice(None) if self.stamped.all() else self.stamped
+        last = np.where(self.stamped, end - 1, -1)
+        moving = np.flatnonzero(~packet[last])
+        while len(moving):
+            last[moving] = position = last[moving] - 1
+            moving = moving[~packet[position]]
         self.first_ticks, self.last_ticks = self.began.copy(), self.began.copy()
         self.first_ticks[seen], self.last_ticks[seen] = self.ticks[first[seen]], self.ticks[last[seen]]
         first_place, self.last_place = self.node << 8, self.node << 8
@@ -118,9 +138,8 @@ class Legs:
         owner = np.repeat(np.arange(len(child)), self.count[parent])
         earlier = self.ticks[ranges(self.start[parent], self.count[parent])] <= when[owner]
         self.shared[child] = np.bincount(owner[earlier], minlength=len(child))
-        last_fork = np.full(self.size, np.iinfo(np.int64).min)
-        np.maximum.at(last_fork, parent, when)
-        self.goes_on = self.last_ticks > last_fork
+        self.goes_on = np.ones(self.size, bool)
+        self.goes_on[parent[self.last_ticks[parent] <= when]] = False
 
     def _read_rewrites(self) -> None:
         at = self.batch.of_type(Type.REWRITE)
@@ -182,7 +201,7 @@ class Contents:
     def __init__(self, legs: Legs, rough_ns: Array, socket_at: Array, socket_ns: Array) -> None:
         part_leg, part_key = legs.parts
         self.leg, self.key = np.r_[np.arange(legs.size), part_leg], np.r_[legs.key, part_key]
-        self.low = mix(legs.stream[self.leg], self.key) & (self.TCP_BASE - 2)
+        self.low = mix(np.r_[legs.stream, legs.stream[part_leg]], self.key) & (self.TCP_BASE - 2)
         self.high = self.low + 1
 
         sockets = legs.batch.take(socket_at)

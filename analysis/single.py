@@ -103,8 +103,9 @@ def waits_of(window: Window, groups: list[Group], names: Names) -> pd.DataFrame:
     renames: dict[str, Callable[[str], str | None]] = {"segment": renamed.get, "kind": str, "state": str}
     renames |= {"node": names.name, "thread": names.task, "culprit": names.task, "detail": names.detail}
     for column, rename in renames.items():
-        texts = waits[column].astype(object).fillna("")
-        waits[column] = texts.map({text: rename(text) for text in texts.unique()})
+        codes, used = pd.factorize(waits[column].cat.codes.to_numpy())
+        texts = [*waits[column].cat.categories, ""]
+        waits[column] = pd.Series([rename(texts[code]) for code in used]).array.take(codes)
     return waits
 
 

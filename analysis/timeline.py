@@ -16,6 +16,7 @@ from timecapsule import calib
 from timecapsule.calib.model import signed
 
 from .arrays import NOTHING, Array, find, mix, split_by
+from .batch import CACHED_RECORDS
 from .layers import Door
 from .legs import Legs
 from .nodes import Node
@@ -103,11 +104,13 @@ class Fit:
             epoch = np.searchsorted(self._cuts[node], ticks, side="right")
             yield from ((name, epoch == number) for number, name in enumerate(self._clocks[node]))
 
-    def ns(self, node: int, ticks: Array) -> Array:
-        time = np.empty(ticks.shape, np.int64)
-        for name, rows in self._epochs(node, ticks):
-            time[rows] = self.timeline.to_ns(name, ticks[rows])
-        time += self._zero
+    def ns(self, node: int, ticks: Array, out: Array | None = None) -> Array:
+        time = np.empty(ticks.shape, np.int64) if out is None else out
+        for start in range(0, len(ticks), CACHED_RECORDS):
+            given, found = ticks[start : start + CACHED_RECORDS], time[start : start + CACHED_RECORDS]
+            for name, rows in self._epochs(node, given):
+                found[rows] = self.timeline.to_ns(name, given[rows])
+            found += self._zero
         return time
 
     def error_ns(self, node: int, ticks: Array, time_ns: Array) -> Array:
@@ -219,10 +222,13 @@ class Calibrator:
         out, back = crossed[node, peer], crossed[peer, node]
         own, other = np.r_[out[0], back[1]], np.r_[out[1], back[0]]
         outbound = np.arange(len(own)) < len(out[0])
-        known = np.searchsorted(self.cuts[node], own, "right") << 16 | np.searchsorted(
-            self.cuts[peer], other, "right"
-        )
-        for rows in split_by(np.asarray(known)):
+        parts: Sequence[Array | slice] = [slice(None)]
+        if self.cuts[node] or self.cuts[peer]:
+            ours, theirs = (
+                np.searchsorted(self.cuts[n], t, "right") for n, t in ((node, own), (peer, other))
+            )
+            parts = split_by(np.asarray(ours << 16 | theirs))
+        for rows in parts:
             own_ns, other_ns = (
                 own[rows] * 1e9 / self.nodes[node].tsc_hz,
                 other[rows] * 1e9 / self.nodes[peer].tsc_hz,

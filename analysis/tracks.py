@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from .arrays import Array, lasts, ranges, sort_by
+from .arrays import Array, is_sorted_by, lasts, ranges, sort_by
 
 UNKNOWN = -1
 ASLEEP, RUNNABLE, RUNNING, THROTTLED = range(4)
@@ -19,14 +19,17 @@ class Track:
     """Each key has the given values from the given time until its next change."""
 
     def __init__(self, key: Array, time: Array, **values: Array) -> None:
-        order = sort_by(key, time)
+        order = slice(None) if is_sorted_by(key, time) else sort_by(key, time)
         self.key, self.time = key[order].astype(np.int64, copy=False), time[order]
-        self.values = {name: column[order].astype(np.int64, copy=False) for name, column in values.items()}
+        copy = isinstance(order, slice)
+        self.values = {name: column[order].astype(np.int64, copy=copy) for name, column in values.items()}
 
     @cached_property
     def _index(self) -> Array:
         """Complex numbers sort by their real part first, which makes this an index on two keys."""
-        return self.key + 1j * self.time
+        index = np.empty(len(self), complex)
+        index.real, index.imag = self.key, self.time
+        return index
 
     def __len__(self) -> int:
         return len(self.key)
@@ -53,5 +56,7 @@ class Track:
         changes = self.time if len(self) else np.zeros(1, np.int64)
         starts = np.where(rows == first[source], start[source], changes[rows])
         ends = np.where(lasts(source), end[source], np.roll(starts, -1))
-        cut = pieces.take(source).assign(start=starts, end=ends, **self._values(rows, key[source]))
-        return cut[ends > starts].reset_index(drop=True)
+        kept = ends > starts
+        source, changed = source[kept], {"start": starts[kept], "end": ends[kept]}
+        columns = {name: column.to_numpy()[source] for name, column in pieces.items()}
+        return pd.DataFrame(columns | changed | self._values(rows[kept], key[source]), copy=False)

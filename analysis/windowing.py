@@ -94,7 +94,7 @@ def _records_of(batch: Batch, part: slice, ids: Array) -> Array:
     """Positions of these legs' records. Two bytes of the journey id rule out most records cheaply."""
     likely = np.zeros(1 << 16, bool)
     likely[ids >> 16 & 0xFFFF] = True
-    at = np.flatnonzero(likely.take(batch.records[part].view("<u2")[5::16])) + part.start
+    at = np.flatnonzero(likely.take(batch.id_bits[part])) + part.start
     return at[(find(ids, batch.records["id"][at]) >= 0) & (batch.type[at] <= Type.CARRIED.value)]
 
 
@@ -110,18 +110,22 @@ def _leftovers(
     kept[legs.parent[kept[:-1]]] = True
     keep = np.zeros(len(batch.records), bool)
     keep[assembly.at[ranges(assembly.start[held], assembly.count[held])]] = True
-    unsent, left = _unsent(assembly), []
+    events = batch.picked.pop("event_at"), batch.picked.pop("event_tsc")
+    sockets, strays, unsent = (
+        (at, batch.records["tsc"][at]) for at in (contents.socket_at, legs.stray_at, _unsent(assembly))
+    )
+    left = []
     for node in range(len(batch.nodes)):
         part = slice(*batch.bounds[node : node + 2])
         keep[_records_of(batch, part, legs.id[legs.of_node[node]][kept[legs.of_node[node]]])] = True
-        for at, age_ns, most in (
-            (batch.of_type(Type.EVENT, node), EVENT_CONTEXT_NS, MAX_EVENT_CONTEXT),
-            (contents.socket_at, MARGIN_NS, len(keep)),
-            (legs.stray_at, MARGIN_NS, len(keep)),
+        for (at, ticks), age_ns, most in (
+            (events, EVENT_CONTEXT_NS, MAX_EVENT_CONTEXT),
+            (sockets, MARGIN_NS, len(keep)),
+            (strays, MARGIN_NS, len(keep)),
             (unsent, PATIENCE_NS, MAX_WAITING),
         ):
-            at = at[(at >= part.start) & (at < part.stop)]
-            ticks = batch.records["tsc"][at]
+            own = dict(batch.by_node(at))[node]
+            at, ticks = at[own], ticks[own]
             since, latest = (rough.ticks(node, horizon_ns - age) for age in (age_ns, MARGIN_NS))
             if len(at) > most:
                 since = min(max(np.partition(ticks, -most)[-most], since), latest)
