@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from timecapsule.errors import UserError
 
 from . import roundtrips
-from .arrays import Array, find, labels, split_by
+from .arrays import Array, categories, find, labels, split_by
 from .assembly import COMPLETE, DROPPED, STATUSES, Assembly
 from .events import event_frame
 from .groups import Group, Source
@@ -51,6 +51,8 @@ class Window:
     def __init__(self, assembly: Assembly, rows: Array, strays: int, progress: Progress) -> None:
         self.flows, self._xen = progress.flows, progress.xen
         self._source, self._places = Source(assembly.batch, assembly.fit), assembly.places
+        self._nodes = categories(tuple(node.name for node in self._places.nodes))
+        """The type of every column of nodes, so that they compare with each other."""
         legs, hashes = assembly.legs, self.flows["hash"].to_numpy()
         flow = find(hashes, legs.flow[assembly.first_leg[rows]])
         probes = progress.probe_flows[flow]
@@ -154,7 +156,7 @@ class Window:
         return np.where(self._by & By.KEY, 2, self._by & By.CAPSULE != 0)
 
     def _node(self, index: Array) -> pd.Categorical:
-        return labels(index, [node.name for node in self._places.nodes])
+        return pd.Categorical.from_codes(index, dtype=self._nodes, validate=False)
 
     def _drops(self, kind: Name, field_name: str) -> pd.Categorical:
         rows = np.flatnonzero(self._status == DROPPED)
@@ -244,7 +246,7 @@ class Window:
             "journey": spread(lambda group: group.journey[:, None], np.int64),
             "segment": labels(code, [each.name for each in distinct]),
             "layer": pd.Categorical.from_codes(layer, pd.Index(LAYERS)),
-            "node": labels(code, [each.node for each in distinct]),
+            "node": self._node(np.array([self._index(each.node) for each in distinct], np.int8)[code]),
             "start_ns": spread(lambda group: group.time_ns[:, :-1], np.int64),
             "duration_ns": spread(Group.durations, np.int64),
         }
@@ -264,7 +266,9 @@ class Window:
 
     def waits_of(self, groups: Sequence[Group]) -> pd.DataFrame:
         """The waits of some of this window's groups, or of some of their rows."""
-        return self._waits.explain(groups)
+        waits = self._waits.explain(groups)
+        waits["node"] = waits["node"].cat.set_categories(self._nodes.categories)
+        return waits
 
     @cached_property
     def _waits(self) -> Waits:

@@ -54,3 +54,16 @@ def test_packets_that_stall_for_a_minute_are_complete(tmp_path, wall_clock_error
     assert set(trace.journeys["status"]) == {"complete"}
     assert np.round(journeys(trace)["total_ns"] / 1e9).tolist() == [60, 60]
     assert len(trace.journeys) == 2 + 2 * 128
+
+
+@pytest.mark.parametrize("window_records", [400, 10**6])
+def test_all_columns_of_nodes_compare_with_each_other(tmp_path, window_records):
+    scene = Scene(tmp_path)
+    scene.pings(*range(100, 8_000_000, 500_000))
+    scene.packet(1e6, scene.flow(), key(1), legs=(SEND, OUT))
+    trace = scene.load(window_records=window_records)
+    columns = [trace.journeys[name] for name in ("src_node", "dst_node", "last_node")]
+    columns += [frame["node"] for frame in (trace.stamps, trace.segments, trace.asides, trace.waits)]
+    assert {tuple(column.cat.categories) for column in columns} == {tuple(trace.nodes)}
+    complete = trace.journeys["status"] == "complete"
+    assert (trace.journeys["last_node"] == trace.journeys["dst_node"])[complete].all()
