@@ -1,23 +1,17 @@
 # SPDX-License-Identifier: MIT
-"""The plots. They are laid out by hand, in inches: automatic layout would draw each one twice."""
+"""The plots, laid out in pixels."""
 
-import io
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-import matplotlib
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba_array
-from matplotlib.figure import Figure
-from matplotlib.patches import Patch
-from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 from numpy.typing import NDArray
 
 from timecapsule.analysis.direction import SERVER, STACKS, Direction, Segment
 from timecapsule.analysis.distribution import Distribution
 from timecapsule.analysis.patterns import Change
+from timecapsule.analysis.report.canvas import Canvas, Font
+from timecapsule.analysis.report.panel import PLAIN, Panel, round_ticks
 from timecapsule.analysis.units import counted, format_ns, format_share, unit_for
 
 # Okabe and Ito's colours, which stay apart for readers who are colour-blind.
@@ -30,25 +24,10 @@ COLOURS = {
     SERVER: "#a0a6ad",
 }
 _LINES = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333", "#999999")
-_WIDTH = 10.0
-_DPI = 120
+_MARKS = "#222222"
+_WIDTH, _TOP = 1200, 78
 _COLUMNS, _ROWS = 1092, 204
-_STYLE = {
-    "font.size": 9,
-    "text.parse_math": False,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": "#777777",
-    "axes.axisbelow": True,
-    "axes.titlesize": 10,
-    "axes.titleweight": "bold",
-    "axes.titlelocation": "left",
-    "axes.titley": 1.0,
-    "grid.color": "#e4e4e4",
-    "legend.frameon": False,
-    "svg.fonttype": "none",
-    "svg.hashsalt": "timecapsule",
-}
+_LEGEND_ROW = 18
 
 
 @dataclass(frozen=True)
@@ -65,45 +44,41 @@ class Curve:
     distribution: Distribution
 
 
-def render(name: str, caption: str, draw: Callable[[], Figure]) -> Plot:
-    svg, png = io.BytesIO(), io.BytesIO()
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = draw()
-        figure.savefig(svg, format="svg", metadata={"Date": None})
-        figure.savefig(png, format="png", dpi=_DPI, pil_kwargs={"compress_level": 2})
-    return Plot(name, caption, svg.getvalue(), png.getvalue())
-
-
-def _place(figure: Figure, left: float, top: float, width: float, height: float) -> Axes:
-    wide, tall = figure.get_size_inches()
-    return figure.add_axes((left / wide, 1 - (top + height) / tall, width / wide, height / tall))
+def render(name: str, caption: str, draw: Callable[[], Canvas]) -> Plot:
+    canvas = draw()
+    return Plot(name, caption, canvas.svg(), canvas.png())
 
 
 def _layers(directions: Sequence[Direction]) -> list[str]:
     return [layer for layer in COLOURS if any(d.layer_sums.get(layer) for d in directions)]
 
 
-def _layer_legend(figure: Figure, directions: Sequence[Direction]) -> None:
-    labels = {SERVER: "server application", "wire": "wire (with both NICs)"}
-    patches = [Patch(color=COLOURS[layer], label=labels.get(layer, layer)) for layer in _layers(directions)]
-    figure.legend(handles=patches, loc="upper center", ncols=6, handlelength=1, columnspacing=1.6)
+def _layer_legend(canvas: Canvas, directions: Sequence[Direction]) -> None:
+    longer = {SERVER: "server application", "wire": "wire (with both NICs)"}
+    labels = {layer: longer.get(layer, layer) for layer in _layers(directions)}
+    indent, gap = 28, 24
+    left = (_WIDTH + gap - sum(indent + PLAIN.width(label) + gap for label in labels.values())) / 2
+    for layer, label in labels.items():
+        canvas.box(left, 13, 16, 12, COLOURS[layer])
+        canvas.text(left + indent, 19, label, PLAIN)
+        left += indent + PLAIN.width(label) + gap
 
 
-def over_time(directions: Sequence[Direction], changes: Sequence[Change]) -> Figure:
-    figure = Figure((_WIDTH, 0.65 + 2.25 * len(directions)))
-    _layer_legend(figure, directions)
+def over_time(directions: Sequence[Direction], changes: Sequence[Change]) -> Canvas:
+    canvas = Canvas(_WIDTH, _TOP + 270 * len(directions))
+    _layer_legend(canvas, directions)
     first = min(direction.sample["start_ns"].min() for direction in directions)
     last = max(direction.sample["start_ns"].max() for direction in directions)
     span = int(max(last - first, 1000) * (1 + 1 / min(len(directions[0].sample), 500)))
     for row, direction in enumerate(directions):
-        axes = _place(figure, 0.7, 0.65 + 2.25 * row, _COLUMNS / _DPI, _ROWS / _DPI)
-        _stack_over_time(axes, direction, first, span)
+        panel = _stack_over_time(canvas, _TOP + 270 * row, direction, first, span)
         for change in changes:
-            if change.direction == direction.name:
-                axes.axvline(change.time_ns / 1e9, color="#222222", linewidth=0.8, linestyle=(0, (3, 3)))
-    axes.set_xlabel("seconds since the recording began")
-    return figure
+            if change.direction == direction.name and first <= change.time_ns <= first + span:
+                x = panel.x(change.time_ns / 1e9)
+                canvas.line([x, x], [panel.top, panel.bottom], _MARKS, 1.3, dash=4)
+    middle = panel.left + panel.width / 2
+    canvas.text(middle, panel.bottom + 40, "seconds since the recording began", PLAIN, "middle")
+    return canvas
 
 
 def _columns(direction: Direction, first: int, span: int) -> NDArray[np.intp]:
@@ -119,7 +94,7 @@ def _columns(direction: Direction, first: int, span: int) -> NDArray[np.intp]:
     return np.where((bar >= 0) & (np.arange(_COLUMNS) < ends[bar]), slowest.to_numpy()[bar], -1)
 
 
-def _stack_over_time(axes: Axes, direction: Direction, first: int, span: int) -> None:
+def _stack_over_time(canvas: Canvas, y: int, direction: Direction, first: int, span: int) -> Panel:
     """Painted as an image, which is many times quicker than thousands of bars and keeps the SVG small."""
     rows, layers = _columns(direction, first, span), _layers([direction])
     shown = direction.sample.iloc[np.unique(rows[rows >= 0])]
@@ -132,87 +107,80 @@ def _stack_over_time(axes: Axes, direction: Direction, first: int, span: int) ->
     top = max(min(totals.max(), 3 * np.quantile(totals, 0.98, method="lower")), 1) * 1.05
     unit, size = unit_for(top)
     tops = direction.sample[layers].iloc[rows].to_numpy().cumsum(axis=1) * (rows >= 0)[:, None]
-    heights = (np.arange(_ROWS) + 0.5) * top / _ROWS
-    palette = (to_rgba_array([*(COLOURS[layer] for layer in layers), "none"]) * 255).astype(np.uint8)
-    image = palette[(heights[:, None, None] > tops).sum(axis=2)]
-    extent = (first / 1e9, (first + span) / 1e9, 0, top / size)
-    axes.imshow(image, origin="lower", extent=extent, aspect="auto", interpolation="none", zorder=1)
+    heights = (np.arange(_ROWS, 0, -1) - 0.5) * top / _ROWS
+    panel = Panel(canvas, 84, y, _COLUMNS, _ROWS, (first / 1e9, (first + span) / 1e9), (0, top / size))
+    panel.y_axis(round_ticks(*panel.y_range, 5), grid=True, name=f"latency ({unit})")
+    panel.x_axis(round_ticks(*panel.x_range, 9))
+    below = (heights[:, None] > tops.T[:, None]).sum(axis=0, dtype=np.uint8)
+    canvas.pixels(panel.left, panel.top, below, [COLOURS[layer] for layer in layers])
     if len(off := shown["start_ns"][totals > top]):
-        axes.plot(off / 1e9, np.full(len(off), top / size), "^", color="#222222", ms=3.5, clip_on=False)
+        for start_ns in off.tolist():
+            canvas.triangle(panel.x(start_ns / 1e9), panel.top, _MARKS)
         about += f"; ▲ off the scale, up to {format_ns(totals.max())}"
-    axes.set(xlim=extent[:2], ylim=extent[2:], ylabel=f"latency ({unit})")
-    axes.ticklabel_format(useOffset=False)
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    axes.grid(axis="y")
-    axes.set_title(direction.name)
-    axes.set_title(about, loc="right", fontsize=8.5, fontweight="normal", color="#555555")
+    panel.title(direction.name, about)
+    return panel
 
 
-def breakdown(directions: Sequence[Direction]) -> Figure:
-    figure = Figure((_WIDTH, 0.4 + 1.6 * len(directions)))
-    _layer_legend(figure, directions)
+def breakdown(directions: Sequence[Direction]) -> Canvas:
+    canvas = Canvas(_WIDTH, 48 + 192 * len(directions))
+    _layer_legend(canvas, directions)
     for row, direction in enumerate(directions):
-        axes = _place(figure, 1.0, 0.65 + 1.6 * row, _WIDTH - 1.2, 1.2)
         stacks = [direction.layers(stack) for stack in STACKS]
         longest = max(1, *(sum(stack.values()) for stack in stacks))
+        ranges = (0, longest * 1.1), (len(STACKS) - 0.5, -0.5)
+        panel = Panel(canvas, 120, _TOP + 192 * row, _WIDTH - 144, 144, *ranges)
         for y, stack in enumerate(stacks):
             left = 0.0
             for layer in _layers([direction]):
                 ns = stack[layer]
-                axes.broken_barh([(left, ns)], (y - 0.4, 0.8), color=COLOURS[layer], linewidth=0)
+                start, end = np.clip(
+                    panel.x(np.sort([left, left + ns])), panel.left, panel.left + panel.width
+                )
+                canvas.box(start, panel.y(y) - 14, end - start, 28, COLOURS[layer])
                 if ns > longest / 14:
                     ink = "white" if layer in ("hypervisor", "host", "wire") else "black"
-                    axes.text(
-                        left + ns / 2, y, format_ns(ns), ha="center", va="center", color=ink, fontsize=8
-                    )
+                    canvas.text((start + end) / 2, panel.y(y), format_ns(ns), Font(8, colour=ink), "middle")
                 left += ns
-            axes.text(left + longest / 120, y, format_ns(left), va="center", fontweight="bold")
-        axes.set(xlim=(0, longest * 1.1), ylim=(len(STACKS) - 0.5, -0.5), xticks=[])
-        axes.set_yticks(range(len(STACKS)), [s if s == "mean" else f"near {s}" for s in STACKS])
-        axes.spines["bottom"].set_visible(False)
-        axes.set_title(direction.name)
-    return figure
+            canvas.text(panel.x(max(left, 0)) + 8, panel.y(y), format_ns(left), Font(bold=True))
+        panel.y_axis({y: stack if stack == "mean" else f"near {stack}" for y, stack in enumerate(STACKS)})
+        panel.title(direction.name)
+    return canvas
 
 
-def cdfs(title: str, panels: dict[str, list[Curve]]) -> Figure:
+def cdfs(title: str, panels: dict[str, list[Curve]]) -> Canvas:
     """A panel for each list of curves, two abreast, with its legend below."""
     items = [(name, curves) for name, curves in panels.items() if curves]
     rows = [items[at : at + 2] for at in range(0, len(items), 2)]
-    heights = [2.3 + 0.16 * max(len(curves) for _, curves in row) for row in rows]
-    figure = Figure((_WIDTH, 0.45 + sum(heights)))
-    figure.text(0.01, 1 - 0.25 / figure.get_figheight(), title, fontsize=11, fontweight="bold")
+    heights = [280 + _LEGEND_ROW * max(len(curves) for _, curves in row) for row in rows]
+    canvas = Canvas(_WIDTH, 54 + sum(heights))
+    canvas.text(12, 23, title, Font(11, bold=True))
     for at, row in enumerate(rows):
         for column, (name, curves) in enumerate(row):
-            axes = _place(figure, 0.7 + column * _WIDTH / 2, 0.65 + sum(heights[:at]), _WIDTH / 2 - 1.0, 1.55)
-            _cdf_panel(axes, curves)
-            axes.set_title(name)
-    return figure
+            _cdf_panel(canvas, 84 + column * _WIDTH // 2, _TOP + sum(heights[:at]), curves).title(name)
+    return canvas
 
 
-def _cdf_panel(axes: Axes, curves: list[Curve]) -> None:
+def _cdf_panel(canvas: Canvas, left: int, top: int, curves: list[Curve]) -> Panel:
     """The height is in nines, so that the tail gets as much room as the bulk."""
     nines = min(max(np.log10(2 * max(curve.distribution.count for curve in curves)), 1), 6)
-    lines, low, high = [], np.inf, 1.0
-    for at, curve in enumerate(curves):
+    lines = []
+    for curve in curves:
         heights = np.linspace(0, min(np.log10(2 * curve.distribution.count), nines), 200)
-        values = np.maximum(curve.distribution.quantiles(1 - 10**-heights), 1)
-        low, high = min(low, values[0]), max(high, values[-1])
-        style = "-" if at < len(_LINES) else "--"
-        lines += axes.plot(
-            np.log10(values), heights, style, color=_LINES[at % len(_LINES)], linewidth=1.3, clip_on=False
-        )
-    axes.set(xlim=(np.log10(low) - 0.1, np.log10(high) + 0.1), ylim=(0, nines))
-    axes.xaxis.set_major_locator(FixedLocator(list(np.log10(list(_log_ticks(low / 1.25, high * 1.25))))))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: _tick(10**x)))
-    axes.xaxis.set_minor_locator(NullLocator())
-    marks = [
-        mark for mark in (0, 50, 90, 99, 99.9, 99.99, 99.999) if -np.log10(1 - mark / 100) <= nines + 1e-6
-    ]
-    marks = [mark for mark in marks if mark != 0 or nines < 3]
-    axes.set_yticks(-np.log10(1 - np.array(marks) / 100), [f"{mark:g}%" for mark in marks])
-    axes.grid()
-    labels = [curve.label for curve in curves]
-    axes.legend(lines, labels, loc="upper left", bbox_to_anchor=(-0.03, -0.14), fontsize=8, labelspacing=0.25)
+        lines.append((np.maximum(curve.distribution.quantiles(1 - 10**-heights), 1), heights))
+    low, high = min(values[0] for values, _ in lines), max(values[-1] for values, _ in lines)
+    decades = np.log10(low) - 0.1, np.log10(high) + 0.1
+    panel = Panel(canvas, left, top, _WIDTH // 2 - 120, 186, decades, (0, nines))
+    panel.x_axis({np.log10(ns): _tick(ns) for ns in _log_ticks(low / 1.25, high * 1.25)}, grid=True)
+    marks = [0] * bool(nines < 3) + [50, 90, 99, 99.9, 99.99, 99.999]
+    ticks = {-np.log10(1 - mark / 100): f"{mark:g}%" for mark in marks}
+    panel.y_axis({height: label for height, label in ticks.items() if height <= nines + 1e-6}, grid=True)
+    for at, (curve, (values, heights)) in enumerate(zip(curves, lines, strict=True)):
+        style = _LINES[at % len(_LINES)], 2.2, 0 if at < len(_LINES) else 6
+        canvas.line(panel.x(np.log10(values)), panel.y(heights), *style)
+        y = panel.bottom + 44 + _LEGEND_ROW * at
+        canvas.line([left - 3, left + 24], [y, y], *style)
+        canvas.text(left + 35, y, curve.label, Font(8))
+    return panel
 
 
 def _log_ticks(low: float, high: float) -> Iterator[float]:
