@@ -13,9 +13,10 @@ from typing import IO
 
 from .config import NODES, LabConfig, LabError
 from .console import check_consoles, hang, read_console
+from .emulator import find_emulator
 from .initramfs import find_initramfs, find_keys
 from .progress import say
-from .qemu import QEMU, Host
+from .qemu import Host
 from .root import find_root, require
 from .state import State
 
@@ -29,10 +30,10 @@ class SnapshotRefused(LabError):
 def prepare(config: LabConfig, state: State) -> list[Host]:
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         raise LabError("the lab runs only on x86-64 Linux; use such a machine, or a VM")
-    require(QEMU, "ssh", "ssh-keygen", "setpriv")
-    root = find_root()
+    require("ssh", "ssh-keygen", "setpriv")
+    emulator, root = find_emulator(config), find_root()
     initramfs = find_initramfs(root)
-    return [Host(node, config, root, initramfs, state) for node in config.host_nodes]
+    return [Host(node, config, emulator, root, initramfs, state) for node in config.host_nodes]
 
 
 def launch(hosts: list[Host], state: State, lock: IO[bytes]) -> subprocess.Popen[bytes]:

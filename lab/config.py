@@ -28,6 +28,10 @@ class LabError(UserError):
     """The lab cannot be built or booted, or one of its nodes failed or hung."""
 
 
+class LabHang(LabError):
+    """A node does not answer, and no kernel has complained."""
+
+
 @dataclass(frozen=True)
 class Node:
     side: Literal["a", "b"]
@@ -75,6 +79,7 @@ class LabConfig:
     nic: Nic = "virtio"
     links: int = 1
     libvirt: bool = False
+    counted: bool = False  # the TSC counts instructions while anything runs
     kernel_args: str = ""
     qemu_args: str = ""  # for the hosts' QEMU; such a lab is always booted afresh
 
@@ -95,6 +100,8 @@ class LabConfig:
                 raise LabError(f"the lab has no {name} {getattr(self, name)!r}; choose one of {listed}")
         if self.queues > self.vcpus:
             raise LabError(f"a guest uses one queue for each vCPU at most; ask for {self.queues} vCPUs too")
+        if self.counted and self.host_cpus > 1:
+            raise LabError("instructions can be counted on one CPU only; leave out host_cpus")
         if set(self.kernel_args) & set("'\"<>&\n"):
             raise LabError("kernel arguments cannot hold quotes, <, >, & or line breaks; leave them out")
 

@@ -4,7 +4,7 @@
 import re
 import time
 
-from .config import NODES, LabError
+from .config import NODES, LabError, LabHang
 from .state import State
 
 FAULT = re.compile(
@@ -47,8 +47,8 @@ def check_consoles(state: State) -> None:
             raise LabError(f"{node} failed; its console is in {state.console(node)}:\n{fault}")
 
 
-def hang(state: State, node: str, what: str) -> LabError:
+def hang(state: State, node: str, what: str) -> LabHang:
     """The error for a node that does not answer. A fault on any console is the likelier cause."""
     check_consoles(state)
     tail = "\n".join(read_console(state, node).splitlines()[-20:])
-    return LabError(f"{node} hangs: {what}; its console is in {state.console(node)}:\n{tail}")
+    return LabHang(f"{node} hangs: {what}; its console is in {state.console(node)}:\n{tail}")

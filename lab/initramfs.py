@@ -25,7 +25,7 @@ def find_keys() -> Path:
 
 def find_initramfs(root: Root) -> Path:
     keys = find_keys()
-    files = [*sorted(SCRIPTS.glob("*.sh")), keys / "client.pub", keys / "server"]
+    files = [*sorted(SCRIPTS.glob("*.sh")), SCRIPTS / "fault.py", keys / "client.pub", keys / "server"]
 
     def make(folder: Path) -> None:
         with tempfile.TemporaryDirectory() as temporary, open(folder / "initramfs", "wb") as archive:
@@ -34,8 +34,9 @@ def find_initramfs(root: Root) -> Path:
             shutil.copy(root.boot / "busybox", top)
             (top / "lab").mkdir()
             for file in files:
-                copy = Path(shutil.copy(file, top / "lab" / file.name.removesuffix(".sh")))
-                copy.chmod(0o755 if file.suffix == ".sh" else 0o644)
+                script = file.parent == SCRIPTS
+                copy = Path(shutil.copy(file, top / "lab" / (file.stem if script else file.name)))
+                copy.chmod(0o755 if script else 0o644)
             (top / "lab/init").rename(top / "init")
             names = "".join(f"{path.relative_to(top)}\n" for path in sorted(top.rglob("*")))
             command = [str(root.boot / "busybox"), "cpio", "-o", "-H", "newc"]

@@ -23,7 +23,6 @@ from .config import MANAGEMENT_NET, NODES, LabConfig, LabError, Node
 from .root import Root
 from .state import State
 
-QEMU = "qemu-system-x86_64"
 SNAPSHOTS_KEPT = 24
 CPU = "max,-la57,-erms"  # five-level paging and bytewise string copies are slow to emulate
 
@@ -36,6 +35,7 @@ KERNEL_ARGS = "loglevel=5 panic=-1 mitigations=off tsc=reliable no_timer_check n
 class Host:
     node: Node
     config: LabConfig
+    emulator: list[str]
     root: Root
     initramfs: Path
     state: State
@@ -47,7 +47,7 @@ class Host:
     def _boot_options(self) -> list[str]:
         config = self.config
         release = self.root.release(config.kernel_of(self.node))
-        shared = f"{KERNEL_ARGS} {config.kernel_args}".strip()
+        shared = f"{KERNEL_ARGS}{' nokaslr' * config.counted} {config.kernel_args}".strip()
         settings = {
             "node": self.node.name,
             "disk": "vda",
@@ -60,7 +60,7 @@ class Host:
             "args": f'"{shared}"',
         }
         arguments = " ".join([shared, *(f"lab_{name}={value}" for name, value in settings.items())])
-        if "-icount" not in config.qemu_args:
+        if not config.counted and "-icount" not in config.qemu_args:
             arguments += f" tsc_early_khz={_tsc_mhz()}000"
         kernel = self.root.boot / f"vmlinux-{release}"
         if config.hypervisor == "kvm":
@@ -80,6 +80,8 @@ class Host:
     def _machine_options(self) -> list[str]:
         """All that the host can see of its machine."""
         options = ["-accel", "tcg", "-smp", str(self.config.host_cpus), "-nodefaults", "-no-reboot"]
+        # With sleep=off, idle time would race ahead of SSH's timeouts.
+        options += ["-icount", "shift=0,sleep=on"] * self.config.counted
         options += self._boot_options()
         # The second disk is for the guests: Xen does not share one that dom0 has mounted.
         options += ["-drive", f"file={self.root.image},format=raw,if=virtio,readonly=on"] * 2
@@ -95,7 +97,7 @@ class Host:
 
     def command(self, ssh_ports: dict[str, int]) -> list[str]:
         name = self.node.name
-        command = [QEMU, "-name", name, "-display", "none", *self._machine_options()]
+        command = [*self.emulator, "-name", name, "-display", "none", *self._machine_options()]
         command += ["-serial", f"chardev:{name}"]
         command += ["-qmp", f"unix:{self.state.monitor(name)},server=on,wait=off"]
         # restrict=on: nodes reach nothing outside the lab.
@@ -113,7 +115,7 @@ class Host:
 
     @cached_property
     def _snapshot_key(self) -> str:
-        return digest(subprocess.check_output([QEMU, "--version"]), *self._machine_options())
+        return digest(subprocess.check_output([*self.emulator, "--version"]), *self._machine_options())
 
     @cached_property
     def has_snapshot(self) -> bool:
@@ -128,7 +130,7 @@ class Host:
 
     def _save(self, folder: Path) -> None:
         with self._monitor() as monitor:
-            _execute(monitor, "stop")
+            _stop_when_idle(monitor)
             _execute(monitor, "migrate-set-parameters", **{"max-bandwidth": 1 << 40})
             # The file gets its name only when it is whole.
             target = shlex.quote(str(folder))
@@ -164,6 +166,17 @@ class Host:
         except OSError as error:
             log = self.state.console(self.node.name)
             raise LabError(f"{self.node.name}: its QEMU does not answer ({error}); see {log}") from error
+
+
+def _stop_when_idle(monitor: IO[str]) -> None:
+    """QEMU cannot restore a CPU that it saved inside a nested guest. One that has halted is in the host."""
+    for _ in range(200):
+        _execute(monitor, "stop")
+        if "HLT=0" not in _execute(monitor, "human-monitor-command", **{"command-line": "info registers -a"}):
+            return
+        _execute(monitor, "cont")
+        time.sleep(0.1)
+    _execute(monitor, "stop")
 
 
 def _tsc_mhz() -> int:

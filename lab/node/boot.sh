@@ -132,6 +132,7 @@ mount_all
 echo "$lab_node" >/proc/sys/kernel/hostname
 echo "127.0.0.1 localhost $lab_node" >/etc/hosts
 if [ "$slot" = 0 ]; then host_network; else guest_network; fi
+ln -s /etc/lab/fault /usr/local/sbin/lab-fault
 start_sshd
 echo "lab: $lab_node is up"
 

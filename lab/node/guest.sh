@@ -3,6 +3,7 @@
 # shellcheck disable=SC2154
 #
 # Usage, on a host: lab-guest start|stop|pause|resume|save|restore GUEST
+# On Xen, TYPE=pvh or TYPE=hvm in the environment starts another kind of guest than PV.
 set -eu
 # shellcheck source=lab/node/common.sh
 . /etc/lab/common
@@ -76,7 +77,7 @@ with_xl() {
 	start)
 		cat >"$state.cfg" <<-END
 			name = "$name"
-			type = "pv"
+			type = "${TYPE:-pv}"
 			memory = $memory
 			vcpus = $lab_vcpus
 			kernel = "$kernel"
