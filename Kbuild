@@ -6,10 +6,12 @@ obj-$(if $(CONFIG_XEN_NETDEV_BACKEND),m) += timecapsule_xen.o
 
 timecapsule-y := kmod/core.o
 timecapsule_guest-y := guest/frontend.o
-timecapsule_kvm-y := hypervisor/kvm/vhost.o hypervisor/kvm/vcpu.o
+timecapsule_kvm-y := hypervisor/kvm/unit.o
 timecapsule_xen-y := hypervisor/xen/netback.o
 
 ccflags-y := -I$(src)/kmod -I$(obj)
+# Takes unlikely() at its word, so that a hook saves no registers for the sake of its rare paths.
+ccflags-y += $(call cc-option,--param=builtin-expect-probability=100)
 # Hooks call this code, so it must not be hooked in turn. That also saves a no-op in each function.
 ccflags-remove-y := $(CC_FLAGS_FTRACE)
 

@@ -2,6 +2,8 @@
 """Each cause that a finding can have: what happened, and what to try."""
 
 UNEXPLAINED = "unexplained"
+DUPLICATE_REASONS = ("TCP_OLD_DATA", "TCP_OLD_SEQUENCE", "TCP_INVALID_SEQUENCE")
+"""Why TCP drops bytes that it has already. Older kernels use the last for the second."""
 CAUSES = {
     "vcpu-wait": (
         "a vCPU waited for a CPU on {node}",

@@ -9,7 +9,7 @@ import pandas as pd
 
 from timecapsule.analysis import patterns
 from timecapsule.analysis.blame import Blame, blame
-from timecapsule.analysis.causes import CAUSES, UNEXPLAINED
+from timecapsule.analysis.causes import CAUSES, DUPLICATE_REASONS, UNEXPLAINED
 from timecapsule.analysis.direction import SERVER, Direction
 from timecapsule.analysis.distribution import weighted_quantile
 from timecapsule.analysis.summary import Summary
@@ -39,6 +39,7 @@ class Finding:
     period_ns: int | None = None
     period_packets: int | None = None
     ceiling_ns: int | None = None
+    ahead_packets: int | None = None
 
     @property
     def what(self) -> str:
@@ -156,6 +157,7 @@ def _finding(blames: list[Blame], part: pd.DataFrame, per_journey: pd.Series, sh
         evidence=(_who_ran(part) or ([] if cause.startswith("tcp-") else _states(direction, column, rows)))
         + _queue(direction, column, rows),
         throughout=throughout,
+        ahead_packets=round(np.median(direction.ahead[rows, column])) or None,
     )
     if not throughout:
         _add_patterns(finding, spikes, own["ns"].to_numpy())
@@ -275,10 +277,9 @@ def _drops(summary: Summary) -> list[Finding]:
     total = sum(summary.journeys.values())
     findings: dict[tuple[str, str], Finding] = {}
     for ending, count in summary.endings.most_common():
-        # What a closing socket throws away had arrived.
-        if ending.status == "dropped" and not (
-            ending.segment and ending.segment.start[1] == "socket.enqueue"
-        ):
+        # What a closing socket throws away had arrived, and so had the bytes of a duplicate.
+        arrived = ending.segment and ending.segment.start[1] == "socket.enqueue"
+        if ending.status == "dropped" and not arrived and ending.reason not in DUPLICATE_REASONS:
             segment, reason = ending.segment, ending.reason or None
             name, layer = (segment.name, segment.layer) if segment else (f"{ending.node}: drop", "host")
             evidence = [f"The kernel's reason: {ending.why}."] if reason else []

@@ -29,14 +29,17 @@ static u64 tc_stolen_ns(void)
 	return kcpustat_this_cpu->cpustat[CPUTIME_STEAL];
 }
 
+static tc_rare void tc_log_stolen_time(void)
+{
+	__this_cpu_write(tc_stolen_at, jiffies);
+	if (tc_session.groups & TC_GROUP_SCHED)
+		tc_event(TC_POINT_STOLEN_TIME, 0, smp_processor_id(), 0, tc_stolen_ns());
+}
+
 static struct tc_tally tc_frontend_received(const struct sk_buff *skb, struct tc_flight *flight)
 {
-	unsigned long tick = jiffies;
-
-	if (flight && tc_session.groups & TC_GROUP_SCHED && __this_cpu_read(tc_stolen_at) != tick) {
-		__this_cpu_write(tc_stolen_at, tick);
-		tc_event(TC_POINT_STOLEN_TIME, 0, smp_processor_id(), 0, tc_stolen_ns());
-	}
+	if (flight && unlikely(__this_cpu_read(tc_stolen_at) != jiffies))
+		tc_rarely0(tc_log_stolen_time);
 	return tc_napi_received(skb, flight, TC_POINT_GUEST_INTERRUPT);
 }
 

@@ -8,6 +8,7 @@
  * docs/kernel.md lists the harm that each rule here prevents.
  * tests/lab/test_harm.py takes each one out in turn, to show that harm.
  */
+#include <net/checksum.h>
 #include <net/sch_generic.h>
 #include <net/sock.h>
 #include <net/xfrm.h>
@@ -15,7 +16,7 @@
 #include "capsule.h"
 
 /* A device or a stack that would count the trailer as part of the packet, or show it to the sender. */
-static bool tc_capsule_unsafe(struct sk_buff *skb, const struct tc_packet *packet)
+static __always_inline bool tc_capsule_unsafe(struct sk_buff *skb, const struct tc_packet *packet)
 {
 	if (skb_shared(skb) || skb->no_fcs || skb->len != packet->end || xfrm_offload(skb))
 		return true;
@@ -30,8 +31,8 @@ static bool tc_capsule_unsafe(struct sk_buff *skb, const struct tc_packet *packe
 	return false;
 }
 
-static bool tc_capsule_allowed(struct sk_buff *skb, const struct tc_flight *flight,
-			       const struct tc_packet *packet)
+static __always_inline bool tc_capsule_allowed(struct sk_buff *skb, const struct tc_flight *flight,
+					       const struct tc_packet *packet)
 {
 	if (skb_is_gso(skb)) {
 		tc_count(keyed_gso);
@@ -55,8 +56,8 @@ static bool tc_capsule_allowed(struct sk_buff *skb, const struct tc_flight *flig
 	return true;
 }
 
-static int tc_capsule_budget(const struct sk_buff *skb, const struct tc_device *device,
-			     const struct tc_packet *packet)
+static __always_inline int tc_capsule_budget(const struct sk_buff *skb, const struct tc_device *device,
+					     const struct tc_packet *packet)
 {
 	int mtu = min(READ_ONCE(skb->dev->mtu), tc_session.path_mtu);
 	int budget = mtu - (packet->end - ETH_HLEN);
@@ -67,7 +68,8 @@ static int tc_capsule_budget(const struct sk_buff *skb, const struct tc_device *
 }
 
 /* On failure the packet is still whole. */
-static int tc_capsule_make_room(struct sk_buff *skb, unsigned int size)
+static __always_inline int tc_capsule_make_room(struct sk_buff *skb, const struct tc_device *device,
+						unsigned int size)
 {
 	int grow = skb->data_len + size - (skb->end - skb->tail);
 
@@ -82,13 +84,16 @@ static int tc_capsule_make_room(struct sk_buff *skb, unsigned int size)
 
 		if (start < 0 || start + skb->csum_offset + sizeof(__sum16) > skb->len)
 			return -EINVAL;
-		return skb_checksum_help(skb);
+		*(__sum16 *)(skb->data + start + skb->csum_offset) =
+			csum_fold(csum_partial(skb->data + start, skb->len - start, 0)) ?: CSUM_MANGLED_0;
+		/* A virtual device then tells the other side, as before, that there is nothing to check. */
+		skb->ip_summed = device->kind == TC_NIC ? CHECKSUM_NONE : CHECKSUM_UNNECESSARY;
 	}
 	return 0;
 }
 
-void tc_capsule_append(struct sk_buff *skb, const struct tc_device *device, struct tc_flight *flight,
-		       const struct tc_packet *packet)
+__always_inline void tc_capsule_append(struct sk_buff *skb, const struct tc_device *device,
+				       struct tc_flight *flight, const struct tc_packet *packet)
 {
 	unsigned int have = min_t(unsigned int, READ_ONCE(flight->count), TC_CAPSULE_STAMPS), count, size;
 	struct tc_capsule *capsule;
@@ -103,7 +108,7 @@ void tc_capsule_append(struct sk_buff *skb, const struct tc_device *device, stru
 	}
 	count = device->room == TC_ROOM_FULL && have * 8 <= budget ? have : have && budget >= 8;
 	size = tc_capsule_size(count);
-	if (tc_capsule_make_room(skb, size)) {
+	if (tc_capsule_make_room(skb, device, size)) {
 		tc_count(no_memory);
 		return;
 	}
@@ -120,23 +125,25 @@ void tc_capsule_append(struct sk_buff *skb, const struct tc_device *device, stru
 
 /*
  * Strips whatever has our magic, so that no capsule travels on by accident, and
- * returns it if it is sound. It is copied first: the sender's pages may be
- * mapped, and it can write to them while we read. We only read and trim.
+ * returns it if it is sound. One in a page fragment is copied first: that may
+ * be the sender's, which can write to it while we read. We only read and trim.
  */
-const struct tc_capsule *tc_capsule_lift(struct sk_buff *skb, const struct tc_packet *packet,
-					 union tc_capsule_copy *copy)
+__always_inline const struct tc_capsule *tc_capsule_lift(struct sk_buff *skb, const struct tc_packet *packet,
+							 union tc_capsule_copy *copy)
 {
 	unsigned int size = min_t(unsigned int, skb->len - packet->end, sizeof(*copy));
+	const struct tc_capsule *capsule = (const void *)(skb->data + packet->end);
 	enum tc_capsule_verdict verdict;
 
 	/* We never append to a GSO skb, and must not change the length of one. */
 	if (skb_is_gso(skb) || skb_shared(skb))
 		return NULL;
-	if (likely(!skb->data_len))
-		memcpy(copy->bytes, skb->data + packet->end, size);
-	else if (skb_copy_bits(skb, packet->end, copy->bytes, size))
-		return NULL;
-	verdict = tc_capsule_check(&copy->capsule, size);
+	if (unlikely(skb->data_len)) {
+		if (skb_copy_bits(skb, packet->end, copy->bytes, size))
+			return NULL;
+		capsule = &copy->capsule;
+	}
+	verdict = tc_capsule_check(capsule, size);
 	if (verdict == TC_CAPSULE_ABSENT)
 		return NULL;
 	/* A checksum that is yet to be written must not come to lie past the end. */
@@ -145,12 +152,14 @@ const struct tc_capsule *tc_capsule_lift(struct sk_buff *skb, const struct tc_pa
 		skb->ip_summed = CHECKSUM_NONE;
 		verdict = TC_CAPSULE_INVALID;
 	}
-	if ((IS_ENABLED(CONFIG_PREEMPT_RT) && skb->data_len) || pskb_trim_rcsum(skb, packet->end))
+	if (likely(!skb->data_len && skb->ip_summed != CHECKSUM_COMPLETE))
+		__skb_trim(skb, packet->end);
+	else if ((IS_ENABLED(CONFIG_PREEMPT_RT) && skb->data_len) || pskb_trim_rcsum(skb, packet->end))
 		tc_count(no_memory);
 	if (verdict == TC_CAPSULE_INVALID) {
 		tc_count(capsules_invalid);
 		return NULL;
 	}
 	tc_count(capsules_lifted);
-	return &copy->capsule;
+	return capsule;
 }

@@ -55,50 +55,59 @@ static inline __u64 tc_capsule_journey(const struct tc_capsule *c)
 	return (__u64)c->journey_high << 32 | c->journey_low;
 }
 
-static inline __u16 tc_capsule_sum(const struct tc_capsule *c)
+/* Ones'-complement addition. 0xffff divides 2^64 - 1, so whole words can be added. */
+static inline __u64 tc_capsule_add(__u64 sum, __u64 word)
 {
-	__u64 sum = (__u64)c->magic + (c->flags | c->count << 8) + c->journey_low +
-		    c->journey_high + (c->hop | c->groups << 8) + c->seal;
-	unsigned int i;
-
-	for (i = 0; i < c->count; i++)
-		sum += (c->stamps[i] >> 32) + (__u32)c->stamps[i];
-	return sum % 0xffff;
+	sum += word;
+	return sum + (sum < word);
 }
 
 /* Needs tc_capsule_size(count) bytes at c. */
-static inline void tc_capsule_write(struct tc_capsule *c, __u64 journey, __u8 hop, __u8 flags,
-				    __u8 groups, const __u64 *stamps, unsigned int count)
+static __always_inline void tc_capsule_write(struct tc_capsule *c, __u64 journey, __u8 hop, __u8 flags,
+					     __u8 groups, const __u64 *stamps, unsigned int count)
 {
-	unsigned int i;
+	__u8 version_flags = TC_CAPSULE_VERSION << 4 | flags;
+	__u64 sum = TC_CAPSULE_MAGIC + (version_flags | count << 8) + (journey & ((1ULL << 48) - 1)) +
+		    (hop | groups << 8);
+	unsigned long i;
 
 	c->magic = TC_CAPSULE_MAGIC;
-	c->flags = TC_CAPSULE_VERSION << 4 | flags;
+	c->flags = version_flags;
 	c->count = count;
 	c->journey_low = journey;
 	c->journey_high = journey >> 32;
 	c->hop = hop;
 	c->groups = groups;
-	c->seal = 0;
-	for (i = 0; i < count; i++)
-		c->stamps[i] = stamps[i];
-	c->seal = ~tc_capsule_sum(c);
+	for (i = 0; i < count; i++) {
+		__u64 stamp = stamps[i];
+
+		c->stamps[i] = stamp;
+		sum = tc_capsule_add(sum, stamp);
+	}
+	c->seal = ~(sum % 0xffff);
 }
 
 /* Judges len untrusted bytes, which may go on past the capsule. */
-static inline enum tc_capsule_verdict tc_capsule_check(const struct tc_capsule *c, unsigned int len)
+static __always_inline enum tc_capsule_verdict tc_capsule_check(const struct tc_capsule *c,
+								unsigned int len)
 {
-	unsigned int i;
+	__u64 sum, later_hop;
+	unsigned long i;
 
 	if (len < TC_CAPSULE_HEADER || c->magic != TC_CAPSULE_MAGIC)
 		return TC_CAPSULE_ABSENT;
 	if (c->flags >> 4 != TC_CAPSULE_VERSION || c->count > TC_CAPSULE_STAMPS ||
-	    tc_capsule_size(c->count) > len || c->hop > TC_CAPSULE_LAST_HOP || tc_capsule_sum(c))
+	    tc_capsule_size(c->count) > len || c->hop > TC_CAPSULE_LAST_HOP)
 		return TC_CAPSULE_INVALID;
-	for (i = 0; i < c->count; i++)
-		if (c->stamps[i] >> 60 > c->hop)
+	sum = (__u64)c->magic + (c->flags | c->count << 8) + c->journey_low + c->journey_high +
+	      (c->hop | c->groups << 8) + c->seal;
+	later_hop = tc_stamp_pack(c->hop + 1, 0, 0);
+	for (i = 0; i < c->count; i++) {
+		if (c->stamps[i] >= later_hop)
 			return TC_CAPSULE_INVALID;
-	return TC_CAPSULE_VALID;
+		sum = tc_capsule_add(sum, c->stamps[i]);
+	}
+	return sum % 0xffff ? TC_CAPSULE_INVALID : TC_CAPSULE_VALID;
 }
 
 #endif

@@ -69,4 +69,11 @@
 #define TC_WORKER_FLAGS PF_KTHREAD
 #endif
 
+/* For a hot function's buffer that is always written before it is read. */
+#if __has_attribute(__uninitialized__)
+#define tc_uninitialized __attribute__((__uninitialized__))
+#else
+#define tc_uninitialized
+#endif
+
 #endif

@@ -23,3 +23,4 @@
 #include "socket.c"
 #include "tcp.c"
 #include "transmit.c"
+#include "verdict.c"

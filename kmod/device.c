@@ -33,7 +33,7 @@ static int tc_device_add(const struct net_device *dev)
 	if (!device)
 		return -ENOMEM;
 	*device = found;
-	hlist_add_head_rcu(&device->node, &tc_devices[hash_ptr(dev, TC_DEVICE_BITS)]);
+	hlist_add_head_rcu(&device->node, &tc_devices[tc_device_hash(dev)]);
 	return 0;
 }
 

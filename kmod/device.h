@@ -27,7 +27,8 @@ struct tc_device {
 	const struct net_device *dev;
 	/*
 	 * Called for each packet that enters here, with its leg if it is traced,
-	 * to stamp the handovers before it. Returns what was ahead of it.
+	 * to stamp the handovers before it. With a leg, interrupts are off.
+	 * Returns what was ahead of the packet.
 	 */
 	struct tc_tally (*received)(const struct sk_buff *skb, struct tc_flight *flight);
 	u16 frame_limit;	/* a frame within this size must stay within it */
@@ -48,13 +49,18 @@ struct tc_device {
 
 extern struct hlist_head tc_devices[1 << TC_DEVICE_BITS];
 
+static __always_inline unsigned int tc_device_hash(const struct net_device *dev)
+{
+	return hash_32((unsigned long)dev, TC_DEVICE_BITS);
+}
+
 /* dev is only compared, so it may be garbage. */
 static __always_inline struct tc_device *tc_device_find(const struct net_device *dev)
 {
 	struct tc_device *device;
 
-	hlist_for_each_entry_rcu_notrace(device, &tc_devices[hash_ptr(dev, TC_DEVICE_BITS)], node)
-		if (device->dev == dev)
+	hlist_for_each_entry_rcu_notrace(device, &tc_devices[tc_device_hash(dev)], node)
+		if (likely(device->dev == dev))
 			return device;
 	return NULL;
 }

@@ -5,6 +5,7 @@
 
 #include "filter.h"
 #include "ring.h"
+#include "verdict.h"
 
 /* TCP is sampled by blocks of this many sequence numbers, which NAT and segmentation keep. */
 #define TC_BLOCK_SHIFT	5
@@ -82,12 +83,12 @@ bool tc_filter_in_scope(const struct sk_buff *skb, const struct tc_packet *packe
 	return READ_ONCE(tc_own_flows[packet->flow % TC_OWN_FLOWS]) == packet->flow;
 }
 
-static u32 tc_sample_choice(u32 value)
+static __always_inline u32 tc_sample_choice(u32 value)
 {
 	return reciprocal_scale(tc_mix_end(tc_mix(0, value)), tc_session.sample);
 }
 
-bool tc_sample_key(u64 key)
+__always_inline bool tc_sample_key(u64 key)
 {
 	return tc_session.sample == 1 || !tc_sample_choice(key);
 }
@@ -143,14 +144,20 @@ static int tc_filter_compile(const struct tc_config *config)
 	if (IS_ERR(source.filter))
 		return PTR_ERR(source.filter);
 	err = bpf_prog_create(&tc_filter.program, &source);
+	if (!err)
+		tc_verdicts_start(source.filter, source.len);
 	kfree(source.filter);
 	return err;
 }
 
 int tc_filter_start(const struct tc_config *config)
 {
-	int err = config->filter_len ? tc_filter_compile(config) : 0;
+	int err = 0;
 
+	if (config->filter_len)
+		err = tc_filter_compile(config);
+	else
+		tc_verdicts_start(NULL, 0);
 	if (!err && config->pid) {
 		tc_process = find_get_pid(config->pid);
 		err = tc_process ? 0 : -ESRCH;

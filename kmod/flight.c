@@ -18,13 +18,6 @@
 struct tc_slots tc_flights __read_mostly;
 EXPORT_SYMBOL_GPL(tc_flights);
 
-#define TC_POINT_GROUP(number, symbol, name, group, ...) \
-	[number] = TC_GROUP_##group,
-const u8 tc_point_groups[256] = {
-	TC_POINTS(TC_POINT_GROUP)
-	[TC_POINT_PROBE ... 255] = TC_GROUP_PROBE,
-};
-
 /* print << 32 | the low bits of the leg's journey id << 16 | its index. The newest wins a place. */
 static u64 *tc_prints;
 
@@ -33,17 +26,13 @@ static atomic64_t tc_next_batch;
 static DEFINE_PER_CPU(u64, tc_next_journey);
 static DEFINE_PER_CPU(u32, tc_next_serial);
 
-/* A softirq may nest in here. One that finds the batch used up takes a new one too. */
-static u64 tc_new_journey(void)
+static __always_inline u64 __tc_new_journey(void)
 {
-	u64 journey, next;
+	u64 journey = __this_cpu_read(tc_next_journey);
 
-	do {
-		next = this_cpu_read(tc_next_journey);
-		journey = next;
-		if (unlikely(journey % TC_JOURNEY_BATCH == 0))
-			journey = atomic64_add_return(TC_JOURNEY_BATCH, &tc_next_batch);
-	} while (unlikely(this_cpu_cmpxchg(tc_next_journey, next, journey + 1) != next));
+	if (unlikely(journey % TC_JOURNEY_BATCH == 0))
+		journey = atomic64_add_return(TC_JOURNEY_BATCH, &tc_next_batch);
+	__this_cpu_write(tc_next_journey, journey + 1);
 	return journey;
 }
 
@@ -70,7 +59,7 @@ static struct tc_flight *tc_print_find(u32 print)
 	return flight;
 }
 
-static struct tc_flight *tc_flight_take(const struct sk_buff *skb)
+static tc_rare struct tc_flight *tc_flight_take_any(const struct sk_buff *skb)
 {
 	unsigned long expired;
 	int index = tc_slots_take(&tc_flights, (unsigned long)skb, &expired);
@@ -87,8 +76,20 @@ static struct tc_flight *tc_flight_take(const struct sk_buff *skb)
 	return flight;
 }
 
-static void tc_flight_track(struct tc_flight *flight, const struct sk_buff *skb,
-			    const struct tc_packet *packet)
+static __always_inline struct tc_flight *tc_flight_take(const struct sk_buff *skb)
+{
+	struct tc_bucket *bucket = tc_slots_bucket(&tc_flights, (unsigned long)skb);
+	struct tc_flight *flight;
+
+	if (!tc_bucket_take_first(bucket, (unsigned long)skb))
+		return tc_rarely1(tc_flight_take_any, skb);
+	flight = tc_slots_found(&tc_flights, bucket, 0, false);
+	flight->index = bucket->first;
+	return flight;
+}
+
+static __always_inline void tc_flight_track(struct tc_flight *flight, const struct sk_buff *skb,
+					    const struct tc_packet *packet)
 {
 	u32 headroom = skb_headroom(skb), end = skb_end_offset(skb);
 
@@ -114,8 +115,8 @@ static noinline void tc_flight_log_parts(const struct tc_flight *flight, const s
 	}
 }
 
-static void tc_flight_open(struct tc_flight *flight, const struct sk_buff *skb,
-			   const struct tc_packet *packet, u16 flags, u64 now)
+static __always_inline void __tc_flight_open(struct tc_flight *flight, const struct sk_buff *skb,
+					     const struct tc_packet *packet, u16 flags, u64 now)
 {
 	if (unlikely(skb_is_gso(skb))) {
 		flags |= TC_LEG_GSO;
@@ -132,28 +133,29 @@ static void tc_flight_open(struct tc_flight *flight, const struct sk_buff *skb,
 	flight->protocol = packet->protocol;
 	tc_flight_track(flight, skb, packet);
 	tc_name_flow(packet);
-	tc_ring_write(TC_RECORD_BEGIN, packet->protocol, flight->id, now, flags, packet->flow, packet->key);
-	if (unlikely(flags & TC_LEG_GSO))
+	__tc_ring_write(TC_RECORD_BEGIN, packet->protocol, flight->id, now, flags, packet->flow, packet->key);
+	if (unlikely(flags & TC_LEG_GSO && packet->protocol == IPPROTO_UDP))
 		tc_flight_log_parts(flight, skb, packet, now);
 }
 
-static void tc_flight_inherit(struct tc_flight *flight, const struct tc_capsule *capsule)
+static __always_inline void __tc_flight_inherit(struct tc_flight *flight, const struct tc_capsule *capsule)
 {
-	unsigned int i;
+	unsigned long i, count = min_t(unsigned long, capsule->count, TC_CAPSULE_STAMPS);
 
-	for (i = 0; i < capsule->count; i++) {
+	for (i = 0; i < count; i++) {
 		u64 stamp = capsule->stamps[i];
 
 		flight->stamps[i] = stamp;
-		tc_ring_write(TC_RECORD_CARRIED, stamp >> 52, flight->id, stamp & TC_STAMP_TSC_MASK,
-			      stamp >> 60, 0, 0);
+		__tc_ring_write(TC_RECORD_CARRIED, stamp >> 52, flight->id, stamp & TC_STAMP_TSC_MASK,
+				stamp >> 60, 0, 0);
 	}
-	flight->count = capsule->count;
+	flight->count = count;
 }
 
 /* The skb has no entry. A capsule has been checked, and no one else can write to it. */
-struct tc_flight *tc_flight_begin(const struct sk_buff *skb, const struct tc_packet *packet, u16 flags,
-				  const struct tc_capsule *capsule, u64 now)
+__always_inline struct tc_flight *__tc_flight_begin(const struct sk_buff *skb,
+						    const struct tc_packet *packet, u16 flags,
+						    const struct tc_capsule *capsule, u64 now)
 {
 	struct tc_flight *flight;
 
@@ -170,13 +172,13 @@ struct tc_flight *tc_flight_begin(const struct sk_buff *skb, const struct tc_pac
 		flight->id = tc_capsule_journey(capsule) << 16 | (capsule->hop + 1) << 12 | tc_new_serial();
 		flags |= TC_LEG_CAPSULE | (capsule->flags & TC_CAPSULE_FULL ? TC_LEG_FULL : 0);
 	} else {
-		flight->id = tc_new_journey() << 16 | tc_new_serial();
+		flight->id = __tc_new_journey() << 16 | tc_new_serial();
 	}
-	tc_flight_open(flight, skb, packet, flags, now);
+	__tc_flight_open(flight, skb, packet, flags, now);
 	if (!(flags & TC_LEG_COVER) || packet->protocol == IPPROTO_TCP)
 		tc_print_add(flight, packet->print);
 	if (capsule)
-		tc_flight_inherit(flight, capsule);
+		__tc_flight_inherit(flight, capsule);
 	return flight;
 }
 
@@ -190,6 +192,7 @@ static bool tc_is_echo_of(const struct tc_flight *flight, const struct tc_packet
 struct tc_flight *tc_flight_fork(const struct sk_buff *skb, const struct tc_packet *packet, u64 now)
 {
 	struct tc_flight *parent = tc_print_find(packet->print), *flight;
+	unsigned long interrupts;
 	bool upcall;
 	u16 flags;
 	u64 id;
@@ -219,14 +222,16 @@ struct tc_flight *tc_flight_fork(const struct sk_buff *skb, const struct tc_pack
 		tc_print_add(flight, packet->print);
 	}
 	flags &= ~(TC_LEG_GSO | TC_LEG_FRAGMENT | (packet->protocol == IPPROTO_TCP ? 0 : TC_LEG_COVER));
-	tc_flight_open(flight, skb, packet, flags | TC_LEG_FORK, now);
+	local_irq_save(interrupts);
+	__tc_flight_open(flight, skb, packet, flags | TC_LEG_FORK, now);
+	local_irq_restore(interrupts);
 	if (upcall)
 		flight->state = TC_FLIGHT_UPCALL;
 	tc_ring_write(TC_RECORD_FORK, 0, flight->id, now, 0, 0, id);
 	return flight;
 }
 
-struct tc_flight *tc_flight_find_forked(const struct sk_buff *skb)
+tc_rare struct tc_flight *tc_flight_find_forked(const struct sk_buff *skb)
 {
 	struct tc_packet packet;
 
@@ -237,7 +242,7 @@ struct tc_flight *tc_flight_find_forked(const struct sk_buff *skb)
  * The entry's skb is gone. If its packet may come back in another skb, the
  * entry stays a while under a key that is no address, for the fork to find.
  */
-void tc_flight_evict(struct tc_flight *flight)
+tc_rare void tc_flight_evict(struct tc_flight *flight)
 {
 	if (flight->state != TC_FLIGHT_QUEUED && flight->state != TC_FLIGHT_UPCALL) {
 		tc_flight_end(flight);
@@ -266,7 +271,7 @@ struct tc_flight *tc_flight_confirm(struct tc_flight *flight, const struct sk_bu
 	return flight;
 }
 
-struct tc_flight *tc_flight_recheck(struct tc_flight *flight, const struct sk_buff *skb)
+tc_rare struct tc_flight *tc_flight_recheck(struct tc_flight *flight, const struct sk_buff *skb)
 {
 	struct tc_packet packet;
 
@@ -274,21 +279,13 @@ struct tc_flight *tc_flight_recheck(struct tc_flight *flight, const struct sk_bu
 }
 EXPORT_SYMBOL_GPL(tc_flight_recheck);
 
-/* Stamps go to the ring at once, so a packet that vanishes shows where it was last seen. */
-void tc_flight_stamp(struct tc_flight *flight, u8 point, u64 tsc, u32 thread, u32 count, u64 place)
+noinline void tc_flight_stamp(struct tc_flight *flight, u8 point, u64 tsc, u32 thread, u32 count, u64 place)
 {
-	unsigned int slot;
+	unsigned long flags;
 
-	if (!(flight->groups & tc_point_groups[point]))
-		return;
-	if (flight->last)
-		tc_check_trigger(flight->last, tsc);
-	flight->last = tsc;
-	/* When the capsule's room is used up, its last place keeps the newest stamp. */
-	slot = min_t(unsigned int, READ_ONCE(flight->count), TC_CAPSULE_STAMPS - 1);
-	flight->stamps[slot] = tc_stamp_pack(tc_flight_hop(flight), point, tsc);
-	flight->count = slot + 1;
-	tc_ring_write(TC_RECORD_STAMP, point, flight->id, tsc, min_t(u32, count, U16_MAX), thread, place);
+	local_irq_save(flags);
+	__tc_flight_stamp(flight, point, tsc, thread, count, place);
+	local_irq_restore(flags);
 }
 EXPORT_SYMBOL_GPL(tc_flight_stamp);
 
@@ -298,18 +295,6 @@ void tc_leg_stamp(u64 id, u8 point, u64 tsc, u32 thread, u32 count)
 	tc_ring_write(TC_RECORD_STAMP, point, id, tsc, min_t(u32, count, U16_MAX), thread, 0);
 }
 EXPORT_SYMBOL_GPL(tc_leg_stamp);
-
-/* A backend passes a traced skb to its guest. Call this before adding it to the tally. */
-void tc_flight_taken(struct tc_device *device, const struct sk_buff *skb, struct tc_flight *flight,
-		     u8 point, u64 tsc)
-{
-	const struct tc_tally *taken = tc_device_taken(device, skb);
-
-	tc_flight_stamp(flight, point, tsc, tc_thread(), taken->packets - flight->taken.packets,
-			tc_place(device->dev, taken->bytes - flight->taken.bytes));
-	tc_flight_end(flight);
-}
-EXPORT_SYMBOL_GPL(tc_flight_taken);
 
 void tc_flight_reset(void)
 {

@@ -48,22 +48,26 @@ struct tc_flight {
 };
 
 extern struct tc_slots tc_flights;
-extern const u8 tc_point_groups[256];
+
+#define TC_POINT_GROUP(number, symbol, name, group, ...) \
+	[number] = TC_GROUP_##group,
+static const u8 tc_point_groups[256] = {
+	TC_POINTS(TC_POINT_GROUP)
+	[TC_POINT_PROBE ... 255] = TC_GROUP_PROBE,
+};
 
 int tc_flight_init(void);
 void tc_flight_uninit(void);
 void tc_flight_reset(void);
-struct tc_flight *tc_flight_begin(const struct sk_buff *skb, const struct tc_packet *packet, u16 flags,
-				  const struct tc_capsule *capsule, u64 now);
+struct tc_flight *__tc_flight_begin(const struct sk_buff *skb, const struct tc_packet *packet, u16 flags,
+				    const struct tc_capsule *capsule, u64 now);
 struct tc_flight *tc_flight_fork(const struct sk_buff *skb, const struct tc_packet *packet, u64 now);
-struct tc_flight *tc_flight_find_forked(const struct sk_buff *skb);
+tc_rare struct tc_flight *tc_flight_find_forked(const struct sk_buff *skb);
 struct tc_flight *tc_flight_confirm(struct tc_flight *flight, const struct sk_buff *skb,
 				    const struct tc_packet *packet);
-struct tc_flight *tc_flight_recheck(struct tc_flight *flight, const struct sk_buff *skb);
-void tc_flight_evict(struct tc_flight *flight);
+tc_rare struct tc_flight *tc_flight_recheck(struct tc_flight *flight, const struct sk_buff *skb);
+tc_rare void tc_flight_evict(struct tc_flight *flight);
 void tc_flight_stamp(struct tc_flight *flight, u8 point, u64 tsc, u32 thread, u32 count, u64 place);
-void tc_flight_taken(struct tc_device *device, const struct sk_buff *skb, struct tc_flight *flight,
-		     u8 point, u64 tsc);
 void tc_leg_stamp(u64 id, u8 point, u64 tsc, u32 thread, u32 count);
 
 static inline u32 tc_thread(void)
@@ -99,14 +103,14 @@ static __always_inline bool tc_flight_unchanged(const struct tc_flight *flight, 
 	       *(const u64 *)(skb->head + transport) == flight->transport_word;
 }
 
-/* The leg of a live skb, or NULL. For an untraced skb this is one hash and four compares. */
+/* The leg of a live skb, or NULL. For an untraced skb this is one hash and two compares. */
 static __always_inline struct tc_flight *tc_flight_find(const struct sk_buff *skb)
 {
 	struct tc_flight *flight = tc_slots_find(&tc_flights, skb);
 
-	if (likely(!flight) || likely(tc_flight_unchanged(flight, skb)))
+	if (!flight || likely(tc_flight_unchanged(flight, skb)))
 		return flight;
-	return tc_flight_recheck(flight, skb);
+	return tc_rarely2(tc_flight_recheck, flight, skb);
 }
 
 static inline void tc_flight_stamp_now(struct tc_flight *flight, u8 point)
@@ -120,10 +124,68 @@ static inline u64 tc_place(const struct net_device *dev, u32 bytes)
 	return (u64)bytes << 32 | (u32)dev->ifindex;
 }
 
-static inline void tc_check_trigger(u64 from, u64 to)
+static __always_inline void tc_check_trigger(u64 from, u64 to)
 {
-	if (unlikely((s64)(to - from) > (s64)tc_session.trigger))
-		tc_ring_trigger();
+	if (unlikely((s64)(to - from) > (s64)tc_session.trigger) && from)
+		tc_rarely0(tc_ring_trigger);
+}
+
+static __always_inline bool tc_flight_wants(const struct tc_flight *flight, u8 point)
+{
+	if (__builtin_constant_p(point) && tc_point_groups[point] == TC_GROUP_BOUNDARY)
+		return true;
+	return flight->groups & tc_point_groups[point];
+}
+
+/*
+ * Stamps go to the ring at once, so a packet that vanishes shows where it was
+ * last seen. This is for one that no capsule can come after.
+ */
+static __always_inline void __tc_flight_log(struct tc_flight *flight, u8 point, u64 tsc, u32 thread,
+					    u32 count, u64 place)
+{
+	u64 last = flight->last;
+
+	if (!tc_flight_wants(flight, point))
+		return;
+	flight->last = tsc;
+	__tc_ring_write(TC_RECORD_STAMP, point, flight->id, tsc, min_t(u32, count, U16_MAX), thread, place);
+	tc_check_trigger(last, tsc);
+}
+
+static __always_inline void __tc_flight_stamp(struct tc_flight *flight, u8 point, u64 tsc, u32 thread,
+					      u32 count, u64 place)
+{
+	unsigned int slot = READ_ONCE(flight->count);
+
+	if (!tc_flight_wants(flight, point))
+		return;
+	/* When the capsule's room is used up, its last place keeps the newest stamp. */
+	slot = min(slot, TC_CAPSULE_STAMPS - 1);
+	flight->stamps[slot] = tc_stamp_pack(tc_flight_hop(flight), point, tsc);
+	flight->count = slot + 1;
+	__tc_flight_log(flight, point, tsc, thread, count, place);
+}
+
+static __always_inline void tc_flight_log(struct tc_flight *flight, u8 point, u64 tsc, u32 thread,
+					  u32 count, u64 place)
+{
+	unsigned long flags;
+
+	local_irq_save(flags);
+	__tc_flight_log(flight, point, tsc, thread, count, place);
+	local_irq_restore(flags);
+}
+
+/* A backend passes a traced skb to its guest. Call this before adding it to the tally. */
+static __always_inline void tc_flight_taken(struct tc_device *device, const struct sk_buff *skb,
+					    struct tc_flight *flight, u8 point, u64 tsc)
+{
+	const struct tc_tally *taken = tc_device_taken(device, skb);
+
+	tc_flight_log(flight, point, tsc, tc_thread(), taken->packets - flight->taken.packets,
+		      tc_place(device->dev, taken->bytes - flight->taken.bytes));
+	tc_flight_end(flight);
 }
 
 #endif

@@ -7,7 +7,7 @@
 
 #include "hook.h"
 
-#define TC_FUNCTION_BITS 9
+#define TC_FUNCTION_BITS 11
 
 struct tc_tracepoint_module {
 	struct list_head list;
@@ -76,7 +76,14 @@ static unsigned long tc_function_address(const char *name)
 
 static struct tc_hook **tc_function_place(unsigned long address)
 {
-	return &tc_functions[hash_long(address, TC_FUNCTION_BITS)];
+	return &tc_functions[hash_32(address, TC_FUNCTION_BITS)];
+}
+
+static noinline void tc_call_chain(const struct tc_hook *hook, unsigned long ip, struct pt_regs *regs)
+{
+	for (; hook; hook = READ_ONCE(hook->next))
+		if (hook->address == ip)
+			hook->function_handler(hook, regs);
 }
 
 static void notrace tc_on_function(unsigned long ip, unsigned long parent, struct ftrace_ops *ops,
@@ -85,9 +92,11 @@ static void notrace tc_on_function(unsigned long ip, unsigned long parent, struc
 	const struct tc_hook *hook;
 
 	preempt_disable_notrace();
-	for (hook = READ_ONCE(*tc_function_place(ip)); hook; hook = READ_ONCE(hook->next))
-		if (hook->address == ip)
-			hook->function_handler(hook, (struct pt_regs *)regs);
+	hook = READ_ONCE(*tc_function_place(ip));
+	if (likely(hook && hook->address == ip && !hook->next))
+		hook->function_handler(hook, (struct pt_regs *)regs);
+	else
+		tc_call_chain(hook, ip, (struct pt_regs *)regs);
 	preempt_enable_notrace();
 }
 

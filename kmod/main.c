@@ -4,15 +4,19 @@
 
 #include "fine.h"
 #include "flight.h"
+#include "names.h"
 #include "proc.h"
 #include "socket.h"
 #include "tcp.h"
+#include "verdict.h"
 
 static const struct {
 	int (*init)(void);
 	void (*uninit)(void);
 } tc_parts[] = {
 	{ tc_ring_init, tc_ring_uninit },
+	{ tc_names_init, tc_names_uninit },
+	{ tc_verdicts_init, tc_verdicts_uninit },
 	{ tc_flight_init, tc_flight_uninit },
 	{ tc_socket_init, tc_socket_uninit },
 	{ tc_tcp_init, tc_tcp_uninit },

@@ -4,7 +4,7 @@
 
 #include "names.h"
 
-DEFINE_PER_CPU(struct tc_named [TC_NAMES_CACHED], tc_named);
+u64 __percpu *tc_named __read_mostly;
 
 static siphash_key_t tc_secret;
 
@@ -14,7 +14,7 @@ u32 tc_name_address(const void *address)
 	return siphash_1u64((unsigned long)address, &tc_secret);
 }
 
-void tc_name_write(u8 kind, u32 key, u32 variant, const void *text, size_t size)
+void tc_name_write(u8 kind, u32 key, u64 variant, const void *text, size_t size)
 {
 	unsigned long flags;
 	bool whole = true;
@@ -27,14 +27,25 @@ void tc_name_write(u8 kind, u32 key, u32 variant, const void *text, size_t size)
 		size_t taken = min(size, sizeof(words));
 
 		memcpy(words, text, taken);
-		whole = tc_ring_write(TC_RECORD_NAME, kind, words[0], tc_now(), piece, key, words[1]);
+		whole = __tc_ring_write(TC_RECORD_NAME, kind, words[0], tc_now(), piece, key, words[1]);
 		text += taken;
 		size -= taken;
 	}
 	if (whole)
-		*tc_name_entry(kind, key) = (struct tc_named){ tc_name_tag(kind, key, variant),
-							       jiffies + HZ };
+		__this_cpu_write(tc_named[tc_name_index(kind, key)], tc_name_tag(key, variant));
 	local_irq_restore(flags);
+}
+
+/* The idle task has no name. */
+tc_rare void tc_name_write_task(const struct task_struct *task)
+{
+	tc_name_write(TC_NAME_TASK, task->pid, tc_name_variant(task), task->comm,
+		      task->pid ? strnlen(task->comm, TASK_COMM_LEN) : 0);
+}
+
+tc_rare void tc_name_write_flow(const struct tc_packet *packet)
+{
+	tc_name_write(TC_NAME_FLOW, packet->flow, 0, &packet->tuple, sizeof(packet->tuple));
 }
 
 void tc_names_reset(void)
@@ -43,5 +54,17 @@ void tc_names_reset(void)
 
 	get_random_bytes(&tc_secret, sizeof(tc_secret));
 	for_each_possible_cpu(cpu)
-		memset(per_cpu_ptr(&tc_named, cpu), 0, sizeof(struct tc_named) * TC_NAMES_CACHED);
+		memset(per_cpu_ptr(tc_named, cpu), 0, TC_NAMES_CACHED * sizeof(u64));
+}
+
+/* All modules share 8 KiB for their static per-CPU variables, so tables are allocated. */
+int tc_names_init(void)
+{
+	tc_named = __alloc_percpu(TC_NAMES_CACHED * sizeof(u64), SMP_CACHE_BYTES);
+	return tc_named ? 0 : -ENOMEM;
+}
+
+void tc_names_uninit(void)
+{
+	free_percpu(tc_named);
 }

@@ -10,49 +10,49 @@
 
 #define TC_NAMES_CACHED 256
 
-struct tc_named {
-	u64 tag;
-	unsigned long until;
-};
+/* A name is due when the tag in its place is not its own. Tags change at least once a second. */
+extern u64 __percpu *tc_named;
 
-DECLARE_PER_CPU(struct tc_named [TC_NAMES_CACHED], tc_named);
-
+int tc_names_init(void);
+void tc_names_uninit(void);
 void tc_names_reset(void);
 u32 tc_name_address(const void *address);
-void tc_name_write(u8 kind, u32 key, u32 variant, const void *text, size_t size);
+void __cold tc_name_write(u8 kind, u32 key, u64 variant, const void *text, size_t size);
+tc_rare void tc_name_write_task(const struct task_struct *task);
+tc_rare void tc_name_write_flow(const struct tc_packet *packet);
 
-static __always_inline struct tc_named *tc_name_entry(u8 kind, u32 key)
+static __always_inline unsigned int tc_name_index(u8 kind, u32 key)
 {
-	return this_cpu_ptr(&tc_named[(key + kind * 61) % TC_NAMES_CACHED]);
+	return (key + (kind - TC_NAME_TASK) * 61) % TC_NAMES_CACHED;
 }
 
-static __always_inline u64 tc_name_tag(u8 kind, u32 key, u32 variant)
+/* The low byte of key, with the index, tells the kind. */
+static __always_inline u64 tc_name_tag(u32 key, u64 variant)
 {
-	return (u64)(variant + kind) << 32 | key;
+	return ((u64)key << 32 ^ variant) + (jiffies >> ilog2(HZ));
 }
 
 /* variant changes when the name does. */
-static __always_inline bool tc_name_due(u8 kind, u32 key, u32 variant)
+static __always_inline bool tc_name_due(u8 kind, u32 key, u64 variant)
 {
-	const struct tc_named *named = tc_name_entry(kind, key);
+	return unlikely(__this_cpu_read(tc_named[tc_name_index(kind, key)]) != tc_name_tag(key, variant));
+}
 
-	return unlikely(named->tag != tc_name_tag(kind, key, variant) ||
-			time_after(jiffies, named->until));
+static __always_inline u64 tc_name_variant(const struct task_struct *task)
+{
+	return *(const u64 *)task->comm;
 }
 
 static __always_inline void tc_name_task(const struct task_struct *task)
 {
-	u32 variant = *(const u32 *)task->comm;
-
-	if (task->pid && tc_name_due(TC_NAME_TASK, task->pid, variant))
-		tc_name_write(TC_NAME_TASK, task->pid, variant, task->comm,
-			      strnlen(task->comm, TASK_COMM_LEN));
+	if (tc_name_due(TC_NAME_TASK, task->pid, tc_name_variant(task)))
+		tc_rarely1(tc_name_write_task, task);
 }
 
 static __always_inline void tc_name_flow(const struct tc_packet *packet)
 {
 	if (tc_name_due(TC_NAME_FLOW, packet->flow, 0))
-		tc_name_write(TC_NAME_FLOW, packet->flow, 0, &packet->tuple, sizeof(packet->tuple));
+		tc_rarely1(tc_name_write_flow, packet);
 }
 
 #endif

@@ -172,6 +172,12 @@ static __always_inline bool tc_parse_datagram(const struct sk_buff *skb, int off
 	return packet->payload <= end;
 }
 
+static __always_inline bool tc_is_tunnel_port(__be16 port)
+{
+	return port == htons(TC_PORT_VXLAN) || port == htons(TC_PORT_VXLAN_LINUX) ||
+	       port == htons(TC_PORT_GENEVE);
+}
+
 /* A datagram that only looks like a tunnel's stays what it is. */
 static noinline bool tc_parse_tunnel(const struct sk_buff *skb, struct tc_packet *packet, __be16 port)
 {
@@ -208,8 +214,7 @@ bool tc_packet_parse(const struct sk_buff *skb, int offset, __be16 type, struct 
 	packet->transport = 1;
 	if (!tc_parse_datagram(skb, offset, type, packet, &port))
 		return false;
-	if (unlikely(port == htons(TC_PORT_VXLAN) || port == htons(TC_PORT_VXLAN_LINUX) ||
-		     port == htons(TC_PORT_GENEVE)))
+	if (unlikely(tc_is_tunnel_port(port)))
 		return tc_parse_tunnel(skb, packet, port);
 	return true;
 }
@@ -233,8 +238,8 @@ bool tc_packet_recover(const struct sk_buff *skb, struct tc_packet *packet)
 	       tc_packet_identify(skb, packet);
 }
 
-static u32 tc_flow_hash(const struct tc_tuple *tuple, const u64 *source, const u64 *destination,
-			u16 source_port, u16 destination_port)
+static __always_inline u32 tc_flow_hash(const struct tc_tuple *tuple, const u64 *source,
+					const u64 *destination, u16 source_port, u16 destination_port)
 {
 	u64 hash = tc_mix(0, (u64)tuple->protocol << 32 | (u32)source_port << 16 | destination_port);
 
@@ -244,7 +249,7 @@ static u32 tc_flow_hash(const struct tc_tuple *tuple, const u64 *source, const u
 	return tc_mix_end(hash);
 }
 
-u32 tc_tuple_flow(const struct tc_tuple *tuple)
+__always_inline u32 tc_tuple_flow(const struct tc_tuple *tuple)
 {
 	return tc_flow_hash(tuple, tuple->source, tuple->destination, tuple->source_port,
 			    tuple->destination_port);
@@ -256,36 +261,40 @@ u32 tc_tuple_reverse_flow(const struct tc_tuple *tuple)
 			    tuple->source_port);
 }
 
-static noinline const u64 *tc_digest_copy(const struct sk_buff *skb, int offset, u32 length, u64 *copy)
+static __always_inline u32 tc_digest_words(const u64 *words, u64 seed)
 {
-	memset(copy, 0, TC_DIGEST_BYTES);
+	return tc_mix_end(tc_mix(tc_mix(tc_mix(tc_mix(tc_mix(0, seed), words[0]), words[1]), words[2]),
+				 words[3]));
+}
+
+static noinline u32 tc_digest_copy(const struct sk_buff *skb, int offset, u32 length, u64 seed)
+{
+	u64 copy[TC_DIGEST_BYTES / 8] = {};
+
 	if (offset >= 0)
 		skb_copy_bits(skb, offset, copy, min_t(u32, length, TC_DIGEST_BYTES));
-	return copy;
+	return tc_digest_words(copy, seed);
 }
 
 /* length bytes of payload are at offset. */
 static __always_inline u32 tc_digest(const struct sk_buff *skb, int offset, u32 length, u64 seed)
 {
-	const u64 *words = (const u64 *)(skb->data + offset);
-	u64 copy[TC_DIGEST_BYTES / 8];
-
-	if (length < TC_DIGEST_BYTES || offset + TC_DIGEST_BYTES > (int)skb_headlen(skb))
-		words = tc_digest_copy(skb, offset, length, copy);
-	return tc_mix_end(tc_mix(tc_mix(tc_mix(tc_mix(tc_mix(0, seed), words[0]), words[1]), words[2]),
-				 words[3]));
+	if (unlikely(length < TC_DIGEST_BYTES || offset + TC_DIGEST_BYTES > (int)skb_headlen(skb)))
+		return tc_digest_copy(skb, offset, length, seed);
+	return tc_digest_words((const u64 *)(skb->data + offset), seed);
 }
 
 /* How many UDP datagrams the skb holds. */
-unsigned int tc_packet_parts(const struct sk_buff *skb, const struct tc_packet *packet)
+__always_inline unsigned int tc_packet_parts(const struct sk_buff *skb, const struct tc_packet *packet)
 {
-	if (packet->protocol != IPPROTO_UDP || !skb_is_gso(skb) ||
+	if (packet->protocol != IPPROTO_UDP || likely(!skb_is_gso(skb)) ||
 	    !(skb_shinfo(skb)->gso_type & SKB_GSO_UDP_L4) || !packet->length)
 		return 1;
 	return min(DIV_ROUND_UP(packet->length, skb_shinfo(skb)->gso_size), TC_MAX_PARTS);
 }
 
-static u64 tc_udp_key(const struct sk_buff *skb, int offset, u32 present, u32 length, u16 ip_id)
+static __always_inline u64 tc_udp_key(const struct sk_buff *skb, int offset, u32 present, u32 length,
+				      u16 ip_id)
 {
 	return (u64)length << 32 | tc_digest(skb, offset, present, (u64)length << 16 | ip_id);
 }
@@ -297,6 +306,27 @@ u64 tc_packet_part_key(const struct sk_buff *skb, const struct tc_packet *packet
 
 	return tc_udp_key(skb, packet->payload + part * size, length, length,
 			  packet->version == 4 ? packet->ip_id + part : 0);
+}
+
+static __always_inline void tc_identify_tcp(const struct tcphdr *tcp, struct tc_packet *packet)
+{
+	u32 seq = ntohl(tcp->seq);
+
+	packet->push = tcp->psh;
+	packet->key = (u64)packet->length << 32 | seq;
+	packet->print = tc_mix_end(tc_mix(seq + packet->length, (__force u32)tcp->ack_seq));
+}
+
+static __always_inline void tc_identify_udp(const struct sk_buff *skb, const struct udphdr *udp,
+					    struct tc_packet *packet)
+{
+	u32 length = packet->fragment ? (u16)(ntohs(udp->len) - sizeof(*udp)) : packet->length;
+
+	if (unlikely(tc_packet_parts(skb, packet) > 1))
+		packet->key = tc_packet_part_key(skb, packet, 0);
+	else
+		packet->key = tc_udp_key(skb, packet->payload, packet->length, length, packet->ip_id);
+	packet->print = packet->key;
 }
 
 bool tc_packet_identify(const struct sk_buff *skb, struct tc_packet *packet)
@@ -336,21 +366,9 @@ bool tc_packet_identify(const struct sk_buff *skb, struct tc_packet *packet)
 	tuple->source_port = ntohs(udp->source);
 	tuple->destination_port = ntohs(udp->dest);
 	if (packet->protocol == IPPROTO_TCP) {
-		const struct tcphdr *tcp = (const struct tcphdr *)udp;
-		u32 seq = ntohl(tcp->seq);
-
-		packet->push = tcp->psh;
-		packet->key = (u64)packet->length << 32 | seq;
-		packet->print = tc_mix_end(tc_mix(seq + packet->length, (__force u32)tcp->ack_seq));
+		tc_identify_tcp((const struct tcphdr *)udp, packet);
 	} else if (packet->protocol == IPPROTO_UDP) {
-		u32 length = packet->fragment ? (u16)(ntohs(udp->len) - sizeof(*udp)) : packet->length;
-
-		if (unlikely(tc_packet_parts(skb, packet) > 1))
-			packet->key = tc_packet_part_key(skb, packet, 0);
-		else
-			packet->key = tc_udp_key(skb, packet->payload, packet->length, length,
-						 packet->ip_id);
-		packet->print = packet->key;
+		tc_identify_udp(skb, udp, packet);
 	} else {
 		const struct icmphdr *icmp = (const struct icmphdr *)udp;
 
@@ -363,5 +381,75 @@ bool tc_packet_identify(const struct sk_buff *skb, struct tc_packet *packet)
 		packet->key = (u64)packet->length << 32 | packet->print;
 	}
 	packet->flow = tc_tuple_flow(tuple);
+	return true;
+}
+
+/* The packet has been parsed, and can be traced. */
+bool tc_packet_is_plain(const struct sk_buff *skb, const struct tc_packet *packet)
+{
+	const struct udphdr *udp = (const void *)(skb->data + packet->transport);
+
+	return packet->version == 4 && !packet->fragment && packet->network == packet->outer &&
+	       packet->transport == packet->network + (int)sizeof(struct iphdr) &&
+	       packet->network + TC_PLAIN_BYTES <= (int)skb_headlen(skb) &&
+	       (packet->protocol == IPPROTO_TCP ||
+		(packet->protocol == IPPROTO_UDP && !tc_is_tunnel_port(udp->dest)));
+}
+
+/* False leaves the packet to tc_packet_parse(): it is malformed, has no payload or is BIG TCP. */
+__always_inline bool tc_packet_read_plain(const struct sk_buff *skb, int offset, struct tc_packet *packet)
+{
+	const struct iphdr *ip = (const void *)(skb->data + offset);
+	const struct udphdr *udp = (const void *)(ip + 1);
+	const struct tcphdr *tcp = (const void *)(ip + 1);
+	int end = offset + ntohs(ip->tot_len), transport = offset + sizeof(*ip);
+	int payload = transport + sizeof(*udp);
+
+	if (ip->protocol == IPPROTO_TCP) {
+		if (transport + sizeof(*tcp) > skb_headlen(skb) || tcp->doff < 5 || tcp->syn)
+			return false;
+		payload = transport + tcp->doff * 4;
+	}
+	if (unlikely(end <= payload || end > (int)skb->len))
+		return false;
+	/* Field by field: for an initializer, the compiler first clears it all with a slow string store. */
+	packet->outer = offset;
+	packet->network = offset;
+	packet->transport = transport;
+	packet->payload = payload;
+	packet->end = end;
+	packet->length = end - payload;
+	packet->version = 4;
+	packet->protocol = ip->protocol;
+	packet->fragment = false;
+	packet->extended = false;
+	packet->push = false;
+	packet->echo_reply = false;
+	packet->ip_id = ntohs(ip->id);
+	packet->tuple.version = 4;
+	packet->tuple.protocol = ip->protocol;
+	packet->tuple.source_port = ntohs(udp->source);
+	packet->tuple.destination_port = ntohs(udp->dest);
+	packet->tuple.zero = 0;
+	packet->tuple.source[0] = (__force u32)ip->saddr;
+	packet->tuple.source[1] = 0;
+	packet->tuple.destination[0] = (__force u32)ip->daddr;
+	packet->tuple.destination[1] = 0;
+	packet->flow = tc_tuple_flow(&packet->tuple);
+	if (packet->protocol == IPPROTO_TCP)
+		tc_identify_tcp(tcp, packet);
+	else
+		tc_identify_udp(skb, udp, packet);
+	return true;
+}
+
+__always_inline bool tc_packet_plain_key(const struct sk_buff *skb, int offset, u32 *key)
+{
+	const struct iphdr *ip = (const void *)(skb->data + offset);
+	int length = ntohs(ip->tot_len) - TC_PLAIN_BYTES, payload = offset + TC_PLAIN_BYTES;
+
+	if (length < TC_DIGEST_BYTES || payload + TC_DIGEST_BYTES > (int)skb_headlen(skb) || skb_is_gso(skb))
+		return false;
+	*key = tc_udp_key(skb, payload, length, length, ntohs(ip->id));
 	return true;
 }

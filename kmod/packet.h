@@ -6,6 +6,8 @@
 #include <linux/skbuff.h>
 
 #define TC_DIGEST_BYTES 32
+/* A plain packet is a whole UDP or TCP datagram in IPv4, with no options and no tunnel, and this much linear. */
+#define TC_PLAIN_BYTES	28
 
 /* As a flow's name record gives it. */
 struct tc_tuple {
@@ -44,6 +46,11 @@ struct tc_packet {
 bool tc_packet_parse(const struct sk_buff *skb, int offset, __be16 type, struct tc_packet *packet);
 bool tc_packet_parse_frame(const struct sk_buff *skb, struct tc_packet *packet);
 bool tc_packet_identify(const struct sk_buff *skb, struct tc_packet *packet);
+bool tc_packet_is_plain(const struct sk_buff *skb, const struct tc_packet *packet);
+/* Parses and identifies a plain packet, with far less to check. */
+bool tc_packet_read_plain(const struct sk_buff *skb, int offset, struct tc_packet *packet);
+/* The low half of a plain UDP datagram's key, where that is quick to work out. */
+bool tc_packet_plain_key(const struct sk_buff *skb, int offset, u32 *key);
 /* For a hook that cannot know where skb->data points. Parses and identifies. */
 bool tc_packet_recover(const struct sk_buff *skb, struct tc_packet *packet);
 unsigned int tc_packet_parts(const struct sk_buff *skb, const struct tc_packet *packet);

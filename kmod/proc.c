@@ -69,8 +69,8 @@ static int tc_status_show(struct seq_file *file, void *unused)
 	for_each_possible_cpu(cpu) {
 		const struct tc_ring *ring = per_cpu_ptr(&tc_rings, cpu);
 
-		seq_printf(file, "ring %d %llu %llu %llu\n", cpu, ring->mask + 1, READ_ONCE(ring->head),
-			   READ_ONCE(ring->page->lost));
+		seq_printf(file, "ring %d %llu %llu %llu\n", cpu, ring->mask + 1,
+			   READ_ONCE(ring->page->head), READ_ONCE(ring->page->lost));
 	}
 	mutex_unlock(&tc_session_lock);
 	return 0;

@@ -2,16 +2,15 @@
 #include <linux/module.h>
 
 #include "capsule.h"
-#include "filter.h"
 #include "fine.h"
 #include "receive.h"
+#include "verdict.h"
 
-/* NAPI ids are handed out in order, so they rarely share a place. */
-#define TC_NAPIS		1024
 /* Once a ring is half full, each guest may begin one more leg for this many of its records. */
 #define TC_CROWDED_SHARE	256
 
-static struct tc_napi tc_napis[TC_NAPIS];
+struct tc_napi tc_napis[TC_NAPIS];
+EXPORT_SYMBOL_GPL(tc_napis);
 
 void tc_receive_reset(void)
 {
@@ -31,29 +30,14 @@ EXPORT_SYMBOL_GPL(tc_napi_of);
 /* Every NAPI driver's interrupt handler comes here, so no driver needs a hook of its own. */
 void tc_napi_scheduled(const struct napi_struct *napi)
 {
-	tc_napis[napi->napi_id % TC_NAPIS] = (struct tc_napi){
-		.id = napi->napi_id,
-		.interrupt = hardirq_count() ? tc_now() : 0,
-	};
+	struct tc_napi *state = &tc_napis[napi->napi_id % TC_NAPIS];
+
+	state->id = napi->napi_id;
+	state->interrupt = hardirq_count() ? tc_now() : 0;
+	state->poll = 0;
+	state->run = (struct tc_tally){};
 }
 EXPORT_SYMBOL_GPL(tc_napi_scheduled);
-
-struct tc_tally tc_napi_received(const struct sk_buff *skb, struct tc_flight *flight, u8 point)
-{
-	struct tc_napi *state = &tc_napis[skb->napi_id % TC_NAPIS];
-
-	if (state->id != skb->napi_id || !state->id)
-		return (struct tc_tally){};
-	/* Past one poll's worth, or in a busy poll, the packet may have come long after the interrupt. */
-	if (flight && !(flight->flags & TC_LEG_BUSY_POLL)) {
-		if (state->interrupt && state->run.packets < NAPI_POLL_WEIGHT)
-			tc_flight_stamp(flight, point, state->interrupt, 0, 0, 0);
-		if (state->poll)
-			tc_flight_stamp(flight, TC_POINT_NAPI_POLL, state->poll, tc_thread(), 0, 0);
-	}
-	return tc_tally_add(&state->run, skb);
-}
-EXPORT_SYMBOL_GPL(tc_napi_received);
 
 struct tc_tally tc_nic_received(const struct sk_buff *skb, struct tc_flight *flight)
 {
@@ -61,7 +45,7 @@ struct tc_tally tc_nic_received(const struct sk_buff *skb, struct tc_flight *fli
 }
 
 /* Keeps half of the ring for the guests that send little. */
-static bool tc_over_share(struct tc_device *device, unsigned int packets)
+static __always_inline bool tc_over_share(struct tc_device *device, unsigned int packets)
 {
 	if (likely(!tc_ring_crowded())) {
 		if (unlikely(device->begun))
@@ -76,16 +60,15 @@ static bool tc_over_share(struct tc_device *device, unsigned int packets)
 	return true;
 }
 
-static struct tc_flight *tc_receive_begin(struct sk_buff *skb, struct tc_device *device,
-					  struct tc_packet *packet, const struct tc_capsule *capsule,
-					  u64 now)
+/* The packet has been identified. */
+static __always_inline struct tc_flight *__tc_receive_begin(struct sk_buff *skb, struct tc_device *device,
+							    const struct tc_packet *packet,
+							    const struct tc_capsule *capsule, u64 now)
 {
 	bool trusted = capsule && tc_device_is_trusted(device);
 	struct tc_flight *flight;
 	u16 flags = 0;
 
-	if (!tc_packet_identify(skb, packet))
-		return NULL;
 	if (unlikely(tc_filter.by_place || tc_filter.by_task) && !tc_filter_in_scope(skb, packet, false))
 		return NULL;
 	if (!trusted && tc_session.sample != 1 && !tc_sample_packet(skb, packet, &flags))
@@ -93,63 +76,91 @@ static struct tc_flight *tc_receive_begin(struct sk_buff *skb, struct tc_device 
 	if (tc_device_is_backend(device)) {
 		if (tc_over_share(device, tc_packet_parts(skb, packet)))
 			return NULL;
-	} else if (device->kind != TC_VIRTUAL && in_task() && !(current->flags & PF_KTHREAD)) {
+	} else if (in_task() && device->kind != TC_VIRTUAL && !(current->flags & PF_KTHREAD)) {
 		flags |= TC_LEG_BUSY_POLL;
 	}
-	flight = tc_flight_begin(skb, packet, flags, capsule, now);
+	flight = __tc_flight_begin(skb, packet, flags, capsule, now);
 	if (flight && trusted)
 		flight->groups &= capsule->groups | TC_GROUP_BOUNDARY | TC_GROUP_PROBE;
 	return flight;
 }
 
-/* The first node decides what is traced, but only a device that is part of the trace may say so. */
-static noinline struct tc_flight *tc_receive_trailer(struct sk_buff *skb, struct tc_device *device,
-						     struct tc_packet *packet, bool traceable, u64 now)
+static __always_inline void tc_receive_untraced(struct sk_buff *skb, struct tc_device *device)
 {
-	union tc_capsule_copy copy;
-	const struct tc_capsule *capsule = tc_capsule_lift(skb, packet, &copy);
-	bool trusted = capsule && tc_device_is_trusted(device);
-
-	if (!traceable || (trusted && !(capsule->flags & TC_CAPSULE_SAMPLED)))
-		return NULL;
-	if (trusted || tc_filter_match(skb, packet))
-		return tc_receive_begin(skb, device, packet, capsule, now);
-	if (capsule)
-		tc_count(capsules_foreign);
-	return NULL;
+	if (tc_session.groups & TC_GROUP_DEFAULT)
+		device->received(skb, NULL);
 }
 
-static __always_inline void __tc_receive_edge(struct sk_buff *skb, struct tc_device *device,
-					      struct tc_packet *packet, bool traceable)
+static __always_inline void tc_receive_parsed(struct sk_buff *skb, struct tc_device *device,
+					      struct tc_packet *packet, bool traceable,
+					      enum tc_verdict verdict, bool identified)
 {
 	struct tc_flight *flight = tc_slots_find(&tc_flights, skb);
+	union tc_capsule_copy copy tc_uninitialized;
+	const struct tc_capsule *capsule = NULL;
+	unsigned long interrupts;
 	struct tc_tally ahead;
-	u64 now = 0;
+	u64 now = tc_now();
 
 	if (unlikely(flight))
-		tc_flight_evict(flight);
-	flight = NULL;
-	if (tc_capsule_possible(skb, packet)) {
-		now = tc_now();
-		flight = tc_receive_trailer(skb, device, packet, traceable, now);
-	} else if (traceable && tc_filter_match(skb, packet)) {
-		now = tc_now();
-		flight = tc_receive_begin(skb, device, packet, NULL, now);
-	}
-	if (!flight && !(tc_session.groups & TC_GROUP_DEFAULT))
-		return;
-	ahead = device->received(skb, flight);
+		tc_rarely1(tc_flight_evict, flight);
 	if (unlikely(tc_session.prelude))
 		tc_prelude_flush(skb, NULL);
-	if (flight)
-		tc_flight_stamp(flight, device->receive_point, now, tc_thread(), ahead.packets,
-				tc_place(skb->dev, ahead.bytes));
+	if (tc_capsule_possible(skb, packet))
+		capsule = tc_capsule_lift(skb, packet, &copy);
+	/* The first node decides what is traced, but only a device that is part of the trace may say so. */
+	if (capsule && tc_device_is_trusted(device)) {
+		traceable = traceable && capsule->flags & TC_CAPSULE_SAMPLED;
+	} else if (traceable && !tc_verdict_matches(verdict, skb, packet)) {
+		if (capsule)
+			tc_count(capsules_foreign);
+		traceable = false;
+	}
+	if (!traceable || (!identified && !tc_packet_identify(skb, packet))) {
+		tc_receive_untraced(skb, device);
+		return;
+	}
+	local_irq_save(interrupts);
+	flight = __tc_receive_begin(skb, device, packet, capsule, now);
+	if (flight) {
+		ahead = device->received(skb, flight);
+		__tc_flight_stamp(flight, device->receive_point, now, tc_thread(), ahead.packets,
+				  tc_place(skb->dev, ahead.bytes));
+	} else {
+		tc_receive_untraced(skb, device);
+	}
+	local_irq_restore(interrupts);
 }
 
-void tc_receive_edge(struct sk_buff *skb, struct tc_device *device, struct tc_packet *packet,
-		     bool traceable)
+noinline void tc_receive_edge(struct sk_buff *skb, struct tc_device *device, struct tc_packet *packet,
+			      bool traceable)
 {
-	__tc_receive_edge(skb, device, packet, traceable);
+	enum tc_verdict verdict = traceable ? tc_verdict_learn(skb, packet) : TC_VERDICT_UNKNOWN;
+
+	tc_receive_parsed(skb, device, packet, traceable, verdict, false);
+}
+
+static noinline void tc_receive_any(struct sk_buff *skb, struct tc_device *device)
+{
+	struct tc_packet packet;
+
+	tc_receive_edge(skb, device, &packet, tc_packet_parse(skb, 0, skb->protocol, &packet));
+}
+
+static noinline void tc_receive_plain(struct sk_buff *skb, struct tc_device *device, bool match)
+{
+	struct tc_packet packet tc_uninitialized;
+
+	if (likely(tc_packet_read_plain(skb, 0, &packet)))
+		tc_receive_parsed(skb, device, &packet, true,
+				  match ? TC_VERDICT_MATCHED : TC_VERDICT_REFUSED, true);
+	else
+		tc_receive_any(skb, device);
+}
+
+static __always_inline bool tc_may_have_forked(const struct sk_buff *skb)
+{
+	return skb_cloned(skb) || tc_session.seen_gso;
 }
 
 /* A bridge, a veth, a tunnel: the packet has usually been seen on this node already. */
@@ -157,42 +168,70 @@ static noinline void tc_receive_inner(struct sk_buff *skb, struct tc_device *dev
 {
 	struct tc_flight *flight = tc_slots_find(&tc_flights, skb);
 	struct tc_packet packet;
-	bool traceable = tc_packet_parse(skb, 0, skb->protocol, &packet);
+	bool traceable = tc_packet_parse(skb, 0, skb->protocol, &packet) && tc_packet_identify(skb, &packet);
+	unsigned long interrupts;
 	u64 now;
 
 	if (flight)
-		flight = tc_flight_confirm(flight, skb,
-					   traceable && tc_packet_identify(skb, &packet) ? &packet : NULL);
+		flight = tc_flight_confirm(flight, skb, traceable ? &packet : NULL);
 	if (!flight && !traceable)
 		return;
 	now = tc_now();
-	if (!flight && (skb_cloned(skb) || packet.fragment || tc_session.seen_gso) &&
-	    tc_packet_identify(skb, &packet))
+	if (!flight && (tc_may_have_forked(skb) || packet.fragment))
 		flight = tc_flight_fork(skb, &packet, now);
 	if (flight) {
 		flight->state = TC_FLIGHT_MOVING;
 		tc_flight_stamp(flight, TC_POINT_DEVICE_RECEIVE, now, tc_thread(), 0, tc_place(skb->dev, 0));
-	} else if (tc_filter_match(skb, &packet) && !tc_too_late_to_begin()) {
-		flight = tc_receive_begin(skb, device, &packet, NULL, now);
-		/* A leg needs a first stamp, whichever points are on. */
-		if (flight)
-			tc_leg_stamp(flight->id, TC_POINT_DEVICE_RECEIVE, now, tc_thread(), 0);
+		return;
 	}
+	/* In a crowded ring, a packet with no leg may have been turned away at the edge, and stays untraced. */
+	if (!tc_verdict_matches(tc_verdict_learn(skb, &packet), skb, &packet) || tc_ring_crowded())
+		return;
+	local_irq_save(interrupts);
+	flight = __tc_receive_begin(skb, device, &packet, NULL, now);
+	/* A leg needs a first stamp, whichever points are on. */
+	if (flight)
+		tc_leg_stamp(flight->id, TC_POINT_DEVICE_RECEIVE, now, tc_thread(), 0);
+	local_irq_restore(interrupts);
+}
+
+static __always_inline void tc_receive_by_verdict(struct sk_buff *skb, struct tc_device *device,
+						  enum tc_verdict verdict, bool passed_over)
+{
+	passed_over = passed_over && !tc_slots_find(&tc_flights, skb);
+	/* An input device is set already when ifb hands the packet in a second time. */
+	if (device->kind == TC_VIRTUAL || device->kind == TC_MACVTAP || skb->skb_iif) {
+		if (!passed_over || tc_may_have_forked(skb))
+			tc_receive_inner(skb, device);
+	} else if (passed_over && skb->len == ntohs(((struct iphdr *)skb->data)->tot_len)) {
+		tc_receive_untraced(skb, device);
+	} else if (verdict != TC_VERDICT_UNKNOWN) {
+		tc_receive_plain(skb, device, verdict != TC_VERDICT_REFUSED);
+	} else {
+		tc_receive_any(skb, device);
+	}
+}
+
+static noinline void tc_receive_sampled(struct sk_buff *skb, struct tc_device *device)
+{
+	tc_receive_by_verdict(skb, device, TC_VERDICT_SAMPLED, tc_sample_passes_over(skb, 0));
 }
 
 /* skb->data is just past the link-layer header. */
 static void tc_on_receive(void *hook, struct sk_buff *skb)
 {
 	struct tc_device *device = tc_device_find(skb->dev);
-	struct tc_packet packet;
+	enum tc_verdict verdict;
 
 	if (unlikely(!device))
 		return;
-	/* An input device is set already when ifb hands the packet in a second time. */
-	if (device->kind == TC_VIRTUAL || device->kind == TC_MACVTAP || skb->skb_iif)
-		tc_receive_inner(skb, device);
+	verdict = likely(skb->protocol == htons(ETH_P_IP)) ? tc_verdict_of(skb, 0) : TC_VERDICT_UNKNOWN;
+	if (verdict == TC_VERDICT_REFUSED)
+		tc_receive_by_verdict(skb, device, verdict, true);
+	else if (verdict == TC_VERDICT_SAMPLED)
+		tc_receive_sampled(skb, device);
 	else
-		__tc_receive_edge(skb, device, &packet, tc_packet_parse(skb, 0, skb->protocol, &packet));
+		tc_receive_by_verdict(skb, device, verdict, false);
 }
 
 static void tc_on_napi_schedule(const struct tc_hook *hook, const struct pt_regs *regs)

@@ -27,7 +27,7 @@ static void tc_ring_wake(struct irq_work *work)
 	wake_up_interruptible(&tc_readers);
 }
 
-void tc_ring_trigger(void)
+tc_rare void tc_ring_trigger(void)
 {
 	tc_count(triggers);
 	atomic_set(&tc_triggered, 1);
@@ -36,20 +36,23 @@ void tc_ring_trigger(void)
 EXPORT_SYMBOL_GPL(tc_ring_trigger);
 
 /* Runs once in an eighth of the ring, or for each record while it is full. */
-bool tc_ring_make_room(struct tc_ring *ring)
+tc_rare struct tc_record *tc_ring_make_room(void)
 {
+	struct tc_ring *ring = this_cpu_ptr(&tc_rings);
 	/* Pairs with the reader's release: it is done with the records before tail. */
-	u64 used = ring->head - smp_load_acquire(&ring->page->tail);
-	u64 size = ring->mask + 1;
+	u64 used = ring->granted - smp_load_acquire(&ring->page->tail);
+	u64 size = ring->mask + 1, at = ring->granted & ring->mask, room;
 
 	if (used >= size) {
 		ring->page->lost++;
-		return false;
+		return NULL;
 	}
 	if (used >= size / 4)
 		irq_work_queue(&tc_wake_work);
-	ring->limit = ring->head + min(size - used, size / 8);
-	return true;
+	room = min(size - max(used, at), size / 8);
+	ring->granted += room;
+	ring->stop = ring->records + at + room;
+	return ring->records + at;
 }
 EXPORT_SYMBOL_GPL(tc_ring_make_room);
 
@@ -63,7 +66,7 @@ __poll_t tc_ring_poll(struct file *file, poll_table *wait)
 	for_each_possible_cpu(cpu) {
 		const struct tc_ring *ring = per_cpu_ptr(&tc_rings, cpu);
 
-		if (READ_ONCE(ring->head) - READ_ONCE(ring->page->tail) > ring->mask / 4)
+		if (tc_ring_used(ring->page) > ring->mask / 4)
 			return EPOLLIN;
 	}
 	return 0;
@@ -88,8 +91,9 @@ void tc_ring_reset(void)
 	for_each_possible_cpu(cpu) {
 		struct tc_ring *ring = per_cpu_ptr(&tc_rings, cpu);
 
-		ring->head = 0;
-		ring->limit = 0;
+		ring->next = NULL;
+		ring->stop = NULL;
+		ring->granted = 0;
 		memset(ring->page, 0, sizeof(*ring->page));
 		ring->page->size = ring->mask + 1;
 	}

@@ -12,13 +12,15 @@
 #include "abi.h"
 #include "compat.h"
 #include "points.h"
+#include "rare.h"
 
 /* The reader can write to the page, so nothing in it is ever used as an index. */
 struct tc_ring {
+	struct tc_record *next;
+	struct tc_record *stop;	/* look at the reader's tail again when next gets here */
 	struct tc_ring_page *page;
 	struct tc_record *records;
-	u64 head;
-	u64 limit;	/* look at the reader's tail again when head gets here */
+	u64 granted;		/* what head will be at stop */
 	u64 mask;
 };
 
@@ -30,43 +32,55 @@ void tc_ring_reset(void);
 void tc_ring_mark_stopped(void);
 int tc_ring_mmap(struct file *file, struct vm_area_struct *vma);
 __poll_t tc_ring_poll(struct file *file, poll_table *wait);
-void tc_ring_trigger(void);
-bool tc_ring_make_room(struct tc_ring *ring);
+tc_rare void tc_ring_trigger(void);
+tc_rare struct tc_record *tc_ring_make_room(void);
 
 #define tc_count(name) \
-	local_inc((local_t *)&this_cpu_read(tc_rings.page)->counters[TC_COUNTER_##name])
+	local_inc((local_t *)&__this_cpu_read(tc_rings.page)->counters[TC_COUNTER_##name])
 
 static inline u64 tc_now(void)
 {
 	return rdtsc_ordered();
 }
 
-static inline bool tc_ring_crowded(void)
+static inline u64 tc_ring_used(const struct tc_ring_page *page)
 {
-	const struct tc_ring *ring = this_cpu_ptr(&tc_rings);
-
-	return ring->head - READ_ONCE(ring->page->tail) > ring->mask / 2;
+	return READ_ONCE(page->head) - READ_ONCE(page->tail);
 }
 
-/* Interrupts are off for the few stores, so that writes from any context nest. */
+static inline bool tc_ring_crowded(void)
+{
+	return tc_ring_used(__this_cpu_read(tc_rings.page)) > __this_cpu_read(tc_rings.mask) / 2;
+}
+
+/* Interrupts are off, so that writes from any context nest. So it is for all our __ functions. */
+static __always_inline bool __tc_ring_write(u8 type, u8 point, u64 id, u64 tsc, u16 a, u32 b, u64 c)
+{
+	struct tc_record *record = __this_cpu_read(tc_rings.next);
+	struct tc_ring_page *page = __this_cpu_read(tc_rings.page);
+
+	if (type == TC_RECORD_STAMP || type == TC_RECORD_SOCKET || type == TC_RECORD_EVENT)
+		page->hits[point]++;
+	if (unlikely(record == __this_cpu_read(tc_rings.stop))) {
+		record = tc_rarely0(tc_ring_make_room);
+		if (!record)
+			return false;
+	}
+	*record = (struct tc_record){ tsc, id, type, point, a, b, c };
+	__this_cpu_write(tc_rings.next, record + 1);
+	/* Pairs with the reader's acquire: the record is whole before head covers it. */
+	smp_wmb();
+	local_inc((local_t *)&page->head);
+	return true;
+}
+
 static __always_inline bool tc_ring_write(u8 type, u8 point, u64 id, u64 tsc, u16 a, u32 b, u64 c)
 {
-	struct tc_ring *ring = this_cpu_ptr(&tc_rings);
 	unsigned long flags;
 	bool room;
 
 	local_irq_save(flags);
-	if (type == TC_RECORD_STAMP || type == TC_RECORD_SOCKET || type == TC_RECORD_EVENT)
-		ring->page->hits[point]++;
-	room = likely(ring->head != ring->limit) || tc_ring_make_room(ring);
-	if (likely(room)) {
-		u64 head = ring->head;
-
-		ring->records[head & ring->mask] = (struct tc_record){ tsc, id, type, point, a, b, c };
-		ring->head = ++head;
-		/* Pairs with the reader's acquire: the record is whole before head covers it. */
-		smp_store_release(&ring->page->head, head);
-	}
+	room = __tc_ring_write(type, point, id, tsc, a, b, c);
 	local_irq_restore(flags);
 	return room;
 }

@@ -3,10 +3,11 @@
 #include "names.h"
 #include "session.h"
 
+/* The scheduler has interrupts off. */
 static void tc_on_switch(void *hook, bool preempt, struct task_struct *prev, struct task_struct *next)
 {
-	tc_event(TC_POINT_SCHED_SWITCH, next->pid, !preempt && tc_task_state(prev) != TASK_RUNNING,
-		 prev->pid, next->tgid);
+	__tc_ring_write(TC_RECORD_EVENT, TC_POINT_SCHED_SWITCH, next->pid, tc_now(),
+			!preempt && tc_task_state(prev) != TASK_RUNNING, prev->pid, next->tgid);
 	tc_name_task(prev);
 }
 

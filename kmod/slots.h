@@ -15,36 +15,45 @@
 #include <linux/hash.h>
 #include <linux/jiffies.h>
 
+#include "rare.h"
+
 #define TC_WAYS 4
+
+/* The most buckets that a table can have, as a power of two. */
+#define TC_BUCKET_BITS 13
 
 struct tc_bucket {
 	unsigned long keys[TC_WAYS];
-	unsigned long used[TC_WAYS];	/* jiffies */
-} ____cacheline_aligned;
+	u32 used[TC_WAYS];		/* jiffies */
+	void *values;
+	u16 first;			/* the index of its first place */
+	bool overflowed;		/* has ever needed more than that place */
+} __aligned(64);
 
 struct tc_slots {
 	struct tc_bucket *buckets;
-	void *values;
-	unsigned int shift;		/* 64 - log2(buckets) */
-	unsigned int value_size;
-	unsigned long lifetime;
+	u32 mask;			/* of a bucket's offset in bytes */
+	u32 value_size;
+	u32 lifetime;
 };
 
-int tc_slots_init(struct tc_slots *slots, unsigned int count, size_t value_size,
-		  unsigned long lifetime);
+int tc_slots_init(struct tc_slots *slots, unsigned int count, size_t value_size, u32 lifetime);
 void tc_slots_uninit(struct tc_slots *slots);
 void tc_slots_clear(struct tc_slots *slots);
 int tc_slots_take(struct tc_slots *slots, unsigned long key, unsigned long *expired);
-void *tc_slots_add(struct tc_slots *slots, unsigned long key);
+tc_rare void *tc_slots_add(struct tc_slots *slots, const void *key);
 
-static __always_inline unsigned long tc_slots_bucket(const struct tc_slots *slots, unsigned long key)
+/* Only the key's low half counts. */
+static __always_inline struct tc_bucket *tc_slots_bucket(const struct tc_slots *slots, unsigned long key)
 {
-	return (key * GOLDEN_RATIO_64) >> slots->shift;
+	u32 offset = __hash_32(key) >> (32 - TC_BUCKET_BITS - ilog2(sizeof(struct tc_bucket)));
+
+	return (void *)slots->buckets + (offset & slots->mask);
 }
 
-static __always_inline void *tc_slots_value(const struct tc_slots *slots, unsigned long index)
+static __always_inline void *tc_slots_value(const struct tc_slots *slots, unsigned int index)
 {
-	return slots->values + index * slots->value_size;
+	return slots->buckets[index / TC_WAYS].values + index % TC_WAYS * slots->value_size;
 }
 
 static inline unsigned long *tc_slots_key(const struct tc_slots *slots, unsigned int index)
@@ -52,39 +61,55 @@ static inline unsigned long *tc_slots_key(const struct tc_slots *slots, unsigned
 	return &slots->buckets[index / TC_WAYS].keys[index % TC_WAYS];
 }
 
-static __always_inline void *__tc_slots_find(const struct tc_slots *slots, unsigned long key,
-					     bool touch)
+static __always_inline void *tc_slots_found(const struct tc_slots *slots, struct tc_bucket *bucket,
+					    unsigned int way, bool touch)
 {
-	unsigned long index = tc_slots_bucket(slots, key);
-	struct tc_bucket *bucket = &slots->buckets[index];
+	void *value = bucket->values + way * slots->value_size;
+	u32 now = touch ? jiffies : 0;
+
+	if (touch && unlikely(bucket->used[way] != now))
+		WRITE_ONCE(bucket->used[way], now);
+	/* Spares the caller a test. */
+	if (!value)
+		__builtin_unreachable();
+	return value;
+}
+
+static __always_inline void *tc_slots_look_up(const struct tc_slots *slots, const void *key, bool touch)
+{
+	struct tc_bucket *bucket = tc_slots_bucket(slots, (unsigned long)key);
 	unsigned int way;
 
-	if (READ_ONCE(bucket->keys[0]) == key)
-		way = 0;
-	else if (READ_ONCE(bucket->keys[1]) == key)
-		way = 1;
-	else if (READ_ONCE(bucket->keys[2]) == key)
-		way = 2;
-	else if (READ_ONCE(bucket->keys[3]) == key)
-		way = 3;
-	else
-		return NULL;
-	if (touch && time_after(jiffies, READ_ONCE(bucket->used[way])))
-		WRITE_ONCE(bucket->used[way], jiffies);
-	return tc_slots_value(slots, index * TC_WAYS + way);
+	if (READ_ONCE(bucket->keys[0]) == (unsigned long)key)
+		return tc_slots_found(slots, bucket, 0, touch);
+	if (unlikely(bucket->overflowed))
+		for (way = 1; way < TC_WAYS; way++)
+			if (READ_ONCE(bucket->keys[way]) == (unsigned long)key)
+				return tc_slots_found(slots, bucket, way, touch);
+	return NULL;
 }
 
 /* The key must not be 0, which marks a free place. */
 static __always_inline void *tc_slots_find(const struct tc_slots *slots, const void *key)
 {
-	return __tc_slots_find(slots, (unsigned long)key, false);
+	return tc_slots_look_up(slots, key, false);
 }
 
 /* Finds the key, or adds it with a value of zeros. NULL, and counted, if there is no place. */
 static __always_inline void *tc_slots_get(struct tc_slots *slots, const void *key)
 {
-	return __tc_slots_find(slots, (unsigned long)key, true) ?:
-	       tc_slots_add(slots, (unsigned long)key);
+	return tc_slots_look_up(slots, key, true) ?: tc_rarely2(tc_slots_add, slots, key);
+}
+
+/* The usual case of tc_slots_take(): the bucket's first place is free. */
+static __always_inline bool tc_bucket_take_first(struct tc_bucket *bucket, unsigned long key)
+{
+	unsigned long none = 0;
+
+	if (unlikely(READ_ONCE(bucket->keys[0])))
+		return false;
+	WRITE_ONCE(bucket->used[0], jiffies);
+	return likely(try_cmpxchg(&bucket->keys[0], &none, key));
 }
 
 #endif

@@ -8,7 +8,7 @@
 
 struct tc_slots tc_senders __read_mostly;
 
-struct tc_sender *tc_sender_begin(const struct sock *sk)
+__always_inline struct tc_sender *tc_sender_begin(const struct sock *sk)
 {
 	struct tc_sender *sender = in_task() ? tc_slots_get(&tc_senders, current) : NULL;
 
@@ -26,7 +26,7 @@ struct tc_sender *tc_sender_begin(const struct sock *sk)
 }
 
 /* The send that this thread is in, if it made the skb. A datagram uses it up. */
-const struct tc_sender *tc_sender_take(const struct sk_buff *skb, u8 protocol)
+__always_inline const struct tc_sender *tc_sender_take(const struct sk_buff *skb, u8 protocol)
 {
 	struct tc_sender *sender = in_task() ? tc_slots_find(&tc_senders, current) : NULL;
 
@@ -48,20 +48,31 @@ static __always_inline struct tc_flight *tc_delivered_flight(const struct sk_buf
 	struct tc_flight *flight = tc_flight_find(skb);
 
 	if (!flight && unlikely(skb_cloned(skb) || skb_is_nonlinear(skb) || tc_session.seen_gso))
-		return tc_flight_find_forked(skb);
+		return tc_rarely1(tc_flight_find_forked, skb);
 	return flight;
+}
+
+static noinline void tc_udp_enqueued(struct tc_flight *flight, const struct sock *sk)
+{
+	flight->state = TC_FLIGHT_MOVING;
+	if (tc_flight_wants(flight, TC_POINT_SOCKET_ENQUEUE))
+		tc_flight_log(flight, TC_POINT_SOCKET_ENQUEUE, tc_now(), tc_thread(), 0, 0);
+	if (unlikely(flight->groups & TC_GROUP_FINE))
+		tc_fine_enqueued(flight, sk);
 }
 
 static void tc_on_udp_enqueue(const struct tc_hook *hook, const struct pt_regs *regs)
 {
 	struct tc_flight *flight = tc_delivered_flight(tc_argument(regs, 2));
 
-	if (!flight)
-		return;
-	flight->state = TC_FLIGHT_MOVING;
-	tc_flight_stamp_now(flight, TC_POINT_SOCKET_ENQUEUE);
-	if (unlikely(flight->groups & TC_GROUP_FINE))
-		tc_fine_enqueued(flight, tc_argument(regs, 1));
+	if (flight)
+		tc_udp_enqueued(flight, tc_argument(regs, 1));
+}
+
+static noinline void tc_udp_read(struct tc_flight *flight)
+{
+	tc_flight_log(flight, TC_POINT_SOCKET_READ, tc_now(), tc_thread(), 0, 0);
+	tc_flight_end(flight);
 }
 
 static noinline void tc_adopt_read(const struct sk_buff *skb)
@@ -78,12 +89,10 @@ static void tc_on_udp_read(const struct tc_hook *hook, const struct pt_regs *reg
 	const struct sk_buff *skb = tc_argument(regs, 2);
 	struct tc_flight *flight = tc_flight_find(skb);
 
-	if (flight && !skb_shared(skb)) {
-		tc_flight_stamp_now(flight, TC_POINT_SOCKET_READ);
-		tc_flight_end(flight);
-	} else if (unlikely(tc_filter.by_task)) {
+	if (flight && !skb_shared(skb))
+		tc_udp_read(flight);
+	else if (unlikely(tc_filter.by_task))
 		tc_adopt_read(skb);
-	}
 }
 
 static void tc_on_icmp(const struct tc_hook *hook, const struct pt_regs *regs)

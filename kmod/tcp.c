@@ -192,7 +192,9 @@ static void tc_on_tcp_segment(void *hook, struct sock *sk, struct sk_buff *skb)
 			tc_socket_tuple(sk, &tuple);
 			stream = tc_stream_add(sk, tc_tuple_flow(&tuple), flight->flow);
 		}
-		tc_flight_end(flight);
+		/* A needless retransmission has no read to come. TCP is about to drop it, which ends it. */
+		if (after(cb->end_seq, tp->rcv_nxt))
+			tc_flight_end(flight);
 	}
 	if (!stream)
 		return;
@@ -212,8 +214,7 @@ static void tc_on_tcp_segment(void *hook, struct sock *sk, struct sk_buff *skb)
 static void tc_on_readable(const struct tc_hook *hook, const struct pt_regs *regs)
 {
 	const struct sock *sk = tc_argument(regs, 1);
-	struct tc_stream *stream = sk->sk_protocol == IPPROTO_TCP && sk->sk_type == SOCK_STREAM ?
-				   tc_stream_find(sk) : NULL;
+	struct tc_stream *stream = tc_stream_find(sk);
 
 	if (!stream)
 		return;
@@ -256,7 +257,7 @@ static void tc_on_tcp_read(void *hook, struct sock *sk)
 
 struct tc_hook tc_tcp_hooks[] = {
 	TC_TRACEPOINT("tcp_rcv_space_adjust", tc_on_tcp_read, BOUNDARY),
-	TC_FUNCTION("sock_def_readable", tc_on_readable, DEFAULT, .points = { TC_POINT_SOCKET_ENQUEUE }),
+	TC_FUNCTION("tcp_data_ready", tc_on_readable, DEFAULT, .points = { TC_POINT_SOCKET_ENQUEUE }),
 	TC_TRACEPOINT("tcp_probe", tc_on_tcp_segment, BOUNDARY, .points = { TC_POINT_TCP_OUT_OF_ORDER }),
 	TC_FUNCTION("tcp_sendmsg", tc_on_tcp_send, BOUNDARY, .argument = 3),
 	/* sendfile() before 6.5. */

@@ -4,11 +4,11 @@
 #include <net/sch_generic.h>
 
 #include "capsule.h"
-#include "filter.h"
 #include "fine.h"
 #include "receive.h"
 #include "socket.h"
 #include "tcp.h"
+#include "verdict.h"
 
 /*
  * A forwarded packet has an input device; a clone or a packet back from Open
@@ -20,15 +20,15 @@ static __always_inline bool tc_is_local(const struct sk_buff *skb)
 }
 
 /* Before 6.12, tc can leave a queue number in the skb that the device does not have. */
-static struct Qdisc *tc_qdisc_of(const struct net_device *dev, const struct sk_buff *skb)
+static __always_inline struct Qdisc *tc_qdisc_of(const struct net_device *dev, const struct sk_buff *skb)
 {
 	unsigned int queue = skb_get_queue_mapping(skb);
 
 	return rcu_dereference_bh(netdev_get_tx_queue(dev, queue < dev->num_tx_queues ? queue : 0)->qdisc);
 }
 
-static struct tc_flight *tc_transmit_begin(struct sk_buff *skb, struct tc_packet *packet,
-					   const struct tc_sender *sender, u64 now)
+static __always_inline struct tc_flight *__tc_transmit_begin(struct sk_buff *skb, struct tc_packet *packet,
+							     const struct tc_sender *sender, u64 now)
 {
 	bool local = tc_is_local(skb);
 	u16 flags = local ? TC_LEG_LOCAL : 0;
@@ -36,48 +36,51 @@ static struct tc_flight *tc_transmit_begin(struct sk_buff *skb, struct tc_packet
 
 	if (unlikely(tc_filter.by_place || tc_filter.by_task) && !tc_filter_in_scope(skb, packet, local))
 		return NULL;
-	if (!local && tc_too_late_to_begin())
+	/* In a crowded ring, a packet with no leg may have been turned away at the edge, and stays untraced. */
+	if (!local && tc_ring_crowded())
 		return NULL;
 	if (local && packet->protocol == IPPROTO_TCP)
 		flags = tc_tcp_transmit(skb, packet, sender);
 	if (tc_session.sample != 1 && !tc_sample_packet(skb, packet, &flags))
 		return NULL;
-	flight = tc_flight_begin(skb, packet, flags, NULL, now);
+	flight = __tc_flight_begin(skb, packet, flags, NULL, now);
 	if (flight && sender && packet->protocol != IPPROTO_TCP) {
-		if (sender->syscall)
+		if (unlikely(sender->syscall))
 			tc_flight_stamp(flight, TC_POINT_SYSCALL_ENTER, sender->syscall, current->pid, 0, 0);
-		tc_flight_stamp(flight, TC_POINT_SOCKET_SEND, sender->send, current->pid, 0, 0);
+		__tc_flight_stamp(flight, TC_POINT_SOCKET_SEND, sender->send, current->pid, 0, 0);
 	}
 	return flight;
 }
 
-static void tc_stamp_enqueue(struct tc_flight *flight, const struct sk_buff *skb,
-			     const struct tc_device *device, u64 now, bool first)
+static __always_inline void __tc_stamp_enqueue(struct tc_flight *flight, const struct sk_buff *skb,
+					       const struct tc_device *device, u64 now, bool first)
 {
 	struct Qdisc *qdisc = tc_qdisc_of(skb->dev, skb);
 	u32 packets = 0, bytes = 0;
 
 	if (qdisc->enqueue) {
-		if (!qdisc_is_empty(qdisc)) {
+		if (unlikely(!qdisc_is_empty(qdisc))) {
 			packets = qdisc_qlen_sum(qdisc);
 			bytes = qdisc_is_percpu_stats(qdisc) ? 0 : READ_ONCE(qdisc->qstats.backlog);
 		}
 	} else if (device->kind == TC_VIRTUAL && !first) {
 		return;
 	}
-	tc_flight_stamp(flight, TC_POINT_QDISC_ENQUEUE, now, tc_thread(), packets, tc_place(skb->dev, bytes));
+	__tc_flight_stamp(flight, TC_POINT_QDISC_ENQUEUE, now, tc_thread(), packets, tc_place(skb->dev, bytes));
 }
 
-/* flight is the entry at this address, which may be stale. */
-static noinline void tc_queue_traced(struct sk_buff *skb, struct tc_packet *packet,
-				     struct tc_flight *flight, bool match)
+/* The packet has been identified. */
+static __always_inline void tc_queue_identified(struct sk_buff *skb, struct tc_packet *packet,
+						enum tc_verdict verdict)
 {
+	struct tc_flight *flight = tc_slots_find(&tc_flights, skb);
 	struct tc_device *device = tc_device_find(skb->dev);
 	const struct tc_sender *sender = NULL;
-	bool local = tc_is_local(skb), first = false;
+	bool local = tc_is_local(skb), first;
+	unsigned long interrupts;
 	u64 now = tc_now();
 
-	if (!device || !tc_packet_identify(skb, packet))
+	if (unlikely(!device))
 		return;
 	if (local)
 		sender = tc_sender_take(skb, packet->protocol);
@@ -86,19 +89,20 @@ static noinline void tc_queue_traced(struct sk_buff *skb, struct tc_packet *pack
 		bool fresh = flight->state == TC_FLIGHT_SENT || (sender && packet->protocol != IPPROTO_TCP);
 
 		flight = tc_flight_confirm(flight, skb, fresh ? NULL : packet);
-		match = !flight && tc_filter_match(skb, packet);
 	}
 	if (!flight && !local)
 		flight = tc_flight_fork(skb, packet, now);
-	if (!flight && match) {
-		flight = tc_transmit_begin(skb, packet, sender, now);
-		first = true;
-	}
+	first = !flight && tc_verdict_matches(verdict, skb, packet);
+	local_irq_save(interrupts);
+	if (first)
+		flight = __tc_transmit_begin(skb, packet, sender, now);
 	if (unlikely(tc_session.prelude))
 		tc_prelude_flush(skb, first && local ? flight : NULL);
+	if (flight && tc_flight_wants(flight, TC_POINT_QDISC_ENQUEUE))
+		__tc_stamp_enqueue(flight, skb, device, now, first);
+	local_irq_restore(interrupts);
 	if (!flight)
 		return;
-	tc_stamp_enqueue(flight, skb, device, now, first);
 	flight->state = flight->flags & TC_LEG_GSO ? TC_FLIGHT_QUEUED : TC_FLIGHT_MOVING;
 	if (device->room != TC_ROOM_NONE)
 		tc_capsule_append(skb, device, flight, packet);
@@ -117,28 +121,68 @@ static noinline bool tc_queue_macvtap(struct sk_buff *skb, struct tc_packet *pac
 	return true;
 }
 
-/* The qdisc_enqueue tracepoint is skipped when the qdisc is empty; this one never is. */
-static void tc_on_queue(void *hook, struct sk_buff *skb)
+/* Whether the skb has a leg, or may have forked from one that NAT has since changed. */
+static __always_inline bool tc_may_have_leg(const struct sk_buff *skb)
+{
+	return tc_slots_find(&tc_flights, skb) || (!tc_is_local(skb) && (skb_cloned(skb) || !skb->skb_iif));
+}
+
+static noinline void tc_queue_any(struct sk_buff *skb)
 {
 	struct tc_packet packet;
-	bool traceable = tc_packet_parse_frame(skb, &packet), match;
-	struct tc_flight *flight;
+	bool traceable = tc_packet_parse_frame(skb, &packet);
+	struct tc_flight *stale;
+	enum tc_verdict verdict;
 
 	if (unlikely(netif_is_macvlan(skb->dev)) && tc_queue_macvtap(skb, &packet, traceable))
 		return;
-	flight = tc_slots_find(&tc_flights, skb);
 	if (!traceable) {
-		if (unlikely(flight))
-			tc_flight_evict(flight);
+		stale = tc_slots_find(&tc_flights, skb);
+		if (unlikely(stale))
+			tc_flight_evict(stale);
 		return;
 	}
-	match = !flight && tc_filter_match(skb, &packet);
-	/* The last three are the skbs that may have forked from a leg that NAT has since changed. */
-	if (flight || match || packet.fragment ||
-	    (!tc_is_local(skb) && (skb_cloned(skb) || !skb->skb_iif)))
-		tc_queue_traced(skb, &packet, flight, match);
-	else if (unlikely(tc_session.prelude))
-		tc_prelude_flush(skb, NULL);
+	verdict = tc_verdict_learn(skb, &packet);
+	if (!tc_may_have_leg(skb) && !packet.fragment) {
+		if (!tc_verdict_matches(verdict, skb, &packet)) {
+			if (unlikely(tc_session.prelude))
+				tc_prelude_flush(skb, NULL);
+			return;
+		}
+		verdict = TC_VERDICT_MATCHED;
+	}
+	if (tc_packet_identify(skb, &packet))
+		tc_queue_identified(skb, &packet, verdict);
+}
+
+static noinline void tc_queue_plain(struct sk_buff *skb, bool match)
+{
+	struct tc_packet packet tc_uninitialized;
+
+	if (likely(tc_packet_read_plain(skb, ETH_HLEN, &packet)))
+		tc_queue_identified(skb, &packet, match ? TC_VERDICT_MATCHED : TC_VERDICT_REFUSED);
+	else
+		tc_queue_any(skb);
+}
+
+static noinline void tc_queue_sampled(struct sk_buff *skb)
+{
+	if (!tc_sample_passes_over(skb, ETH_HLEN) || tc_may_have_leg(skb))
+		tc_queue_plain(skb, true);
+}
+
+/* The qdisc_enqueue tracepoint is skipped when the qdisc is empty; this one never is. */
+static void tc_on_queue(void *hook, struct sk_buff *skb)
+{
+	enum tc_verdict verdict = tc_verdict_of(skb, ETH_HLEN);
+
+	if (unlikely(verdict == TC_VERDICT_UNKNOWN || skb->dev->type != ARPHRD_ETHER ||
+		     netif_is_macvlan(skb->dev) || ((struct ethhdr *)skb->data)->h_proto != htons(ETH_P_IP)))
+		tc_queue_any(skb);
+	else if (verdict == TC_VERDICT_SAMPLED)
+		tc_queue_sampled(skb);
+	else if (verdict == TC_VERDICT_MATCHED || tc_may_have_leg(skb))
+		tc_queue_plain(skb, verdict == TC_VERDICT_MATCHED);
 }
 
 static noinline void tc_transmit_traced(struct tc_flight *flight, const struct sk_buff *skb,
@@ -150,17 +194,20 @@ static noinline void tc_transmit_traced(struct tc_flight *flight, const struct s
 	if (!device || device->kind == TC_MACVTAP || flight->state == TC_FLIGHT_SENT)
 		return;
 	flight->state = TC_FLIGHT_MOVING;
-	if (device->kind == TC_VIRTUAL && !tc_qdisc_of(dev, skb)->enqueue)
+	if (device->kind == TC_VIRTUAL) {
+		if (tc_qdisc_of(dev, skb)->enqueue)
+			tc_flight_stamp(flight, TC_POINT_DEVICE_TRANSMIT, tc_now(), tc_thread(), 0,
+					tc_place(dev, 0));
 		return;
-	tc_flight_stamp(flight, device->transmit_point, tc_now(), tc_thread(), 0, tc_place(dev, 0));
+	}
+	tc_flight_log(flight, device->transmit_point, tc_now(), tc_thread(), 0, tc_place(dev, 0));
 	if (tc_device_is_backend(device)) {
 		flight->taken = *tc_device_taken(device, skb);
 		flight->state = TC_FLIGHT_BACKEND;
-	} else if (device->kind != TC_VIRTUAL) {
-		if (unlikely(flight->groups & TC_GROUP_FINE))
-			tc_fine_sent(flight, skb);
-		else
-			tc_flight_end(flight);
+	} else if (unlikely(flight->groups & TC_GROUP_FINE)) {
+		tc_fine_sent(flight, skb);
+	} else {
+		tc_flight_end(flight);
 	}
 }
 
@@ -170,7 +217,7 @@ static void tc_on_transmit(void *hook, const struct sk_buff *skb, const struct n
 	struct tc_flight *flight = tc_flight_find(skb);
 
 	if (!flight && unlikely(tc_session.seen_gso))
-		flight = tc_flight_find_forked(skb);
+		flight = tc_rarely1(tc_flight_find_forked, skb);
 	if (flight)
 		tc_transmit_traced(flight, skb, dev);
 }
@@ -180,6 +227,7 @@ static void tc_on_neighbour(const struct tc_hook *hook, const struct pt_regs *re
 {
 	const struct neighbour *neighbour = tc_argument(regs, 1);
 	struct sk_buff *skb = tc_argument(regs, 2);
+	unsigned long interrupts;
 	struct tc_flight *flight;
 	struct tc_packet packet;
 
@@ -187,8 +235,11 @@ static void tc_on_neighbour(const struct tc_hook *hook, const struct pt_regs *re
 	    !tc_packet_recover(skb, &packet) || packet.network < 0)
 		return;
 	flight = tc_flight_find(skb);
-	if (!flight && tc_is_local(skb) && tc_filter_match(skb, &packet))
-		flight = tc_transmit_begin(skb, &packet, tc_sender_take(skb, packet.protocol), tc_now());
+	if (!flight && tc_is_local(skb) && tc_filter_match(skb, &packet)) {
+		local_irq_save(interrupts);
+		flight = __tc_transmit_begin(skb, &packet, tc_sender_take(skb, packet.protocol), tc_now());
+		local_irq_restore(interrupts);
+	}
 	if (unlikely(tc_session.prelude))
 		tc_prelude_flush(skb, flight);
 	if (flight)

@@ -14,6 +14,7 @@ import numpy as np
 
 import timecapsule
 from timecapsule.analysis.capture import read_block, read_capture
+from timecapsule.analysis.causes import DUPLICATE_REASONS
 from timecapsule.analysis.records import RECORD
 from timecapsule.cli.builds import recorder_program
 from timecapsule.lab import LabConfig
@@ -37,14 +38,13 @@ def program(name):
 
 def equip(lab, nodes=None, modules=True):
     """Put `traffic`, `recorder` and the modules on the nodes unless they are there, and load the modules."""
+    programs = {"/usr/bin/traffic": program("traffic"), "/usr/bin/recorder": recorder_program()}
 
     def one(node):
         kernel = lab.config.kernel_of(find_node(node))
         (folder,) = lab.modules().glob(f"{kernel}.*")
         role = "guest" if node.startswith("guest") else lab.config.hypervisor
-        files = {
-            "/usr/bin/traffic": program("traffic"),
-            "/usr/bin/recorder": recorder_program(),
+        files = programs | {
             "/run/core.ko": folder / "timecapsule.ko",
             "/run/role.ko": folder / f"timecapsule_{role}.ko",
         }
@@ -146,22 +146,10 @@ class Recording:
         port = journeys.dport.where(journeys.dport.between(7000, SINK), journeys.sport)
         return journeys.assign(port=port.where(journeys.protocol != "icmp", 0))
 
-    @functools.cached_property
+    @property
     def needless(self):
-        """Which journeys are retransmissions that arrived after their bytes had: no read can end those."""
-        journeys = self.journeys
-        read = journeys[(journeys.status == "complete") & (journeys.protocol == "tcp")]
-        again = journeys[journeys.retransmit & (journeys.status == "partial")]
-        found = [
-            journey.Index
-            for journey in again[again.last_node.astype(str) == again.dst_node.astype(str)].itertuples()
-            if (
-                (read.flow == journey.flow)
-                & (read.start_ns < journey.start_ns)
-                & ((journey.seq + journey.length - 1 - read.seq) % 2**32 < read.length)
-            ).any()
-        ]
-        return journeys.index.isin(found)
+        """Which journeys are retransmissions that TCP dropped, because it had their bytes already."""
+        return self.journeys.retransmit & self.journeys.drop_reason.isin(DUPLICATE_REASONS)
 
     def counters(self, node):
         return self.trace.nodes[node].counters

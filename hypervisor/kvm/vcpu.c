@@ -15,11 +15,11 @@ struct tc_vcpu {
 
 static struct tc_slots tc_vcpus __read_mostly;
 
-void tc_batch_add(struct tc_batch *batch, u64 id, u8 groups, u64 since)
+__always_inline void tc_batch_add(struct tc_batch *batch, u64 id, u8 groups, u64 since)
 {
 	unsigned int count = tc_batch_count(batch);
 
-	if (count == TC_BATCH) {
+	if (unlikely(count == TC_BATCH)) {
 		tc_count(batch_full);
 		return;
 	}
@@ -32,18 +32,18 @@ void tc_batch_add(struct tc_batch *batch, u64 id, u8 groups, u64 since)
 	WRITE_ONCE(batch->count, count + 1);
 }
 
-void tc_batch_stamp(const struct tc_batch *batch, u8 point, u64 tsc, u32 count)
+__always_inline void tc_batch_stamp(const struct tc_batch *batch, u8 point, u64 tsc, u32 count)
 {
-	unsigned int i, legs = tc_batch_count(batch);
+	unsigned long i, legs = tc_batch_count(batch);
 
 	for (i = 0; i < legs; i++)
-		tc_leg_stamp(batch->ids[i], point, tsc, current->pid, count);
+		tc_ring_write(TC_RECORD_STAMP, point, batch->ids[i], tsc, count, current->pid, 0);
 }
 
 /* A vhost worker borrows its VM's address space, which makes that the VM's name. */
 static __always_inline const void *tc_vcpu_key(unsigned int vcpu_id)
 {
-	return (void *)((unsigned long)current->mm ^ (unsigned long)vcpu_id << 48);
+	return (void *)((unsigned long)current->mm ^ vcpu_id * (1UL << 48 | 1));
 }
 
 static bool tc_vcpu_in_guest(const struct tc_vcpu *vcpu)
@@ -54,12 +54,12 @@ static bool tc_vcpu_in_guest(const struct tc_vcpu *vcpu)
 	return address && !copy_from_kernel_nofault(&mode, address, sizeof(mode)) && mode == IN_GUEST_MODE;
 }
 
-void tc_vcpu_interrupt(unsigned int vcpu_id, const struct tc_batch *batch)
+__always_inline void tc_vcpu_interrupt(unsigned int vcpu_id, const struct tc_batch *batch)
 {
 	struct tc_vcpu *vcpu = current->mm ? tc_slots_get(&tc_vcpus, tc_vcpu_key(vcpu_id)) : NULL;
 	unsigned int i, legs = tc_batch_count(batch);
 
-	if (batch->groups & TC_GROUP_FINE)
+	if (unlikely(batch->groups & TC_GROUP_FINE))
 		tc_batch_stamp(batch, TC_POINT_VCPU_INTERRUPT, tc_now(), vcpu_id);
 	/*
 	 * A vCPU that is in its guest, or holds the lock, is running: there is no
@@ -73,22 +73,28 @@ void tc_vcpu_interrupt(unsigned int vcpu_id, const struct tc_batch *batch)
 	clear_bit_unlock(0, &vcpu->busy);
 }
 
+static noinline void tc_vcpu_runs(struct tc_vcpu *vcpu, unsigned int vcpu_id)
+{
+	u64 now;
+
+	if (test_and_set_bit_lock(0, &vcpu->busy))
+		return;
+	now = tc_now();
+	tc_check_trigger(vcpu->waiting.since, now);
+	tc_batch_stamp(&vcpu->waiting, TC_POINT_VCPU_RUN, now, vcpu_id);
+	vcpu->waiting.count = 0;
+	clear_bit_unlock(0, &vcpu->busy);
+}
+
 /* The tracepoint's later arguments have changed, but never its first. */
 void tc_on_vcpu_entry(void *hook, struct kvm_vcpu *entering)
 {
 	struct tc_vcpu *vcpu = tc_slots_find(&tc_vcpus, tc_vcpu_key(entering->vcpu_id));
-	u64 now;
 
-	if (!vcpu)
-		return;
-	WRITE_ONCE(vcpu->mode, &entering->mode);
-	if (!READ_ONCE(vcpu->waiting.count) || test_and_set_bit_lock(0, &vcpu->busy))
-		return;
-	now = tc_now();
-	tc_check_trigger(vcpu->waiting.since, now);
-	tc_batch_stamp(&vcpu->waiting, TC_POINT_VCPU_RUN, now, entering->vcpu_id);
-	vcpu->waiting.count = 0;
-	clear_bit_unlock(0, &vcpu->busy);
+	if (vcpu && READ_ONCE(vcpu->waiting.count)) {
+		WRITE_ONCE(vcpu->mode, &entering->mode);
+		tc_vcpu_runs(vcpu, entering->vcpu_id);
+	}
 }
 
 /* ns is the whole halt, not the delay of the wake-up. */

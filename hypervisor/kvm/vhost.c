@@ -66,8 +66,8 @@ static struct tc_tally tc_tap_received(const struct sk_buff *skb, struct tc_flig
 		return (struct tc_tally){};
 	if (flight) {
 		if (worker->kick.tsc)
-			tc_flight_stamp(flight, TC_POINT_VHOST_KICK, worker->kick.tsc, worker->kick.thread, 0, 0);
-		tc_flight_stamp(flight, TC_POINT_VHOST_WORKER, worker->start, current->pid, 0, 0);
+			__tc_flight_stamp(flight, TC_POINT_VHOST_KICK, worker->kick.tsc, worker->kick.thread, 0, 0);
+		__tc_flight_stamp(flight, TC_POINT_VHOST_WORKER, worker->start, current->pid, 0, 0);
 	}
 	return tc_tally_add(&worker->run, skb);
 }
@@ -101,6 +101,7 @@ static noinline void tc_dequeue_traced(struct tc_device *device, const struct sk
 		tc_batch_add(&worker->batch, flight->id, flight->groups, now);
 	}
 	tc_flight_taken(device, skb, flight, TC_POINT_VHOST_DEQUEUE, now);
+	tc_tally_add(tc_device_taken(device, skb), skb);
 }
 
 /* Fires for every socket's skbs, whose dev may hold anything. */
@@ -114,37 +115,46 @@ static void tc_on_copy(void *hook, const struct sk_buff *skb)
 	flight = tc_flight_find(skb);
 	if (flight && flight->state == TC_FLIGHT_BACKEND)
 		tc_dequeue_traced(device, skb, flight);
-	tc_tally_add(tc_device_taken(device, skb), skb);
+	else
+		tc_tally_add(tc_device_taken(device, skb), skb);
 }
 
-/* vhost_signal() is inlined. This also serves transmit completions, when the batch is empty. */
-static void tc_on_signal(const struct tc_hook *hook, const struct pt_regs *regs)
+static noinline void tc_signal_traced(struct tc_worker *worker)
 {
-	struct tc_worker *worker = tc_slots_find(&tc_workers, current);
-	u64 now;
+	u64 now = tc_now();
 
-	if (!worker || !worker->batch.count)
-		return;
-	if (worker->signalled) {
-		worker->batch.count = 0;
-		return;
-	}
-	now = tc_now();
 	tc_check_trigger(worker->batch.since, now);
 	tc_batch_stamp(&worker->batch, TC_POINT_VHOST_SIGNAL, now, tc_batch_count(&worker->batch));
 	worker->batch.since = now;
 	worker->signalled = true;
 }
 
-/* An irqfd delivers an MSI in the thread that signalled it. */
-static void tc_on_interrupt(void *hook, u32 vcpu_id)
+/* vhost_signal() is inlined. This also serves transmit completions, when the batch is empty. */
+static void tc_on_signal(const struct tc_hook *hook, const struct pt_regs *regs)
 {
-	struct tc_worker *worker = in_task() ? tc_slots_find(&tc_workers, current) : NULL;
+	struct tc_worker *worker = tc_slots_find(&tc_workers, current);
 
 	if (!worker || !worker->batch.count)
 		return;
+	if (worker->signalled)
+		worker->batch.count = 0;
+	else
+		tc_signal_traced(worker);
+}
+
+static noinline void tc_interrupt_traced(struct tc_worker *worker, u32 vcpu_id)
+{
 	tc_vcpu_interrupt(vcpu_id, &worker->batch);
 	worker->batch.count = 0;
+}
+
+/* An irqfd delivers an MSI in the thread that signalled it. */
+static void tc_on_interrupt(void *hook, u32 vcpu_id)
+{
+	struct tc_worker *worker = tc_slots_find(&tc_workers, current);
+
+	if (worker && worker->batch.count && in_task())
+		tc_interrupt_traced(worker, vcpu_id);
 }
 
 static bool tc_tap_classify(const struct net_device *dev, struct tc_device *device)

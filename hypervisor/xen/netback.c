@@ -50,9 +50,9 @@ static struct tc_tally tc_vif_received(const struct sk_buff *skb, struct tc_flig
 	if (flight) {
 		/* Later polls of one run were not asked for by its event. */
 		if (state->interrupt && state->run.packets < NAPI_POLL_WEIGHT)
-			tc_flight_stamp(flight, TC_POINT_NETBACK_EVENT, state->interrupt, 0, 0, 0);
+			__tc_flight_stamp(flight, TC_POINT_NETBACK_EVENT, state->interrupt, 0, 0, 0);
 		if (state->poll)
-			tc_flight_stamp(flight, TC_POINT_NETBACK_POLL, state->poll, tc_thread(), 0, 0);
+			__tc_flight_stamp(flight, TC_POINT_NETBACK_POLL, state->poll, tc_thread(), 0, 0);
 	}
 	return tc_tally_add(&state->run, skb);
 }

@@ -38,7 +38,7 @@ RULES = {
     "frame_limit": ("if (skb->len <= device->frame_limit)", "if (!OFF && skb->len <= device->frame_limit)"),
     "read_only": (
         "\tif (verdict == TC_CAPSULE_ABSENT)",
-        "\tif (OFF)\n\t\tskb_store_bits(skb, packet->end, copy->bytes, size);\n"
+        "\tif (OFF)\n\t\tskb_store_bits(skb, packet->end, capsule, size);\n"
         "\tif (verdict == TC_CAPSULE_ABSENT)",
     ),
 }

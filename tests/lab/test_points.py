@@ -95,6 +95,8 @@ def test_stamps_agree_with_so_timestamping(ready, tmp_path):
         )
         return rows[:, :2] - (rows[:, 2:] * cycles_per_ns).astype(int)
 
+    # One hook, and the little that the kernel does between these two.
+    step = np.median(ours("netfilter.post_routing") - ours("netfilter.local_out"))
     # Each of the kernel's stamps, known to within a read of its clock, must fall between two of ours.
     for kind, stage, before, after in (
         ("stamps", "scheduler", "netfilter.post_routing", "qdisc.enqueue"),
@@ -113,7 +115,18 @@ def test_stamps_agree_with_so_timestamping(ready, tmp_path):
         closes = np.maximum(closes, ours(after)[np.searchsorted(ours(after), opens) + (stage == "scheduler")])
         assert ((opens <= latest) & (earliest <= closes)).all(), (kind, stage)
         assert len(np.unique(opens)) == count, (kind, stage)
-        print(kind, stage, "median µs after", before, np.median(earliest - opens) / cycles_per_ns / 1000)
+        nearest = min(np.median(earliest - opens), np.median(closes - latest))
+        print(kind, stage, *(f"{cycles / cycles_per_ns / 1000:.1f} µs" for cycles in (nearest, step)))
+
+
+@pytest.mark.parametrize("match", ["greater 500", "udp[4:2] > 500", "ip[2:2] > 500"])
+def test_a_filter_on_more_than_the_flow_is_asked_about_each_packet(equipped_lab, tmp_path, match):
+    lab = equipped_lab
+    load(lab, ["host-a"])
+    lab.run("host-a", "traffic serve")
+    with recording(lab, tmp_path, {"host-a": ""}, f"port 7000 and {match}") as run:
+        lab.run("host-a", "traffic udp,127.0.0.1,7000,5,64,900,64,900")
+    assert list(run.journeys.length) == [900] * 20
 
 
 def test_drops_and_losses_are_placed(ready, tmp_path):
@@ -193,6 +206,20 @@ def test_tcp_says_why_it_waited(ready, tmp_path):
     behind = segments[segments.segment.str.contains("tcp.out_of_order → socket.enqueue")]
     assert len(behind) >= 3
     assert behind.duration_ns.max() > 100e6
+
+
+@pytest.mark.soak
+def test_packets_found_by_busy_polling_are_marked(ready, tmp_path):
+    lab = ready
+    lab.wire(delay_ms=2)
+    with recording(lab, tmp_path, everywhere(lab)) as run:
+        for port, microseconds in ((7001, 100_000), (7000, 0)):
+            poll = f"echo {microseconds} | tee /proc/sys/net/core/busy_poll /proc/sys/net/core/busy_read"
+            lab.run("guest-a", f"{poll}; traffic udp,{SERVER},{port},40,64")
+    run.assert_complete()
+    polled = run.journeys.groupby("port").busy_poll.sum()
+    assert polled[7000] == 0
+    assert polled[7001] >= 10
 
 
 @pytest.mark.soak

@@ -9,7 +9,7 @@ from timecapsule.analysis.capture import read_capture
 
 HOST = "host-a"
 ARM = "--arm tap-a --arm eth0"
-LOAD = "insmod /run/core.ko {} && insmod /run/role.ko"
+LOAD = "insmod /run/core.ko {} && insmod /run/role.ko || {{ dmesg | tail -n 20 >&2; exit 1; }}"
 UNLOAD = "rmmod timecapsule_kvm timecapsule"
 DEVICES = """ip netns add churn; ip link add churn0 type veth peer name churn1
     ip link set churn0 master br0 up; ip link set churn1 netns churn up
