@@ -4,7 +4,7 @@ KDIR ?= /lib/modules/$(shell uname -r)/build
 BUILD ?= build
 BIN := .venv/bin
 
-.PHONY: help setup demo test quick soak lint modules recorder deb clean
+.PHONY: help setup demo test quick soak bench lint modules recorder deb clean
 
 help: ## list the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10
@@ -26,6 +26,9 @@ soak: ## the long tests, and compiling against other kernels' headers
 	@scripts/setup --tests
 	$(BIN)/pytest -m soak
 	packaging/compile-suites.sh
+
+bench: setup ## overhead in the lab, and the speed of the analysis; leaves out/bench.json
+	$(BIN)/python -m bench
 
 lint: ## style, types, and the modules' static checks on both of the lab's kernels
 	@scripts/setup --tests
