@@ -92,16 +92,19 @@ def build(trace: Trace, selection: Selection, anonymize: bool = False) -> Report
     whole = summary if wider == selection else summarize(trace, wider, names)
     warnings = list(trace.warnings) + _run_warnings(trace, names)
     workload, agreement = _workload(trace, summary, warnings)
+    findings, environment = find(whole), environment_of(trace, names)
+    for finding in findings:
+        finding.evidence += _scheduler_settings(finding, environment.get(finding.node, {}))
     return Report(
         title=title_of(trace, names),
         version=version("timecapsule"),
         selection=names.name(selection.describe()),
         duration_ns=int(trace.duration_ns),
         summary=summary,
-        findings=find(whole),
+        findings=findings,
         changes=[change for direction in whole.directions for change in patterns.changes(direction)],
         nodes=nodes_of(trace, names),
-        environment=environment_of(trace, names),
+        environment=environment,
         clocks=[
             {
                 key: names.name(value) if key in ("node", "peer") and value else value
@@ -115,6 +118,12 @@ def build(trace: Trace, selection: Selection, anonymize: bool = False) -> Report
         agreement=agreement,
         commands=[] if anonymize else _commands(trace, names),
     )
+
+
+def _scheduler_settings(finding: Finding, environment: dict[str, str]) -> list[str]:
+    """Beside a wait under Xen's credit schedulers: each CPU pool's line from `xl sched-credit`."""
+    lines = environment.get("Xen scheduler", "").splitlines() if finding.cause == "vcpu-wait" else []
+    return [f"Xen's scheduler, as the run began: {line}." for line in lines if line.startswith("Cpupool")]
 
 
 def title_of(trace: Trace, names: Names) -> str:
