@@ -3,6 +3,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -73,6 +74,12 @@ class Selection:
         if self:
             return UserError(f"{where}: no journey has {self.describe()}; widen the selection")
         return UserError(f"{where}: holds no journey; check that the filter matches the traffic")
+
+
+def waiting(what: str) -> AbstractContextManager[object]:
+    """A spinner on a terminal, for work that has no steps to count."""
+    console = Console(stderr=True)
+    return console.status(what) if console.is_terminal else nullcontext()
 
 
 def windows(trace: Trace) -> Iterator[Window]:

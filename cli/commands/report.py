@@ -42,7 +42,7 @@ def command(
     from timecapsule.analysis.histogram import histograms
     from timecapsule.analysis.names import Anonymous, Names
     from timecapsule.analysis.report import document, model, sections
-    from timecapsule.analysis.selection import Selection
+    from timecapsule.analysis.selection import Selection, waiting
     from timecapsule.analysis.units import parse_duration
 
     if as_json + text + markdown > 1:
@@ -51,7 +51,8 @@ def command(
         raise UserError("--histogram only prints; leave out -o and --bundle")
     selection = Selection.parse(flow, direction, since, until, min_latency)
     bin_ns = parse_duration(bin_width, "--bin")
-    trace = selecting.open_trace(sources, method)
+    with waiting("Checking the captures"):
+        trace = selecting.open_trace(sources, method)
     facts: object
     if histogram is not None:
         found = histograms(trace, selection, histogram, bin_ns, Anonymous(trace) if anonymize else Names())
