@@ -38,6 +38,15 @@ class Segment:
         return f"{self.start[1]} → {self.end[1]}"
 
 
+def counts_a_run(segment: Segment) -> bool:
+    """Whether the count at its end is of a whole run of polling, which may have begun long before the packet.
+
+    After the handover that began the run, the count is of those that were ahead.
+    """
+    began = ("guest.interrupt", "nic.interrupt", "napi.poll", "vhost.worker", "netback.poll")
+    return segment.end[1].endswith(".receive") and segment.start[1] not in began
+
+
 @dataclass
 class Direction:
     name: str

@@ -10,9 +10,9 @@ import pandas as pd
 from timecapsule.analysis import patterns
 from timecapsule.analysis.blame import Blame, blame
 from timecapsule.analysis.causes import CAUSES, DUPLICATE_REASONS, UNEXPLAINED
-from timecapsule.analysis.direction import SERVER, Direction
+from timecapsule.analysis.direction import SERVER, Direction, counts_a_run
 from timecapsule.analysis.distribution import weighted_quantile
-from timecapsule.analysis.summary import Summary
+from timecapsule.analysis.summary import Ending, Summary
 from timecapsule.analysis.units import counted, format_ns, format_share
 
 # These rest on the place alone, where a pause of the whole machine can land too, so they must recur.
@@ -157,7 +157,9 @@ def _finding(blames: list[Blame], part: pd.DataFrame, per_journey: pd.Series, sh
         evidence=(_who_ran(part) or ([] if cause.startswith("tcp-") else _states(direction, column, rows)))
         + _queue(direction, column, rows),
         throughout=throughout,
-        ahead_packets=round(np.median(direction.ahead[rows, column])) or None,
+        ahead_packets=None
+        if counts_a_run(segment)
+        else round(np.median(direction.ahead[rows, column])) or None,
     )
     if not throughout:
         _add_patterns(finding, spikes, own["ns"].to_numpy())
@@ -204,6 +206,8 @@ def _queue(direction: Direction, column: int, rows: np.ndarray) -> list[str]:
     ahead = direction.ahead[rows, column]
     if not len(rows) or np.median(ahead) < 1:
         return []
+    if counts_a_run(list(direction.segments)[column]):
+        return [f"The poll that took them had taken {counted(np.median(ahead), 'packet')} without a rest."]
     return [
         f"They were behind {counted(np.median(ahead), 'packet')} at the median, {ahead.max():,.0f} at most."
     ]
@@ -211,7 +215,9 @@ def _queue(direction: Direction, column: int, rows: np.ndarray) -> list[str]:
 
 def _add_patterns(finding: Finding, spikes: pd.DataFrame, excess: np.ndarray) -> None:
     every = []
-    if period := patterns.period(spikes["start_ns"].to_numpy()):
+    # A packet meets a stall at any moment of it, but is let go as it ends.
+    starts = spikes["start_ns"].to_numpy()
+    if period := patterns.period(starts + spikes["total_ns"].to_numpy()) or patterns.period(starts):
         finding.period_ns = round(period)
         every.append(format_ns(period))
     if period := patterns.period(spikes["ordinal"].to_numpy()):
@@ -273,13 +279,21 @@ def _resent(summary: Summary) -> Finding | None:
     )
 
 
+def _harmless(summary: Summary, ending: Ending) -> bool:
+    """Drops of a copy or a duplicate, and of what an application that closed its socket no longer wanted."""
+    if ending.reason == "NO_SOCKET":
+        samples = [d.sample for d in summary.directions if d.path[-1].end == (ending.node, "socket.read")]
+        last_reads = [(sample["start_ns"] + sample["total_ns"]).max() for sample in samples]
+        return bool(last_reads) and max(last_reads) < summary.first_ended_ns[ending]
+    unread = ending.segment is not None and ending.segment.start[1] == "socket.enqueue"
+    return unread or ending.spare or ending.reason in DUPLICATE_REASONS
+
+
 def _drops(summary: Summary) -> list[Finding]:
     total = sum(summary.journeys.values())
     findings: dict[tuple[str, str], Finding] = {}
     for ending, count in summary.endings.most_common():
-        # What a closing socket throws away had arrived, and so had the bytes of a duplicate.
-        arrived = ending.segment and ending.segment.start[1] == "socket.enqueue"
-        if ending.status == "dropped" and not arrived and ending.reason not in DUPLICATE_REASONS:
+        if ending.status == "dropped" and not _harmless(summary, ending):
             segment, reason = ending.segment, ending.reason or None
             name, layer = (segment.name, segment.layer) if segment else (f"{ending.node}: drop", "host")
             evidence = [f"The kernel's reason: {ending.why}."] if reason else []

@@ -140,6 +140,11 @@ class Node:
                 f"{self.name}: its TSC may stop, change rate or differ between CPUs "
                 f"({', '.join(doubts)} not set), which the clock error does not cover."
             )
+        if clock.get("xen", {}).get("emulated"):
+            found.append(
+                f"{self.name}: Xen emulates its TSC, so each stamp was a trap, which made tracing dear; "
+                'set tsc_mode="native" for the guest.'
+            )
         return found
 
 

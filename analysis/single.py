@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from timecapsule.analysis.direction import Segment
+from timecapsule.analysis.direction import Segment, counts_a_run
 from timecapsule.analysis.groups import Group
 from timecapsule.analysis.layers import segment_name
 from timecapsule.analysis.names import Names
@@ -176,10 +176,10 @@ def _stamps(group: Group, waits: pd.DataFrame, names: Names) -> Iterator[tuple[i
         own, stamps = waits[waits["journey"] == number].to_dict("records"), []
         for at, segment in enumerate(segments):
             cell, point, notes = (row, at), group.points[at], []
-            if ahead[cell]:
+            if segment and ahead[cell]:
+                amount = counted(ahead[cell], "packet") + (f" ({size[cell]:,} bytes)" if size[cell] else "")
                 notes.append(
-                    f"behind {counted(ahead[cell], 'packet')}"
-                    + (f" ({size[cell]:,} bytes)" if size[cell] else "")
+                    f"after {amount} in one run of polling" if counts_a_run(segment) else f"behind {amount}"
                 )
             if point in BATCH_ENDS and values[cell] > 1:
                 notes.append(f"in a batch of {values[cell]}")

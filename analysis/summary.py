@@ -47,10 +47,13 @@ class Ending:
     reason: str
     place: str
     segment: Segment | None
+    spare: bool
+    """They were copies, as from flooding, of packets that arrived."""
 
     @property
     def why(self) -> str:
-        return f"{self.reason} in {self.place}" if self.reason else ""
+        reason = f"{self.reason} in {self.place}" if self.reason else ""
+        return f"{reason} (another copy arrived)".strip() if self.spare else reason
 
 
 @dataclass
@@ -63,6 +66,7 @@ class Summary:
     round_trip: Direction | None
     endings: Counter[Ending]
     examples: dict[Ending, list[int]]
+    first_ended_ns: dict[Ending, int]
     resent: pd.DataFrame
     """TCP segments that did not arrive and were sent again: journey, last_node, last_point, delay_ns."""
     asides: dict[str, Distribution]
@@ -102,6 +106,7 @@ class _Builder:
     round_trip: DirectionBuilder = field(default_factory=lambda: DirectionBuilder(ROUND_TRIP))
     endings: Counter[Ending] = field(default_factory=Counter)
     examples: dict[Ending, list[int]] = field(default_factory=lambda: defaultdict(list))
+    first_ended_ns: dict[Ending, int] = field(default_factory=dict)
     resent: list[pd.DataFrame] = field(default_factory=list)
     asides: dict[str, Distribution] = field(default_factory=lambda: defaultdict(Distribution))
     held_back: Counter[str] = field(default_factory=Counter)
@@ -173,14 +178,17 @@ class _Builder:
         group = window.groups[number]
         last = (None, *segments_of(group, self.names))[-1]
         ended = window.journeys.iloc[group.rows[keep[group.rows]]]
-        ended = (
-            ended[["drop_reason", "drop_place"]].astype(object).fillna("").assign(journey=ended["journey"])
-        )
-        for why, found in ended.groupby(["drop_reason", "drop_place"])["journey"]:
+        words = ended[["drop_reason", "drop_place"]].astype(object).fillna("")
+        ended = words.assign(journey=ended["journey"], spare=ended["spare"], end_ns=ended["end_ns"])
+        for (*why, spare), found in ended.groupby(["drop_reason", "drop_place", "spare"]):
             node, reason, place = (self.names.name(str(text)) for text in (group.nodes[-1], *why))
-            ending = Ending(group.status, node, group.points[-1], reason, place, last if reason else None)
+            segment = last if reason else None
+            ending = Ending(group.status, node, group.points[-1], reason, place, segment, bool(spare))
             self.endings[ending] += len(found)
-            self.examples[ending] = (self.examples[ending] + found.head(_EXAMPLES).tolist())[:_EXAMPLES]
+            self.examples[ending] = (self.examples[ending] + found["journey"].head(_EXAMPLES).tolist())[
+                :_EXAMPLES
+            ]
+            self.first_ended_ns.setdefault(ending, int(found["end_ns"].min()))
 
     def _add_round_trips(self, window: Window, keep: NDArray[np.bool_]) -> None:
         trips, layers = window.round_trips, [f"{layer}_ns" for layer in LAYERS]
@@ -245,6 +253,7 @@ class _Builder:
             round_trip=self.round_trip.finish() if self.round_trip.total.count else None,
             endings=self.endings,
             examples=dict(self.examples),
+            first_ended_ns=self.first_ended_ns,
             resent=pd.concat(self.resent) if self.resent else pd.DataFrame(),
             asides=dict(self.asides),
             held_back=self.held_back,

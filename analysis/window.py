@@ -68,6 +68,9 @@ class Window:
         self._last_at = assembly.at[assembly.start[rows] + assembly.count[rows] - 1]
         self._busy_poll = legs.has(Flag.BUSY_POLL)[assembly.last_leg[rows]]
         complete = self._status == COMPLETE
+        arrived = np.zeros(len(assembly.contents.leg), bool)
+        arrived[assembly.item[assembly.status == COMPLETE]] = True
+        self._spare = ~complete & arrived[assembly.item[rows]]
         progress.destination[self._flow[complete]] = self._last_place[complete] >> 8
         usual = progress.destination[self._flow]
         self._src = legs.node[first_leg]
@@ -197,6 +200,7 @@ class Window:
             "retransmit": self._flags & Flag.RETRANSMIT.value != 0,
             "held_back": labels(held_back, HELD_BACK),
             "busy_poll": self._busy_poll,
+            "spare": self._spare,
             "group": group,
         }
         return pd.DataFrame(columns, copy=False)

@@ -29,7 +29,7 @@ NO_REPLY = 3  # the exit status of `trips`
 
 class Counted:
     def __init__(self, hypervisor: Hypervisor) -> None:
-        self.config = LabConfig(hypervisor=hypervisor, hosts=1, counted=True)
+        self.config = LabConfig(hypervisor=hypervisor, hosts=1, counted=True, native_tsc=hypervisor == "xen")
         self.device = "tap-a" if hypervisor == "kvm" else "vif1.0"
         self.hangs = 0
         self._lab: Lab | None = None
@@ -59,7 +59,8 @@ class Counted:
             # The host's end is the tap or vif itself. New taps send nothing of their own.
             lab.run(
                 HOST,
-                f"""set -e; ip link del br0; ip address add {lab.address(HOST)}/24 dev {self.device}
+                f"""set -e; modprobe tun; ip link del br0
+                ip address add {lab.address(HOST)}/24 dev {self.device}
                 echo 1 >/proc/sys/net/ipv6/conf/default/disable_ipv6""",
             )
         return self._lab
@@ -118,7 +119,10 @@ class Counted:
 
     @contextmanager
     def bpftrace(self) -> Iterator[list[str]]:
-        """Gives the events that it printed, once the block has ended."""
+        """Gives the events that it printed, once the block has ended.
+
+        It is run as cheaply as it can be: with buffered output, and without preempting anything when woken.
+        """
         lab, events = self.lab, list[str]()
         template = jinja2.Template((HERE / "points.bt.j2").read_text())
         for node in lab.nodes:
@@ -128,9 +132,10 @@ class Counted:
                 port=PORT,
                 swapped_port=int.from_bytes(PORT.to_bytes(2), "little"),
             )
-            start = """cat >/tmp/points.bt; : >/tmp/events
-                setsid bpftrace /tmp/points.bt >/tmp/events 2>/tmp/log </dev/null & echo $! >/tmp/pid
-                until grep -q ready /tmp/events; do
+            start = """cat >/tmp/points.bt; export BPFTRACE_PERF_RB_PAGES=1024
+                setsid chrt --batch 0 bpftrace -B full /tmp/points.bt >/tmp/events 2>/tmp/log </dev/null &
+                echo $! >/tmp/pid
+                until grep -qs -e epoll -e ep_poll /proc/$!/wchan; do
                     kill -0 $! || ! cat /tmp/log >&2 || exit; sleep 0.5
                 done"""
             lab.run(node, start, timeout=400, input=script.encode())

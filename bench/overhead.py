@@ -19,7 +19,7 @@ from timecapsule.lab.progress import say
 
 SAMPLE = 64
 MEGABYTE = 1 << 20
-COUNTS = {"udp": 1500, "tcp": 900, "bulk": 18, "taps": 6000}
+COUNTS = {"udp": 1500, "tcp": 900, "bulk": 45, "taps": 6000}
 # bpftrace takes minutes to start, which a hang would waste, and its reader works for each event at once.
 BPFTRACE_COUNT = 300
 TAPS = (1, 50)

@@ -6,6 +6,8 @@ What a scenario needs of the lab is TOML too, in comments, so that `timecapsule 
     #lab: host_cpus = 2              any field of LabConfig
     #lab: guests = ["guest-b2"]      further guests
     #lab: wire = { delay_ms = 20 }   the fields of Wire
+
+Where a fault is made in another way on Xen, the scenario has a second file in the folder xen.
 """
 
 import difflib
@@ -53,7 +55,8 @@ def find_scenario(name: str, **machines: Any) -> Scenario:
     """`machines` are fields of LabConfig, which take the place of the scenario's own."""
     path = Path(name)
     if name in summaries():
-        path = FOLDER / f"{name}.toml"
+        special = FOLDER / machines.get("hypervisor", "kvm") / f"{name}.toml"
+        path = special if special.exists() else FOLDER / f"{name}.toml"
     elif path.suffix != ".toml":
         (nearest,) = difflib.get_close_matches(name, summaries(), n=1, cutoff=0)
         raise UserError(f"{name}: no such scenario; did you mean {nearest}? `lab scenarios` lists them")

@@ -38,7 +38,9 @@ static tc_rare void tc_log_stolen_time(void)
 
 static struct tc_tally tc_frontend_received(const struct sk_buff *skb, struct tc_flight *flight)
 {
-	if (flight && unlikely(__this_cpu_read(tc_stolen_at) != jiffies))
+	unsigned long tick = jiffies;
+
+	if (flight && unlikely(__this_cpu_read(tc_stolen_at) != tick))
 		tc_rarely0(tc_log_stolen_time);
 	return tc_napi_received(skb, flight, TC_POINT_GUEST_INTERRUPT);
 }

@@ -92,17 +92,18 @@ static __always_inline enum tc_capsule_verdict tc_capsule_check(const struct tc_
 								unsigned int len)
 {
 	__u64 sum, later_hop;
-	unsigned long i;
+	unsigned long i, count;
 
 	if (len < TC_CAPSULE_HEADER || c->magic != TC_CAPSULE_MAGIC)
 		return TC_CAPSULE_ABSENT;
-	if (c->flags >> 4 != TC_CAPSULE_VERSION || c->count > TC_CAPSULE_STAMPS ||
-	    tc_capsule_size(c->count) > len || c->hop > TC_CAPSULE_LAST_HOP)
+	count = c->count;
+	if (c->flags >> 4 != TC_CAPSULE_VERSION || count > TC_CAPSULE_STAMPS ||
+	    tc_capsule_size(count) > len || c->hop > TC_CAPSULE_LAST_HOP)
 		return TC_CAPSULE_INVALID;
-	sum = (__u64)c->magic + (c->flags | c->count << 8) + c->journey_low + c->journey_high +
+	sum = (__u64)c->magic + (c->flags | count << 8) + c->journey_low + c->journey_high +
 	      (c->hop | c->groups << 8) + c->seal;
 	later_hop = tc_stamp_pack(c->hop + 1, 0, 0);
-	for (i = 0; i < c->count; i++) {
+	for (i = 0; i < count; i++) {
 		if (c->stamps[i] >= later_hop)
 			return TC_CAPSULE_INVALID;
 		sum = tc_capsule_add(sum, c->stamps[i]);

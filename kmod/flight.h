@@ -9,6 +9,8 @@
  * Where it can be wrong: two IPv6 datagrams with the same length and first 32
  * bytes have one print. A send or an edge device always begins a new leg, and
  * an echo is told by its reversed flow, so they can be confused only at a fork.
+ *
+ * A function whose name begins with __ needs interrupts off.
  */
 #ifndef TC_FLIGHT_H
 #define TC_FLIGHT_H

@@ -26,10 +26,12 @@ static __always_inline unsigned int tc_name_index(u8 kind, u32 key)
 	return (key + (kind - TC_NAME_TASK) * 61) % TC_NAMES_CACHED;
 }
 
-/* The low byte of key, with the index, tells the kind. */
+/* The kind is left out: one key has a different place for each. */
 static __always_inline u64 tc_name_tag(u32 key, u64 variant)
 {
-	return ((u64)key << 32 ^ variant) + (jiffies >> ilog2(HZ));
+	unsigned long now = jiffies;
+
+	return ((u64)key << 32 ^ variant) + now / rounddown_pow_of_two(HZ);
 }
 
 /* variant changes when the name does. */

@@ -14,7 +14,9 @@
 
 #if defined(CONFIG_CC_IS_GCC) && __has_attribute(__no_caller_saved_registers__)
 
-#define tc_rare __cold noinline __attribute__((__no_caller_saved_registers__, __noclone__))
+/* Older kernels have no name for this attribute. */
+#define tc_attribute(name) __attribute__((name))
+#define tc_rare __cold noinline __noclone tc_attribute(__no_caller_saved_registers__)
 
 #define tc_call_rare(function, ...) ({							\
 	void *tc_result;								\

@@ -53,7 +53,7 @@ static inline bool tc_ring_crowded(void)
 	return tc_ring_used(__this_cpu_read(tc_rings.page)) > __this_cpu_read(tc_rings.mask) / 2;
 }
 
-/* Interrupts are off, so that writes from any context nest. So it is for all our __ functions. */
+/* Needs interrupts off, so that writes from any context nest. */
 static __always_inline bool __tc_ring_write(u8 type, u8 point, u64 id, u64 tsc, u16 a, u32 b, u64 c)
 {
 	struct tc_record *record = __this_cpu_read(tc_rings.next);

@@ -71,6 +71,7 @@ class LabConfig:
     kernel: Kernel = "6.1"
     kernel_b: Kernel | None = None  # for host-b and its guests, where it differs
     scheduler: Scheduler = "credit"
+    native_tsc: bool = False  # for Xen's guests. Xen does not trust the lab's TSC, and so emulates theirs
     hosts: int = 2
     host_cpus: int = 1
     vcpus: int = 1

@@ -52,6 +52,7 @@ class Host:
             "node": self.node.name,
             "disk": "vda",
             "hypervisor": config.hypervisor,
+            "tsc": "native" if config.native_tsc else "default",
             "nic": config.nic,
             "vcpus": config.vcpus,
             "queues": config.queues,

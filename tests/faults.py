@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 """The lab's fault scenarios, and the first finding that each must give.
 
-python tests/faults.py SCENARIO SEED      runs it, checks the finding, and keeps it in report/recorded/
+python tests/faults.py NAME SEED      runs it, checks the finding, and keeps it in report/recorded/
 """
 
 import io
@@ -11,6 +11,8 @@ import re
 import sys
 import tarfile
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,14 +20,14 @@ import timecapsule
 from timecapsule.analysis.findings import Finding
 from timecapsule.analysis.report.model import build
 from timecapsule.analysis.selection import Selection
-from timecapsule.cli.scenarios import find_scenario, run_scenario
-from timecapsule.lab import Lab, using_lab
+from timecapsule.cli.scenarios import Scenario, find_scenario, run_scenario
+from timecapsule.lab import Lab, LabConfig, using_lab
 
 RECORDED = Path(__file__).parent / "report/recorded"
-_SIZE = re.compile(r"\b((?:fault|spike)_ms ?= ?)(\d+)")
+_SIZE = re.compile(r"\b((?:fault|spike)_(?:ms|packets) ?= ?)(\d+)")
 _INNOCENT = """
 [[background]]
-client = "host-a"
+client = "{node}"
 server = "guest-b"
 command = "exec chrt --idle 0 md5sum /dev/zero"
 """
@@ -40,31 +42,72 @@ class Fault:
     """These three are patterns."""
     size_ms: float | None = None
     period_ms: float | None = None
+    ahead_packets: float | None = None
 
-    def check(self, findings: list[Finding]) -> None:
+    def objection(self, findings: list[Finding]) -> str | None:
+        """What is wrong with them, if anything."""
         if self.cause is None:
-            assert {finding.cause for finding in findings} <= {"unexplained"}, findings
-            return
-        assert findings
+            claimed = [finding for finding in findings if finding.cause != "unexplained"]
+            return f"claimed with no fault: {claimed}" if claimed else None
+        if not findings:
+            return "no finding"
         first = findings[0]
-        assert first.cause == self.cause, findings
-        assert re.fullmatch(self.node, first.node), first
-        assert re.fullmatch(self.segment, first.segment), first
-        assert re.fullmatch(self.culprit, first.culprit or ""), first
-        if self.size_ms:
-            assert self.size_ms / 3 < first.excess_ns / 1e6 < self.size_ms * 2, first
+        right = {
+            "cause": first.cause == self.cause,
+            "node": re.fullmatch(self.node, first.node),
+            "segment": re.fullmatch(self.segment, first.segment),
+            "culprit": re.fullmatch(self.culprit, first.culprit or ""),
+            "size": _roughly(self.size_ms, first.excess_ns / 1e6),
+            "period": not self.period_ms or abs((first.period_ns or 0) / 1e6 / self.period_ms - 1) <= 0.05,
+            "queue": _roughly(self.ahead_packets, first.ahead_packets or 0),
+        }
+        wrong = [what for what, good in right.items() if not good]
+        return f"wrong {', '.join(wrong)}: {first}" if wrong else None
 
 
+def _roughly(size: float | None, found: float) -> bool:
+    """A packet meets a fault at any moment of it, so the median delay can be well below its length."""
+    return size is None or size / 3 < found < size * 2
+
+
+# A name is a scenario's, with -xen where it runs on Xen.
 FAULTS = {
-    "ovs-upcalls": Fault("ovs-upcall", "host-b", "host-b: ovs.upcall → .*"),
+    "cpu-hog": Fault(
+        "vcpu-wait", "host-b", "host-b: vhost.signal → vcpu.run", "CPU 0/KVM of guest-b2", 100, 400
+    ),
+    "cpu-hog-xen": Fault(
+        "vcpu-wait", "host-b", "host-b netback.* → guest-b guest.interrupt", r"domain \d+ \(guest-b2\)", 30
+    ),
+    "backend-starved": Fault(
+        "backend-wait", "host-b", "host-b: tap.enqueue → vhost.dequeue", "greedy", 100, 400
+    ),
+    "softirq-starved": Fault(
+        "softirq-wait", "host-b", "host-b: nic.interrupt → nic.receive", "greedy", 100, 400
+    ),
+    "ovs-upcalls": Fault("ovs-upcall", "host-b", "host-b: ovs.upcall → .*", "", 400),
     "throttled": Fault("cpu-throttled", "host-b", size_ms=200),
+    "colocated-bulk": Fault("queueing", "host-b", "host-b: tap.enqueue → vhost.dequeue", ahead_packets=400),
     "bufferbloat": Fault("queueing", "host-b", "host-b: qdisc.enqueue → nic.transmit", "", 150),
-    "slow-reader": Fault("slow-reader", "guest-b", "guest-b: socket.enqueue → socket.read", "", 100),
+    "slow-reader": Fault("slow-reader", "guest-b", "guest-b: socket.enqueue → socket.read", "", 100, 500),
     "lossy-tcp": Fault("tcp-loss"),
     "tap-overflow": Fault("drops", "host-b", "host-b: .* → drop", "FULL_RING"),
     "wire-spikes": Fault("wire", "host-.", "host-. nic.transmit → host-. nic.*", "", 100, 500),
     "quiet": Fault(None),
 }
+
+
+def config_of(name: str) -> LabConfig:
+    return LabConfig(hypervisor="xen" if name.endswith("-xen") else "kvm")
+
+
+@contextmanager
+def keep_guests(lab: Lab, name: str) -> Iterator[None]:
+    """Boot a scenario's further guests once for many runs, on both sides."""
+    guests = find_scenario(name.removesuffix("-xen")).guests
+    guests = [*guests, *(_mirror(guest, 1) for guest in guests)]
+    lab.each(lab.start_guest, guests)
+    yield
+    lab.each(lab.stop_guest, guests)
 
 
 def findings_of(run: Path) -> list[Finding]:
@@ -83,16 +126,21 @@ def _scale(seed: int) -> float:
 def expected(name: str, seed: int) -> Fault:
     fault = FAULTS[name]
     patterns = {key: _mirror(getattr(fault, key), seed) for key in ("node", "segment", "culprit")}
-    return replace(fault, **patterns, size_ms=fault.size_ms and fault.size_ms * _scale(seed))
+    sizes = {
+        key: getattr(fault, key) * _scale(seed) for key in ("size_ms", "ahead_packets") if getattr(fault, key)
+    }
+    return replace(fault, **patterns, **sizes)
 
 
-def inject(lab: Lab, name: str, seed: int, out: Path) -> Fault:
+def variant(name: str, seed: int, path: Path) -> Scenario:
     """Seed 0 is the scenario as it is. Others resize the fault and add a busy task; odd ones swap sides."""
-    text = find_scenario(name).path.read_text() + _INNOCENT * bool(seed)
+    hypervisor = config_of(name).hypervisor
+    # On Xen no task of dom0's is innocent: however low its priority there, dom0 competes with the guest.
+    innocent = _INNOCENT.format(node="host-a" if hypervisor == "kvm" else "guest-a")
+    text = find_scenario(name.removesuffix("-xen"), hypervisor=hypervisor).path.read_text()
     text = _SIZE.sub(lambda size: f"{size[1]}{round(int(size[2]) * _scale(seed))}", text)
-    out.with_suffix(".toml").write_text(_mirror(text, seed))
-    run_scenario(lab, find_scenario(str(out.with_suffix(".toml"))), out, report=False)
-    return expected(name, seed)
+    path.write_text(_mirror(text + innocent * bool(seed), seed))
+    return find_scenario(str(path))
 
 
 def pack(run: Path, archive: Path) -> None:
@@ -108,8 +156,25 @@ def pack(run: Path, archive: Path) -> None:
             tar.addfile(entry, io.BytesIO(data))
 
 
+def kept(name: str) -> str:
+    """The name of a scenario's kept run, which has its seed."""
+    (archive,) = RECORDED.glob(f"{name}.*.tar.xz")
+    return archive.name.removesuffix(".tar.xz")
+
+
+def unpack(archive: Path, folder: Path) -> Path:
+    folder.mkdir(exist_ok=True)
+    with tarfile.open(archive) as tar:
+        for entry in tar:
+            (folder / entry.name).write_bytes(tar.extractfile(entry).read())
+    return folder
+
+
 if __name__ == "__main__":
     name, seed = sys.argv[1], int(sys.argv[2])
-    with tempfile.TemporaryDirectory() as folder, using_lab(find_scenario(name).config) as lab:
-        inject(lab, name, seed, Path(folder, "run")).check(findings_of(Path(folder, "run")))
-        pack(Path(folder, "run"), RECORDED / f"{name}.{seed}.tar.xz")
+    with tempfile.TemporaryDirectory() as folder, using_lab(config_of(name)) as lab:
+        run = Path(folder, "run")
+        run_scenario(lab, variant(name, seed, run.with_suffix(".toml")), run, report=False)
+        if name in FAULTS and (objection := expected(name, seed).objection(findings_of(run))):
+            sys.exit(objection)
+        pack(run, RECORDED / f"{name}.{seed}.tar.xz")

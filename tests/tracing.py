@@ -128,6 +128,13 @@ def everywhere(lab, arguments=""):
     return {node: f"{armed(lab, node)} {arguments}" for node in lab.nodes}
 
 
+def records_of(capture):
+    blocks = [np.empty(block.count, RECORD) for block in capture.blocks]
+    for block, into in zip(capture.blocks, blocks, strict=True):
+        read_block(block, into)
+    return np.concatenate(blocks)
+
+
 @dataclass
 class Recording:
     folder: Path
@@ -157,10 +164,7 @@ class Recording:
     def records(self, node):
         """The node's raw records, and its header."""
         capture = read_capture(self.path(node))
-        blocks = [np.empty(block.count, RECORD) for block in capture.blocks]
-        for block, into in zip(capture.blocks, blocks, strict=True):
-            read_block(block, into)
-        return np.concatenate(blocks), capture.header
+        return records_of(capture), capture.header
 
     def assert_complete(self, journeys=None):
         """99% are complete, and no segment is negative."""

@@ -27,6 +27,9 @@ def up(
     kernel: Kernel = None,
     kernel_b: KernelB = None,
     scheduler: Scheduler = None,
+    native_tsc: Annotated[
+        bool, typer.Option("--native-tsc", help="Xen does not emulate guests' TSC.")
+    ] = False,
     hosts: Annotated[int, typer.Option(help="1 leaves out side b.")] = 2,
     host_cpus: Annotated[int, typer.Option(help="CPUs of each host.")] = 1,
     vcpus: Annotated[int, typer.Option(help="vCPUs of each guest.")] = 1,
@@ -44,6 +47,7 @@ def up(
     machines = _given(hypervisor=hypervisor, kernel=kernel, kernel_b=kernel_b, scheduler=scheduler, nic=nic)
     config = LabConfig(
         **machines,
+        native_tsc=native_tsc,
         hosts=hosts,
         host_cpus=host_cpus,
         vcpus=vcpus,

@@ -91,10 +91,11 @@ void tc_on_vcpu_entry(void *hook, struct kvm_vcpu *entering)
 {
 	struct tc_vcpu *vcpu = tc_slots_find(&tc_vcpus, tc_vcpu_key(entering->vcpu_id));
 
-	if (vcpu && READ_ONCE(vcpu->waiting.count)) {
-		WRITE_ONCE(vcpu->mode, &entering->mode);
+	if (!vcpu)
+		return;
+	WRITE_ONCE(vcpu->mode, &entering->mode);
+	if (READ_ONCE(vcpu->waiting.count))
 		tc_vcpu_runs(vcpu, entering->vcpu_id);
-	}
 }
 
 /* ns is the whole halt, not the delay of the wake-up. */

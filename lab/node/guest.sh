@@ -3,7 +3,6 @@
 # shellcheck disable=SC2154
 #
 # Usage, on a host: lab-guest start|stop|pause|resume|save|restore GUEST
-# On Xen, TYPE=pvh or TYPE=hvm in the environment starts another kind of guest than PV.
 set -eu
 # shellcheck source=lab/node/common.sh
 . /etc/lab/common
@@ -77,7 +76,8 @@ with_xl() {
 	start)
 		cat >"$state.cfg" <<-END
 			name = "$name"
-			type = "${TYPE:-pv}"
+			type = "pv"
+			tsc_mode = "$lab_tsc"
 			memory = $memory
 			vcpus = $lab_vcpus
 			kernel = "$kernel"

@@ -14,21 +14,26 @@ SCHEDULER_WORK_NS = 250_000
 the start of the switch. Emulated, the code in between takes 100 to 200 µs."""
 
 
-def assert_agrees_with_schedstat(trace):
+def assert_agrees_with_schedstat(trace, culprit="sh"):
+    """Returns each thread's runnable time, by us and by schedstat."""
     before, after = json.loads((trace.folder / "schedstat.json").read_text())
     threads = trace.threads("host-b")
     first, last = (threads.start_ns[threads.task == reader].max() for reader in ("read-before", "read-after"))
     ended = threads.start_ns + threads.duration_ns
     runnable = threads[(threads.state == "runnable") & ended.between(first, last)]
     assert len(after) >= 2
+    sums = []
     for thread in after:
         ours, theirs = runnable.duration_ns[runnable.thread == int(thread)], after[thread] - before[thread]
         assert 0 <= ours.sum() - theirs <= len(ours) * SCHEDULER_WORK_NS
+        sums.append((ours.sum(), theirs))
     waits = trace.waits.query("node == 'host-b' and state == 'runnable' and not own and culprit != ''")
-    assert waits.groupby("culprit", observed=True).duration_ns.sum().idxmax() == "sh"
+    assert waits.groupby("culprit", observed=True).duration_ns.sum().idxmax() == culprit
+    return sums
 
 
 def assert_agrees_with_stolen_time(trace):
+    """Returns the vCPU's runnable time, by us and by the guest."""
     states = trace.vcpus("host-b")
     (domain,) = set(states.domain) - {0}
     states = states[states.domain == domain]
@@ -39,10 +44,12 @@ def assert_agrees_with_stolen_time(trace):
     runnable = states[
         (states.state == "runnable") & ended.between(stolen.time_ns.min(), stolen.time_ns.max())
     ]
-    assert runnable.duration_ns.sum() == pytest.approx(stolen.c.max() - stolen.c.min(), rel=0.1)
+    ours, theirs = runnable.duration_ns.sum(), stolen.c.max() - stolen.c.min()
+    assert ours == pytest.approx(theirs, rel=0.1)
     assert "domain 0" in set(
         trace.waits.culprit[trace.waits.thread == f"vCPU 0 of domain {domain} (guest-b)"]
     )
+    return ours, theirs
 
 
 def assert_new_epoch(trace):

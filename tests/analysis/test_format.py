@@ -63,3 +63,4 @@ def test_a_busy_host_and_a_restored_guest(tmp_path, name, assert_agrees):
     trace = timecapsule.load(unpack(name, tmp_path))
     assert_agrees(trace)
     assert_new_epoch(trace)
+    assert any("Xen emulates its TSC" in warning for warning in trace.warnings) == (name == "restore-xen")

@@ -121,6 +121,7 @@ def test_a_flooded_packet_branches_and_the_capsule_picks_its_clone(scene):
     scene.carried("guest-b", lifter, "host-b", "tap.enqueue", 1017.5)
     assert clone != parent
     trace = scene.load()
+    assert journeys(trace).set_index("status")["spare"].to_dict() == {"partial": True, "complete": False}
     found = journeys(trace).set_index("status")["journey"]
     assert route(trace, found["partial"])[4:] == list(IN.items())
     assert route(trace, found["complete"])[4:7] == [

@@ -1,21 +1,27 @@
 # SPDX-License-Identifier: MIT
-"""The scenarios show what they are meant to."""
+"""The scenarios show what they are meant to, among them the three experiments of the Time Capsule paper."""
+
+from dataclasses import replace
 
 import pytest
-from lab_support import LIBVIRT, assert_whole, journeys_of, on
+from lab_support import KVM, LIBVIRT, XEN, assert_whole, journeys_of, on
 
 import timecapsule
+from timecapsule.analysis.layers import LAYERS
+from timecapsule.analysis.report.model import build
+from timecapsule.analysis.selection import Selection
 from timecapsule.cli.scenarios import find_scenario, run_scenario
 
 pytestmark = pytest.mark.soak
 
 PORT = 11111
+REQUESTS = "guest-a → guest-b"
 SECOND = 1_000_000_000
+OTHER_XEN = replace(XEN, scheduler="credit2", native_tsc=True, vcpus=2, queues=2)
 
 
 def trace_of(lab, name, out):
     scenario = find_scenario(name, hypervisor=lab.config.hypervisor)
-    assert scenario.config == lab.config
     run_scenario(lab, scenario, out, report=False)
     return timecapsule.load(out)
 
@@ -51,16 +57,56 @@ def test_netperf_rr(lab, tmp_path):
     assert trace.manifest["nodes"]["guest-b"]["domain"] == "guest-b"
 
 
+@on(KVM, XEN)
 def test_interference_shows_both_moments(lab, tmp_path):
-    trips = trace_of(lab, "interference", tmp_path).round_trips
-    medians = trips.total_ns.groupby((trips.start_ns - trips.start_ns.min()) // SECOND).median()
-    assert medians.max() > 1.5 * max(medians.iloc[0], medians.iloc[-1]), medians
+    trace = trace_of(lab, "interference", tmp_path)
+    (netperf,) = trace.manifest["background"]
+    changes = [change for change in build(trace, Selection()).changes if change.direction == REQUESTS]
+    up, down = changes[0], changes[-1]
+    assert up.after_ns > 2 * up.before_ns
+    assert down.after_ns < down.before_ns / 2
+    assert (down.time_ns - up.time_ns) / SECOND == pytest.approx(
+        netperf["stop_s"] - netperf["start_s"], abs=1.5
+    )
 
 
-def test_cpu_hog_names_the_neighbour(lab, tmp_path):
-    trace = trace_of(lab, "cpu-hog", tmp_path)
+@on(KVM, XEN)
+def test_colocated_bulk_shows_the_queue_and_what_was_ahead(lab, tmp_path):
+    first = build(trace_of(lab, "colocated-bulk", tmp_path), Selection()).findings[0]
+    assert first.cause == "queueing"
+    assert first.segment in ("host-b: tap.enqueue → vhost.dequeue", "host-b: netback.enqueue → netback.copy")
+    assert first.ahead_packets >= 20
+
+
+def spike_behind_the_neighbour(trace):
     journeys = requests(trace)
     tail = journeys.nlargest(len(journeys) // 20, "total_ns")
+    assert tail[[f"{layer}_ns" for layer in LAYERS]].sum().idxmax() == "hypervisor_ns"
     waits = trace.waits[trace.waits.journey.isin(tail.index) & (trace.waits.state == "runnable")]
-    held = waits.groupby("culprit", observed=True).duration_ns.sum()
-    assert held["CPU 0/KVM of guest-b2"] > tail.total_ns.sum() / 2, held
+    assert "guest-b2" in waits.groupby("culprit", observed=True).duration_ns.sum().idxmax()
+    return tail.hypervisor_ns.median()
+
+
+@on(KVM, OTHER_XEN)
+def test_cpu_hog_s_tail_is_the_hypervisor_s(lab, tmp_path):
+    spike_behind_the_neighbour(trace_of(lab, "cpu-hog", tmp_path))
+
+
+@on(XEN)
+def test_cpu_hog_s_spikes_follow_xen_s_time_slice(scratch_lab, tmp_path):
+    scratch_lab.start_guest("guest-b2")
+    text = find_scenario("cpu-hog", hypervisor="xen").path.read_text()
+    for tslice_ms in (30, 90):
+        path = tmp_path / f"{tslice_ms}.toml"
+        path.write_text(text.replace("fault_ms=30", f"fault_ms={tslice_ms}"))
+        spike_ns = spike_behind_the_neighbour(trace_of(scratch_lab, str(path), path.with_suffix("")))
+        print(f"tslice_ms {tslice_ms}: spikes of {spike_ns / 1e6:.1f} ms")
+        assert spike_ns / 1e6 == pytest.approx(tslice_ms, rel=0.25)
+
+
+@on(OTHER_XEN)
+def test_xen_with_a_native_tsc_and_two_queues(lab, tmp_path):
+    assert lab.run("guest-a", "ls /sys/class/net/eth0/queues").split() == ["rx-0", "rx-1", "tx-0", "tx-1"]
+    trace = trace_of(lab, "quiet", tmp_path)
+    assert_whole(trace, PORT)
+    assert not any(node.header["clock"]["xen"]["emulated"] for node in trace.nodes.values())

@@ -16,9 +16,14 @@ def ping(lab, count):
 
 
 def ping_past_a_busy_host(lab):
-    busy = lab.start("host-b", "timeout 5 sh -c 'while :; do :; done'")
-    ping(lab, 70)
-    busy.wait(60)
+    """A real-time task makes waits that dwarf the scheduler's own work. A busy guest's vCPU waits too."""
+    busy = [
+        lab.start("host-b", "chrt --fifo 2 timeout 7 chrt --fifo 1 lab-fault spin 200 400 greedy"),
+        lab.start("guest-b", "timeout 7 chrt --idle 0 sh -c 'while :; do :; done'"),
+    ]
+    ping(lab, 120)
+    for each in busy:
+        each.wait(60)
 
 
 def save_and_restore(lab):
@@ -44,7 +49,10 @@ def test_kvm(scratch_lab, tmp_path):
         ping_past_a_busy_host(lab)
         (tmp_path / "schedstat.json").write_text(json.dumps([before, schedstat(lab, "read-after")]))
         save_and_restore(lab)
-    assert_agrees_with_schedstat(run.trace)
+    for ours, theirs in assert_agrees_with_schedstat(run.trace, "greedy"):
+        print(f"runnable for {ours / 1e6:.1f} ms, and {theirs / 1e6:.1f} ms by schedstat")
+        assert theirs > 1e9
+        assert ours == pytest.approx(theirs, rel=0.05)
     assert_new_epoch(run.trace)
 
 
@@ -53,10 +61,13 @@ def test_xen(scratch_lab, tmp_path):
     lab = scratch_lab
     equip(lab)
     with recording(lab, tmp_path, everywhere(lab)) as run:
-        tracer = lab.start("host-b", "xentrace -D -e 0x23000 -T 8 /tmp/xentrace")
+        tracer = lab.start("host-b", "xentrace -D -e 0x23000 -T 10 /tmp/xentrace")
         ping_past_a_busy_host(lab)
         tracer.wait(60)
         lab.pull("host-b", "/tmp/xentrace", run.path("host-b").with_suffix(".xentrace"))
         save_and_restore(lab)
-    assert_agrees_with_stolen_time(run.trace)
+    ours, theirs = assert_agrees_with_stolen_time(run.trace)
+    print(f"runnable for {ours / 1e6:.1f} ms, and {theirs / 1e6:.1f} ms by stolen time")
+    assert theirs > 1e9
+    assert ours == pytest.approx(theirs, rel=0.05)
     assert_new_epoch(run.trace)

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: MIT
 """Things come and go under traffic. The fixtures fail a test on any warning from a kernel."""
 
+import time
+
 import pytest
 from lab_support import KVM, on
 from tracing import DEBUG, SINK, load, our_allocations, start_recorder, status, stop_recorder
@@ -55,7 +57,11 @@ def test_loading_and_unloading(busy_lab, cycles):
         {UNLOAD}; {LOAD.format("ring_kib=256")}; done; {UNLOAD}; {LOAD.format("")}; touch /tmp/enough"""
     lab.run(HOST, script, timeout=3000)
     churn.communicate(timeout=120)
-    assert our_allocations(lab, HOST) == before
+    time.sleep(12)  # kfree_rcu() gathers what it is given for some seconds
+    held = (
+        "grep -h -A3 'timecapsule\\| 0xffffffffc' /sys/kernel/debug/slab/kmalloc-*/alloc_traces | head -n 60"
+    )
+    assert our_allocations(lab, HOST) == before, lab.run(HOST, held)
 
 
 @on(KVM, soak=(DEBUG,))

@@ -1,28 +1,64 @@
 # SPDX-License-Identifier: MIT
 """Findings on real captures of faults in the lab. tests/faults.py records them."""
 
-import tarfile
-
+import case_studies
+import faults
 import pytest
-from faults import RECORDED, expected, findings_of
+from faults import FAULTS, RECORDED, expected, findings_of, kept
+from tracing import records_of
+
+from timecapsule.analysis.capture import read_capture
+from timecapsule.analysis.records import Type
+from timecapsule.analysis.synthetic import CaptureWriter
 
 
 def unpack(name, folder):
-    with tarfile.open(RECORDED / f"{name}.tar.xz") as archive:
-        for entry in archive:
-            (folder / entry.name).write_bytes(archive.extractfile(entry).read())
-    return folder
+    return faults.unpack(RECORDED / f"{name}.tar.xz", folder)
 
 
-@pytest.mark.parametrize(
-    "name", [path.name.removesuffix(".tar.xz") for path in sorted(RECORDED.glob("*.*.tar.xz"))]
-)
-def test_the_first_finding_is_the_fault(tmp_path, name):
-    scenario, seed = name.split(".")
-    fault, findings = expected(scenario, int(seed)), findings_of(unpack(name, tmp_path))
-    fault.check(findings)
-    if fault.period_ms:
-        assert findings[0].period_ns / 1e6 == pytest.approx(fault.period_ms, rel=0.05)
+@pytest.mark.parametrize("scenario", FAULTS)
+def test_the_first_finding_is_the_fault(tmp_path, scenario):
+    name = kept(scenario)
+    seed = name.partition(".")[2]
+    assert not expected(scenario, int(seed)).objection(findings_of(unpack(name, tmp_path)))
+
+
+def test_two_faults_give_two_findings(tmp_path):
+    causes = {finding.cause for finding in findings_of(unpack("two-faults", tmp_path))[:2]}
+    assert causes == {"backend-wait", "wire"}
+
+
+def test_a_slow_exit_from_idle_in_an_edited_capture(tmp_path):
+    """The lab has no deep idle states. So the task that starved the backend is turned into one."""
+    path = unpack(kept("backend-starved"), tmp_path) / f"{findings_of(tmp_path)[0].node}.tcap"
+    capture = read_capture(path)
+    header = dict(capture.header)
+    number = {point["name"]: point["number"] for point in header["points"]}
+    records = records_of(capture)
+    task = records["b"][
+        (records["type"] == Type.NAME) & (records["id"] == int.from_bytes(b"greedy", "little"))
+    ][0]
+    switches, wakes = (
+        (records["type"] == Type.EVENT) & (records["point"] == number[f"sched.{name}"])
+        for name in ("switch", "wake")
+    )
+    enters = wakes & (records["id"] == task)
+    records["point"][enters], records["a"][enters] = number["cpu.idle"], 3
+    for field in ("id", "b"):
+        records[field][switches & (records[field] == task)] = 0
+    first, last = header["clock"]["tsc"], capture.blocks[-1].tsc
+    writer = CaptureWriter(path, header.pop("node"), header.pop("role"), first, 0, **header)
+    writer.write(records[~wakes | enters], last)
+    writer.write(records[wakes & ~enters], last, cpu=1)  # a CPU that wakes a thread is not idle
+    writer.close()
+    found = findings_of(tmp_path)[0]
+    assert (found.cause, found.node) == ("idle-exit", path.stem)
+    assert "idle state 3" in " ".join(found.evidence)
+
+
+def test_the_case_studies_are_those_of_the_kept_runs():
+    reports = {name: case_studies.report_of(name) for name in case_studies.CASES}
+    assert case_studies.DOCUMENT.read_text() == case_studies.page(reports), "run python tests/case_studies.py"
 
 
 def test_a_fault_of_no_known_kind_is_placed_and_left_unexplained(tmp_path):
