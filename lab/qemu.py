@@ -64,14 +64,16 @@ class Host:
         if not config.counted and "-icount" not in config.qemu_args:
             arguments += f" tsc_early_khz={_tsc_mhz()}000"
         kernel = self.root.boot / f"vmlinux-{release}"
+        # The newer QEMU offers FSRM, and 6.1's memmove() never returns where that comes without ERMS.
+        cpu = CPU + ",-fsrm" * (config.host_cpus > 1 and config.kernel_of(self.node) == "6.1")
         if config.hypervisor == "kvm":
             return [
-                *("-cpu", CPU, "-m", "3000", "-kernel", str(kernel), "-initrd", str(self.initramfs)),
+                *("-cpu", cpu, "-m", "3000", "-kernel", str(kernel), "-initrd", str(self.initramfs)),
                 *("-append", f"console=ttyS0 {arguments}"),
             ]
         # With these three features dom0 crashes at once.
         return [
-            *("-cpu", f"{CPU},-smap,-smep,-pku", "-m", "3400", "-kernel", str(self.root.boot / "xen")),
+            *("-cpu", f"{cpu},-smap,-smep,-pku", "-m", "3400", "-kernel", str(self.root.boot / "xen")),
             *("-initrd", f"{kernel} console=hvc0 {arguments.replace(',', ',,')},{self.initramfs}"),
             "-append",
             "console=com1 com1=115200,8n1 loglvl=warning dom0_mem=1300M,max:1300M spec-ctrl=no xpti=no"

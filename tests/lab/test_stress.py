@@ -11,7 +11,7 @@ from timecapsule.analysis.capture import read_capture
 
 HOST = "host-a"
 ARM = "--arm tap-a --arm eth0"
-LOAD = "insmod /run/core.ko {} && insmod /run/role.ko || {{ dmesg | tail -n 20 >&2; exit 1; }}"
+LOAD = "insmod /run/core.ko {}; insmod /run/role.ko"
 UNLOAD = "rmmod timecapsule_kvm timecapsule"
 DEVICES = """ip netns add churn; ip link add churn0 type veth peer name churn1
     ip link set churn0 master br0 up; ip link set churn1 netns churn up
@@ -51,7 +51,8 @@ def test_loading_and_unloading(busy_lab, cycles):
     assert before > 0
     churn = lab.start(HOST, f"until [ -e /tmp/enough ]; do {DEVICES}; sleep 3; done >/dev/null")
     # Every fifth cycle has a recorder, from under which the modules are then pulled.
-    script = f"""set -e; for cycle in $(seq {cycles}); do
+    script = f"""set -e; trap 'dmesg | grep -v "br0\\|churn\\|openvswitch" | tail -n 20 >&2' EXIT
+        for cycle in $(seq {cycles}); do
         [ $((cycle % 5)) != 1 ] || {{ recorder --force -o /tmp/capture --daemon /tmp/recorder.pid {ARM} \
             --points $([ $((cycle % 20)) = 1 ] && echo fine || echo default); sleep 0.2; }}
         {UNLOAD}; {LOAD.format("ring_kib=256")}; done; {UNLOAD}; {LOAD.format("")}; touch /tmp/enough"""
