@@ -266,8 +266,8 @@ A macvtap takes packets for its guest from the host's receive path, where no cap
 boundary is crossed by key. With a guest that has no modules, journeys are partial, and whole from the other
 guest to that one's tap. The last piece of a bulk transfer may be small enough for a capsule.
 
-A TCP retransmission that arrives after its bytes have is dropped by the receiver, and its journey ends
-there, with the kernel's reason. The 99% is of all the others.
+TCP drops a segment that arrives after its bytes have, or that later ones have overtaken, and its journey
+ends there, with the kernel's reason. The 99% is of all the others.
 """
 
 

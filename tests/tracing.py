@@ -155,8 +155,8 @@ class Recording:
 
     @property
     def needless(self):
-        """Which journeys are retransmissions that TCP dropped, because it had their bytes already."""
-        return self.journeys.retransmit & self.journeys.drop_reason.isin(DUPLICATE_REASONS)
+        """Which journeys are of segments that TCP itself dropped, as duplicates or as overtaken."""
+        return self.journeys.drop_reason.isin([*DUPLICATE_REASONS, "TCP_RFC7323_PAWS"])
 
     def counters(self, node):
         return self.trace.nodes[node].counters

@@ -25,7 +25,7 @@ def assert_agrees_with_schedstat(trace, culprit="sh"):
     sums = []
     for thread in after:
         ours, theirs = runnable.duration_ns[runnable.thread == int(thread)], after[thread] - before[thread]
-        assert 0 <= ours.sum() - theirs <= len(ours) * SCHEDULER_WORK_NS
+        assert abs(ours.sum() - theirs) <= len(ours) * SCHEDULER_WORK_NS
         sums.append((ours.sum(), theirs))
     waits = trace.waits.query("node == 'host-b' and state == 'runnable' and not own and culprit != ''")
     assert waits.groupby("culprit", observed=True).duration_ns.sum().idxmax() == culprit

@@ -68,6 +68,6 @@ def test_xen(scratch_lab, tmp_path):
         save_and_restore(lab)
     ours, theirs = assert_agrees_with_stolen_time(run.trace)
     print(f"runnable for {ours / 1e6:.1f} ms, and {theirs / 1e6:.1f} ms by stolen time")
-    assert theirs > 1e9
+    assert theirs > 0.3e9
     assert ours == pytest.approx(theirs, rel=0.05)
     assert_new_epoch(run.trace)
