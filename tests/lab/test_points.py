@@ -95,8 +95,6 @@ def test_stamps_agree_with_so_timestamping(ready, tmp_path):
         )
         return rows[:, :2] - (rows[:, 2:] * cycles_per_ns).astype(int)
 
-    # One hook, and the little that the kernel does between these two.
-    step = np.median(ours("netfilter.post_routing") - ours("netfilter.local_out"))
     # Each of the kernel's stamps, known to within a read of its clock, must fall between two of ours.
     for kind, stage, before, after in (
         ("stamps", "scheduler", "netfilter.post_routing", "qdisc.enqueue"),
@@ -116,7 +114,7 @@ def test_stamps_agree_with_so_timestamping(ready, tmp_path):
         assert ((opens <= latest) & (earliest <= closes)).all(), (kind, stage)
         assert len(np.unique(opens)) == count, (kind, stage)
         nearest = min(np.median(earliest - opens), np.median(closes - latest))
-        print(kind, stage, *(f"{cycles / cycles_per_ns / 1000:.1f} µs" for cycles in (nearest, step)))
+        print(kind, stage, f"is {nearest / cycles_per_ns / 1000:.1f} µs from our nearest point")
 
 
 @pytest.mark.parametrize("match", ["greater 500", "udp[4:2] > 500", "ip[2:2] > 500"])

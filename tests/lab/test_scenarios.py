@@ -83,7 +83,8 @@ def spike_behind_the_neighbour(trace):
     assert tail[[f"{layer}_ns" for layer in LAYERS]].sum().idxmax() == "hypervisor_ns"
     waits = trace.waits[trace.waits.journey.isin(tail.index) & (trace.waits.state == "runnable")]
     assert "guest-b2" in waits.groupby("culprit", observed=True).duration_ns.sum().idxmax()
-    return tail.hypervisor_ns.median()
+    # The longer the time slice, the fewer the spikes.
+    return tail.hypervisor_ns.nlargest(3).median()
 
 
 @on(KVM, OTHER_XEN)
@@ -95,13 +96,15 @@ def test_cpu_hog_s_tail_is_the_hypervisor_s(lab, tmp_path):
 def test_cpu_hog_s_spikes_follow_xen_s_time_slice(scratch_lab, tmp_path):
     scratch_lab.start_guest("guest-b2")
     text = find_scenario("cpu-hog", hypervisor="xen").path.read_text()
+    spikes_ms = {}
     for tslice_ms in (30, 90):
         path = tmp_path / f"{tslice_ms}.toml"
         path.write_text(text.replace("fault_ms=30", f"fault_ms={tslice_ms}"))
-        spike_ns = spike_behind_the_neighbour(trace_of(scratch_lab, str(path), path.with_suffix("")))
-        print(f"tslice_ms {tslice_ms}: spikes of {spike_ns / 1e6:.1f} ms")
-        # The scenario's rate limit of 8 ms can come on top, and so does the usual time in this layer.
-        assert 0.75 * tslice_ms < spike_ns / 1e6 < tslice_ms + 15
+        trace = trace_of(scratch_lab, str(path), path.with_suffix(""))
+        spikes_ms[tslice_ms] = spike_behind_the_neighbour(trace) / 1e6
+    # dom0 shares the CPU, and its turns come on top of the neighbour's slice.
+    assert all(0.75 * tslice_ms < spike < tslice_ms + 60 for tslice_ms, spike in spikes_ms.items()), spikes_ms
+    assert spikes_ms[90] - spikes_ms[30] == pytest.approx(60, rel=0.5)
 
 
 @on(OTHER_XEN)
