@@ -162,7 +162,11 @@ def _finding(blames: list[Blame], part: pd.DataFrame, per_journey: pd.Series, sh
         else round(np.median(direction.ahead[rows, column])) or None,
     )
     if not throughout:
-        _add_patterns(finding, spikes, own["ns"].to_numpy())
+        each_way = [
+            patterns.onsets(blames[way].direction.sample.iloc[sums.loc[way].index.to_numpy(int)])
+            for way in sums.index.unique("direction")
+        ]
+        _add_patterns(finding, spikes, pd.concat(each_way).sort_values("start_ns"), own["ns"].to_numpy())
     return finding
 
 
@@ -213,11 +217,18 @@ def _queue(direction: Direction, column: int, rows: np.ndarray) -> list[str]:
     ]
 
 
-def _add_patterns(finding: Finding, spikes: pd.DataFrame, excess: np.ndarray) -> None:
-    every = []
+def _period_ns(spikes: pd.DataFrame) -> float | None:
     # A packet meets a stall at any moment of it, but is let go as it ends.
     starts = spikes["start_ns"].to_numpy()
-    if period := patterns.period(starts + spikes["total_ns"].to_numpy()) or patterns.period(starts):
+    return patterns.period(starts + spikes["total_ns"].to_numpy()) or patterns.period(starts)
+
+
+def _add_patterns(
+    finding: Finding, spikes: pd.DataFrame, both_ways: pd.DataFrame, excess: np.ndarray
+) -> None:
+    """With one packet under way at a time, a fault on a link meets now a request and now a reply."""
+    every = []
+    if period := _period_ns(both_ways) or _period_ns(spikes):
         finding.period_ns = round(period)
         every.append(format_ns(period))
     if period := patterns.period(spikes["ordinal"].to_numpy()):

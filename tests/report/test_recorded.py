@@ -35,6 +35,7 @@ def test_a_slow_exit_from_idle_in_an_edited_capture(tmp_path):
     header = dict(capture.header)
     number = {point["name"]: point["number"] for point in header["points"]}
     records = records_of(capture)
+    records = records[(records["type"] != Type.EVENT) | (records["point"] != number["cpu.idle"])]
     task = records["b"][
         (records["type"] == Type.NAME) & (records["id"] == int.from_bytes(b"greedy", "little"))
     ][0]
