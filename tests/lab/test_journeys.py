@@ -240,4 +240,6 @@ def test_bytes_are_intact_while_the_wire_carries_capsules(traced):
 def test_tcp_bulk_goes_by_key_and_arrives_intact(traced):
     assert (traced.folder / "bulk.txt").read_text() == ""
     assert_whole(traced.trace, PORTS["bulk"])
-    assert (journeys_of(traced.trace, PORTS["bulk"]).joined == "key").mean() > 0.9
+    # The small pieces at the ends of writes may carry capsules, and their number varies.
+    journeys = journeys_of(traced.trace, PORTS["bulk"])
+    assert journeys.length[journeys.joined == "key"].sum() > 0.9 * journeys.length.sum()

@@ -33,7 +33,10 @@ def busy_lab(equipped_lab):
     yield lab
     lab.run("guest-a", "touch /tmp/enough")
     errors = client.communicate(timeout=120)[1]
-    assert client.returncode == 0, errors
+    counters = "nstat -as | grep -i 'udp\\|reasm\\|frag\\|err\\|disc'; ip -s link; ip neighbour"
+    assert client.returncode == 0, "\n".join(
+        [errors, *lab.each(lambda n: lab.run(n, counters), [HOST, "guest-a"])]
+    )
 
 
 def pulled(lab, tmp_path, source="/tmp/capture"):
