@@ -2,10 +2,11 @@
 """Share out the excess time of each slow journey among causes.
 
 A segment's excess is what it took beyond its median in the fastest quarter of the journeys. A segment that
-dwarfs the others even there is slow throughout, and all of it is excess. TCP's reason for holding a send back
-has the first claim on an excess, and the scheduler's record the next. What is left goes to the segment's own
-rule if it has one, and is otherwise unexplained. This can be wrong where a machine stops as a whole (an SMI,
-or a hypervisor below the host): the pause lands in whatever segment the packet was in.
+dwarfs the others even there, or has a long queue even there, is slow throughout, and all of it is excess.
+TCP's reason for holding a send back has the first claim on an excess, and the scheduler's record the next.
+What is left goes to the segment's own rule if it has one, and is otherwise unexplained. This can be wrong
+where a machine stops as a whole (an SMI, or a hypervisor below the host): the pause lands in whatever segment
+the packet was in.
 """
 
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from timecapsule.analysis.causes import UNEXPLAINED
-from timecapsule.analysis.direction import Direction, Segment
+from timecapsule.analysis.direction import Direction, Segment, counts_a_run
 from timecapsule.analysis.distribution import weighted_quantile
 
 WAIT_CAUSES = {
@@ -27,6 +28,7 @@ WAIT_CAUSES = {
 _LEAST_EXCESS_NS = 20_000
 _LEAST_STEADY_NS = 200_000
 _LEAST_AHEAD = 3
+_LEAST_STANDING = 10
 _SENDING = ("socket.send", "socket.copied")
 _PIECE = ["row", "column", "cause", "node", "thread", "culprit", "detail", "ns"]
 
@@ -47,8 +49,9 @@ def blame(direction: Direction, lossy: bool) -> Blame:
     totals, weights = direction.sample["total_ns"].to_numpy(), direction.sample["weight"].to_numpy()
     fast = totals <= weighted_quantile(totals, weights, 0.25)
     baseline = pd.DataFrame(direction.durations[fast]).median().fillna(0).to_numpy()
-    steady = _steady(np.nan_to_num(direction.durations[fast]).mean(axis=0))
     durations = np.nan_to_num(direction.durations)
+    means = durations[fast].mean(axis=0)
+    steady = _dwarfing(means) | _standing_queues(direction, means, direction.ahead[fast])
     rest = totals - durations[:, steady].sum(axis=1)
     usual = weighted_quantile(rest, weights, 0.25)
     slow = rest > usual + max(usual, _LEAST_EXCESS_NS)
@@ -75,7 +78,7 @@ def blame(direction: Direction, lossy: bool) -> Blame:
     return Blame(direction, usual, steady, pd.concat(pieces, ignore_index=True)[_PIECE])
 
 
-def _steady(means: NDArray[np.float64]) -> NDArray[np.bool_]:
+def _dwarfing(means: NDArray[np.float64]) -> NDArray[np.bool_]:
     """The one, two or three segments that each take twice as long as all the others together."""
     order = np.argsort(-means)
     steady = np.zeros(len(means), bool)
@@ -83,6 +86,15 @@ def _steady(means: NDArray[np.float64]) -> NDArray[np.bool_]:
         if means[order[count - 1]] >= max(2 * means[order[count:]].sum(), _LEAST_STEADY_NS):
             steady[order[:count]] = True
     return steady
+
+
+def _standing_queues(
+    direction: Direction, means: NDArray[np.float64], ahead: NDArray[np.float64]
+) -> NDArray[np.bool_]:
+    """The segments in which even the fastest journeys spend a quarter of their time behind a long queue."""
+    known = np.array([not counts_a_run(segment) for segment in direction.segments], bool)
+    long = np.median(ahead, axis=0) >= _LEAST_STANDING
+    return known & long & (means >= max(means.sum() / 4, _LEAST_STEADY_NS))
 
 
 def _held_back(direction: Direction, excess: NDArray[np.float64], lossy: bool) -> pd.DataFrame:

@@ -64,6 +64,12 @@ class Direction:
     """Likewise, the packets that were ahead in the segment's queue."""
     waits: pd.DataFrame
 
+    @property
+    def interval_ns(self) -> float:
+        """The usual time from one journey's start to the next one's."""
+        steps = self.sample["start_ns"].diff() / self.sample["ordinal"].diff()
+        return float(steps.median()) if len(steps) > 1 else 0.0
+
     @cached_property
     def _by_total(self) -> NDArray[np.intp]:
         return np.argsort(self.sample["total_ns"].to_numpy())

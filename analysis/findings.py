@@ -10,7 +10,7 @@ import pandas as pd
 from timecapsule.analysis import patterns
 from timecapsule.analysis.blame import Blame, blame
 from timecapsule.analysis.causes import CAUSES, DUPLICATE_REASONS, UNEXPLAINED
-from timecapsule.analysis.direction import SERVER, Direction, counts_a_run
+from timecapsule.analysis.direction import SERVER, Direction, Segment, counts_a_run
 from timecapsule.analysis.distribution import weighted_quantile
 from timecapsule.analysis.summary import Ending, Summary
 from timecapsule.analysis.units import counted, format_ns, format_share
@@ -129,21 +129,24 @@ def _finding(blames: list[Blame], part: pd.DataFrame, per_journey: pd.Series, sh
     if own.empty:
         return None
     rows = own.index.to_numpy(int)
-    spikes = patterns.onsets(direction.sample.iloc[rows])
+    onsets = {
+        way: patterns.onsets(blames[way].direction.sample.iloc[sums.loc[way].index.to_numpy(int)])
+        for way in sums.index.unique("direction")
+    }
     times = excess / max(main.usual_ns, 1)
-    recurs = len(spikes) >= 3 or len(rows) >= 20
+    recurs = len(onsets[at]) >= 3 or len(rows) >= 20
     if not (
         throughout or (recurs and (share >= _LEAST_SHARE or times >= 10)) or (times >= 20 and share >= 0.3)
     ):
         return None
-    if times < 1:
-        return None
     cause, culprit = part["cause"].iloc[0], _heaviest(part, "culprit")
+    if times < 1 and not (throughout and cause == "queueing"):
+        return None
     if cause in _BY_PLACE and not (
         throughout or culprit or (recurs and times >= 5 and share >= 2 * _LEAST_SHARE)
     ):
         cause = UNEXPLAINED
-    segment = list(direction.segments)[column]
+    segment, ahead = list(direction.segments)[column], direction.ahead[rows, column]
     finding = Finding(
         cause=cause,
         segment=segment.name,
@@ -155,18 +158,13 @@ def _finding(blames: list[Blame], part: pd.DataFrame, per_journey: pd.Series, sh
         journeys=round(weights.sum()),
         examples=direction.sample["journey"].iloc[own["ns"].nlargest(_EXAMPLES).index].tolist(),
         evidence=(_who_ran(part) or ([] if cause.startswith("tcp-") else _states(direction, column, rows)))
-        + _queue(direction, column, rows),
+        + _queue(segment, ahead),
         throughout=throughout,
-        ahead_packets=None
-        if counts_a_run(segment)
-        else round(np.median(direction.ahead[rows, column])) or None,
+        ahead_packets=None if counts_a_run(segment) else round(np.median(ahead)) or None,
     )
     if not throughout:
-        each_way = [
-            patterns.onsets(blames[way].direction.sample.iloc[sums.loc[way].index.to_numpy(int)])
-            for way in sums.index.unique("direction")
-        ]
-        _add_patterns(finding, spikes, pd.concat(each_way).sort_values("start_ns"), own["ns"].to_numpy())
+        both_ways = pd.concat(onsets.values()).sort_values("start_ns")
+        _add_patterns(finding, onsets[at], both_ways, own["ns"].to_numpy(), direction.interval_ns)
     return finding
 
 
@@ -206,32 +204,30 @@ def _states(direction: Direction, column: int, rows: np.ndarray) -> list[str]:
     ]
 
 
-def _queue(direction: Direction, column: int, rows: np.ndarray) -> list[str]:
-    ahead = direction.ahead[rows, column]
-    if not len(rows) or np.median(ahead) < 1:
+def _queue(segment: Segment, ahead: np.ndarray) -> list[str]:
+    if (median := np.median(ahead)) < 1:
         return []
-    if counts_a_run(list(direction.segments)[column]):
-        return [f"The poll that took them had taken {counted(np.median(ahead), 'packet')} without a rest."]
-    return [
-        f"They were behind {counted(np.median(ahead), 'packet')} at the median, {ahead.max():,.0f} at most."
-    ]
+    if counts_a_run(segment):
+        return [f"The poll that took them had taken {counted(median, 'packet')} without a rest."]
+    return [f"They were behind {counted(median, 'packet')} at the median, {ahead.max():,.0f} at most."]
 
 
-def _period_ns(spikes: pd.DataFrame) -> float | None:
+def _period_ns(spikes: pd.DataFrame, interval_ns: float) -> float | None:
     # A packet meets a stall at any moment of it, but is let go as it ends.
     starts = spikes["start_ns"].to_numpy()
-    return patterns.period(starts + spikes["total_ns"].to_numpy()) or patterns.period(starts)
+    ends = starts + spikes["total_ns"].to_numpy()
+    return patterns.period(ends, interval_ns) or patterns.period(starts, interval_ns)
 
 
 def _add_patterns(
-    finding: Finding, spikes: pd.DataFrame, both_ways: pd.DataFrame, excess: np.ndarray
+    finding: Finding, spikes: pd.DataFrame, both_ways: pd.DataFrame, excess: np.ndarray, interval_ns: float
 ) -> None:
     """With one packet under way at a time, a fault on a link meets now a request and now a reply."""
     every = []
-    if period := _period_ns(both_ways) or _period_ns(spikes):
+    if period := _period_ns(both_ways, interval_ns) or _period_ns(spikes, interval_ns):
         finding.period_ns = round(period)
         every.append(format_ns(period))
-    if period := patterns.period(spikes["ordinal"].to_numpy()):
+    if period := patterns.period(spikes["ordinal"].to_numpy(), step=1):
         finding.period_packets = round(period)
         every.append(counted(period, "traced packet"))
     if every:

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Shapes in time: periods, ceilings, and the moments when latency changes."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,9 @@ from numpy.typing import NDArray
 from timecapsule.analysis.direction import Direction
 
 _FEWEST_GAPS = 4
+_MOST_BEATS = 3
+_TOLERANCES = (0.02, 0.12)
+_BY_CHANCE = 0.015
 _STRETCHES = 120
 _SHORTEST_LEVEL = 6
 _STEP = 2.0
@@ -34,15 +38,24 @@ def onsets(slow: pd.DataFrame) -> pd.DataFrame:
     return slow[np.concatenate([[True], apart])[: len(slow)]]
 
 
-def period(positions: NDArray[Any]) -> float | None:
-    """The spacing of events that come regularly. A few may be missing, and a few may be strays."""
+def period(positions: NDArray[Any], step: float = 0) -> float | None:
+    """The spacing of events that come regularly. A few may be missing, and a few may be strays.
+
+    `step` is the spacing of the packets themselves, which makes even random gaps alike.
+    """
     gaps = np.diff(positions).astype(float)
-    if len(gaps) < _FEWEST_GAPS or (usual := np.median(gaps)) <= 0:
+    if len(gaps) < _FEWEST_GAPS or (usual := np.quantile(gaps, 0.5, method="lower")) <= 0:
         return None
-    # Among n random gaps, some sqrt(n) more than their share may happen to be alike.
-    needed = max(0.6 * len(gaps), min(len(gaps), 0.2 * len(gaps) + 2 * np.sqrt(len(gaps))))
-    regular = np.abs(gaps / usual - 1) <= 0.12
-    return float(gaps[regular].mean()) if regular.sum() >= needed else None
+    beats = np.clip(np.round(gaps / usual), 1, _MOST_BEATS)
+    for tolerance in _TOLERANCES:
+        regular = np.abs(gaps / usual - beats) <= tolerance
+        if regular.mean() < 0.6 or (regular & (beats == 1)).mean() < 0.5:
+            continue
+        # At most the chance that so many random gaps agree with the usual one.
+        others, chance = int(regular.sum()) - 1, max(2 * tolerance, step / usual)
+        if math.log(math.comb(len(gaps) - 1, others)) + others * math.log(chance) < math.log(_BY_CHANCE):
+            return float(gaps[regular].sum() / beats[regular].sum())
+    return None
 
 
 def ceiling(values: NDArray[Any]) -> float | None:

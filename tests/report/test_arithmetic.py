@@ -73,6 +73,20 @@ def test_periods_are_found_through_gaps_and_strays_but_not_in_noise():
     assert sum(bool(patterns.period(np.sort(rng.uniform(0, 1e4, n % 30 + 3)))) for n in range(300)) <= 1
 
 
+def test_a_few_exact_beats_are_a_period_though_two_are_missing():
+    assert patterns.period(np.delete(np.arange(10) * 400, [2, 6]), step=21) == 400
+
+
+@pytest.mark.parametrize("slow", [0.02, 0.1, 0.3, 0.5])
+def test_slow_packets_at_random_in_a_paced_flow_have_no_period(slow):
+    rng = np.random.default_rng(1)
+    found = 0
+    for packets in range(100, 400):
+        rows = np.flatnonzero(rng.random(packets) < slow)
+        found += bool(patterns.period(rows[np.diff(rows, prepend=-2) > 1], step=1))
+    assert found <= 3
+
+
 def test_a_ceiling_needs_a_crowd_at_the_top():
     waits = np.random.default_rng(0).exponential(30, 200)
     assert patterns.ceiling(np.minimum(waits, 30)) == 30

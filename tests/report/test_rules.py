@@ -89,6 +89,26 @@ def test_a_slow_exit_from_idle(tmp_path):
     assert "idle state 3" in " ".join(found.evidence)
 
 
+def with_ahead(scene, ahead):
+    """Gives packet number n so many packets ahead of it in the tap."""
+    records, dequeue = scene.records["host-b"], points()["vhost.dequeue"]["number"]
+    stamps = [at for at, (*_, record) in enumerate(records) if record[2:4] == (Type.STAMP, dequeue)][-200:]
+    for number, at in enumerate(stamps):
+        *when, record = records[at]
+        records[at] = *when, (*record[:4], ahead(number), *record[5:])
+    return scene.write()
+
+
+@pytest.mark.parametrize(("ahead", "causes"), [(40, ["queueing"]), (0, [])])
+def test_a_standing_queue_that_does_not_dwarf_the_rest(tmp_path, ahead, causes):
+    legs = SEND, OUT, IN, RECEIVE
+    for point in ("nic.receive", "tap.enqueue", "vhost.dequeue", "driver.receive", "socket.read"):
+        legs = delayed(point, 400 if point == "vhost.dequeue" else 200, legs)
+    found = report(with_ahead(traffic(tmp_path, lambda *_: legs), lambda number: ahead)).findings
+    assert [finding.cause for finding in found] == causes
+    assert all(finding.throughout and finding.ahead_packets == ahead for finding in found)
+
+
 @pytest.mark.parametrize(("stalled", "cause"), [(False, "queueing"), (True, "unexplained")])
 def test_a_queue_is_the_cause_only_if_it_moves(tmp_path, stalled, cause):
     def wait(place):
@@ -97,13 +117,8 @@ def test_a_queue_is_the_cause_only_if_it_moves(tmp_path, stalled, cause):
     def special(scene, number, at):
         return number % 50 < 20 and delayed("vhost.dequeue", wait(number % 50))
 
-    scene, dequeue = traffic(tmp_path, special), points()["vhost.dequeue"]["number"]
-    records = scene.records["host-b"]
-    stamps = [at for at, (*_, record) in enumerate(records) if record[2:4] == (Type.STAMP, dequeue)][-200:]
-    for number, at in enumerate(stamps):
-        *when, record = records[at]
-        records[at] = *when, (*record[:4], number % 50 * (number % 50 < 20), *record[5:])
-    assert report(scene.write()).findings[0].cause == cause
+    run = with_ahead(traffic(tmp_path, special), lambda number: number % 50 * (number % 50 < 20))
+    assert report(run).findings[0].cause == cause
 
 
 def test_drops_come_with_the_kernels_reason(tmp_path):
