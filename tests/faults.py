@@ -25,6 +25,8 @@ from timecapsule.lab import Lab, LabConfig, using_lab
 
 RECORDED = Path(__file__).parent / "report/recorded"
 _SIZE = re.compile(r"\b((?:fault|spike)_(?:ms|packets) ?= ?)(\d+)")
+_LOSS = re.compile(r"\bloss = ([\d.]+)")
+_WIRE = "host-. nic.transmit → host-. nic.*"
 _INNOCENT = """
 [[background]]
 client = "{node}"
@@ -43,6 +45,7 @@ class Fault:
     size_ms: float | None = None
     period_ms: float | None = None
     ahead_packets: float | None = None
+    lost_packets: float | None = None
 
     def objection(self, findings: list[Finding]) -> str | None:
         """What is wrong with them, if anything."""
@@ -60,6 +63,7 @@ class Fault:
             "size": _roughly(self.size_ms, first.excess_ns / 1e6),
             "period": not self.period_ms or abs((first.period_ns or 0) / 1e6 / self.period_ms - 1) <= 0.05,
             "queue": _roughly(self.ahead_packets, first.ahead_packets or 0),
+            "count": _roughly(self.lost_packets, first.journeys),
         }
         wrong = [what for what, good in right.items() if not good]
         return f"wrong {', '.join(wrong)}: {first}" if wrong else None
@@ -85,13 +89,13 @@ FAULTS = {
         "softirq-wait", "host-b", "host-b: nic.interrupt → nic.receive", "greedy", 100, 400
     ),
     "ovs-upcalls": Fault("ovs-upcall", "host-b", "host-b: ovs.upcall → .*", "", 400),
-    "throttled": Fault("cpu-throttled", "host-b", size_ms=200),
+    "throttled": Fault("cpu-throttled", "host-b", "host-b: vhost.signal → vcpu.run", "", 200),
     "colocated-bulk": Fault("queueing", "host-b", "host-b: tap.enqueue → vhost.dequeue", ahead_packets=400),
     "bufferbloat": Fault("queueing", "host-b", "host-b: qdisc.enqueue → nic.transmit", "", 150),
     "slow-reader": Fault("slow-reader", "guest-b", "guest-b: socket.enqueue → socket.read", "", 100, 500),
-    "lossy-tcp": Fault("tcp-loss"),
-    "tap-overflow": Fault("drops", "host-b", "host-b: .* → drop", "FULL_RING"),
-    "wire-spikes": Fault("wire", "host-.", "host-. nic.transmit → host-. nic.*", "", 100, 500),
+    "lossy-tcp": Fault("tcp-loss", "host-.", _WIRE, lost_packets=16),
+    "tap-overflow": Fault("drops", "host-b", "host-b: .* → drop", "FULL_RING", lost_packets=250),
+    "wire-spikes": Fault("wire", "host-.", _WIRE, "", 100, 500),
     "quiet": Fault(None),
 }
 
@@ -126,9 +130,8 @@ def _scale(seed: int) -> float:
 def expected(name: str, seed: int) -> Fault:
     fault = FAULTS[name]
     patterns = {key: _mirror(getattr(fault, key), seed) for key in ("node", "segment", "culprit")}
-    sizes = {
-        key: getattr(fault, key) * _scale(seed) for key in ("size_ms", "ahead_packets") if getattr(fault, key)
-    }
+    scaled = ("size_ms", "ahead_packets", "lost_packets")
+    sizes = {key: getattr(fault, key) * _scale(seed) for key in scaled if getattr(fault, key)}
     return replace(fault, **patterns, **sizes)
 
 
@@ -139,6 +142,7 @@ def variant(name: str, seed: int, path: Path) -> Scenario:
     innocent = _INNOCENT.format(node="host-a" if hypervisor == "kvm" else "guest-a")
     text = find_scenario(name.removesuffix("-xen"), hypervisor=hypervisor).path.read_text()
     text = _SIZE.sub(lambda size: f"{size[1]}{round(int(size[2]) * _scale(seed))}", text)
+    text = _LOSS.sub(lambda loss: f"loss = {float(loss[1]) * _scale(seed):.3f}, seed = {seed}", text)
     path.write_text(_mirror(text + innocent * bool(seed), seed))
     return find_scenario(str(path))
 
