@@ -50,9 +50,8 @@ class XenTraces:
             self.traces[node.name] = trace
 
     def domain_of(self, guest: Node) -> int:
-        """The id that the guest's capture or the run gives, for a guest that received nothing."""
-        domain = guest.header["clock"].get("xen", {}).get("domid")
-        return domain or self._described.get(guest.name, {}).get("domain_id") or UNKNOWN
+        """The id that the run gives, for a guest that received nothing."""
+        return self._described.get(guest.name, {}).get("domain_id") or UNKNOWN
 
     def domain_name(self, host: str, domain: int) -> str:
         """Such as "domain 3 (web)", with the name that the run or the journeys give."""

@@ -61,7 +61,7 @@ class Host:
             "args": f'"{shared}"',
         }
         arguments = " ".join([shared, *(f"lab_{name}={value}" for name, value in settings.items())])
-        if not config.counted and "-icount" not in config.qemu_args:
+        if not config.counted:
             arguments += f" tsc_early_khz={_tsc_mhz()}000"
         kernel = self.root.boot / f"vmlinux-{release}"
         # The newer QEMU offers FSRM, and 6.1's memmove() never returns where that comes without ERMS.

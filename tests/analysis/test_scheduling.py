@@ -117,9 +117,8 @@ def test_xentrace_names_the_domain_that_ran(late):
     body += change(4022, 3, 0, 1) + change(4022, 1, 1, 0) + change(9000, 1, 0, 2)
     (late.folder / "host-b.xentrace").write_bytes(struct.pack("<III", 0x1F003 | 2 << 28, 0, len(body)) + body)
     (late.folder / "manifest.json").write_text(
-        '{"nodes": {"host-b": {"domains": [{"id": 3, "name": "web"}]}}}'
+        '{"nodes": {"host-b": {"domains": [{"id": 3, "name": "web"}]}, "guest-b": {"domain_id": 1}}}'
     )
-    late.headers["guest-b"]["clock"] = {"tsc_khz": 10**6, "tsc": late.tsc("guest-b", 0), "xen": {"domid": 1}}
     ((length, state, thread, culprit, detail),) = waits(late, "thread", "culprit", "detail")
     assert (length, state, thread, culprit) == (
         3000,
