@@ -13,7 +13,7 @@
 #include "tcp.h"
 
 #define TC_PRELUDES		1024
-#define TC_PRELUDE_STAMPS	12
+#define TC_PRELUDE_STAMPS	(5 + TC_MAX_PROBES)	/* one for each point that can come early */
 
 struct tc_prelude {
 	unsigned int count;
@@ -47,23 +47,25 @@ static struct tc_prelude *tc_prelude(void)
 	return hardirq_count() || in_nmi() ? NULL : this_cpu_ptr(&tc_fine_cpu.prelude);
 }
 
-/* A point that comes again replaces its last stamp, which was for a packet that went elsewhere. */
+/* A point that comes again replaces its own last stamp and no other. The stamps stay in order of time. */
 static void tc_prelude_add(const void *key, u8 point)
 {
 	struct tc_prelude *prelude = tc_prelude();
-	unsigned int i, count;
+	unsigned int i, count, kept = 0;
 
 	if (!prelude)
 		return;
 	count = min_t(unsigned int, READ_ONCE(prelude->count), TC_PRELUDE_STAMPS);
-	for (i = 0; i < count && prelude->stamps[i].point != point; i++)
-		;
-	if (i == TC_PRELUDE_STAMPS)
-		i = 0;
-	prelude->stamps[i].key = key;
-	prelude->stamps[i].tsc = tc_now();
-	prelude->stamps[i].point = point;
-	prelude->count = i + 1;
+	/* TCP makes the skb after this point, so whatever is here was for another. */
+	if (point == TC_POINT_TCP_TRANSMIT)
+		count = 0;
+	for (i = 0; i < count && kept < TC_PRELUDE_STAMPS - 1; i++)
+		if (prelude->stamps[i].point != point)
+			prelude->stamps[kept++] = prelude->stamps[i];
+	prelude->stamps[kept].key = key;
+	prelude->stamps[kept].tsc = tc_now();
+	prelude->stamps[kept].point = point;
+	prelude->count = kept + 1;
 }
 
 void tc_prelude_flush(const struct sk_buff *skb, struct tc_flight *flight)
