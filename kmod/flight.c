@@ -115,16 +115,23 @@ static noinline void tc_flight_log_parts(const struct tc_flight *flight, const s
 	}
 }
 
+static __always_inline void tc_expect_splits(void)
+{
+	if (!READ_ONCE(tc_session.seen_split))
+		WRITE_ONCE(tc_session.seen_split, true);
+}
+
 static __always_inline void __tc_flight_open(struct tc_flight *flight, const struct sk_buff *skb,
 					     const struct tc_packet *packet, u16 flags, u64 now)
 {
 	if (unlikely(skb_is_gso(skb))) {
 		flags |= TC_LEG_GSO;
-		if (!READ_ONCE(tc_session.seen_gso))
-			WRITE_ONCE(tc_session.seen_gso, true);
+		tc_expect_splits();
 	}
-	if (unlikely(packet->fragment))
+	if (unlikely(packet->fragment)) {
 		flags |= TC_LEG_FRAGMENT;
+		tc_expect_splits();
+	}
 	if (unlikely(packet->echo_reply))
 		flags |= TC_LEG_ECHO_REPLY;
 	flight->flags = flags;

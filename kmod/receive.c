@@ -160,7 +160,7 @@ static noinline void tc_receive_plain(struct sk_buff *skb, struct tc_device *dev
 
 static __always_inline bool tc_may_have_forked(const struct sk_buff *skb)
 {
-	return skb_cloned(skb) || tc_session.seen_gso;
+	return skb_cloned(skb) || tc_session.seen_split;
 }
 
 /* A bridge, a veth, a tunnel: the packet has usually been seen on this node already. */

@@ -24,7 +24,7 @@ struct tc_provider {
 	struct list_head list;
 };
 
-/* Written only while no hook is attached, but for seen_gso and budget. */
+/* Written only while no hook is attached, but for seen_split and budget. */
 struct tc_session {
 	u64 trigger;		/* in cycles */
 	u32 sample;
@@ -32,7 +32,7 @@ struct tc_session {
 	u8 groups;
 	u8 carry;
 	bool prelude;		/* some points come before a leg can begin */
-	bool seen_gso;		/* segments of a traced skb may turn up */
+	bool seen_split;		/* a traced skb may turn up in segments, or reassembled */
 	bool limited;
 	bool (*delivered)(struct sk_buff *skb, void *place);
 	atomic64_t budget ____cacheline_aligned;

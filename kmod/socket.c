@@ -47,7 +47,7 @@ static __always_inline struct tc_flight *tc_delivered_flight(const struct sk_buf
 {
 	struct tc_flight *flight = tc_flight_find(skb);
 
-	if (!flight && unlikely(skb_cloned(skb) || skb_is_nonlinear(skb) || tc_session.seen_gso))
+	if (!flight && unlikely(skb_cloned(skb) || skb_is_nonlinear(skb) || tc_session.seen_split))
 		return tc_rarely1(tc_flight_find_forked, skb);
 	return flight;
 }

@@ -216,7 +216,7 @@ static void tc_on_transmit(void *hook, const struct sk_buff *skb, const struct n
 {
 	struct tc_flight *flight = tc_flight_find(skb);
 
-	if (!flight && unlikely(tc_session.seen_gso))
+	if (!flight && unlikely(tc_session.seen_split))
 		flight = tc_rarely1(tc_flight_find_forked, skb);
 	if (flight)
 		tc_transmit_traced(flight, skb, dev);

@@ -30,12 +30,12 @@ def paths_of(run, port, node):
 def test_fine_points_and_probes(ready, tmp_path):
     lab = ready
     arguments = everywhere(lab, "--points fine")
-    arguments["host-a"] += " --probe br_dev_queue_push_xmit --probe ip_send_skb:2"
+    arguments["host-a"] += " --probe br_dev_queue_push_xmit --probe ip_send_skb:2 --probe __skb_tstamp_tx"
     with recording(lab, tmp_path, arguments) as run:
         cases = [f"udp,{SERVER},7000", f"tcp,{SERVER},7001", "udp,fd00::12,7002", "tcp,fd00::12,7003"]
         lab.run("guest-a", "traffic " + " ".join(f"{case},10,64" for case in cases))
         lab.run("guest-a", f"traffic tcp,{SERVER},7004,1,500000")
-        lab.run("host-a", f"traffic udp,{SERVER},7005,3,64")
+        lab.run("host-a", f"traffic stamps,{SERVER},7005,3,64")
     run.assert_complete()
     assert not [point for node in run.trace.nodes.values() for point in node.missing_points]
 
@@ -55,7 +55,9 @@ def test_fine_points_and_probes(ready, tmp_path):
         "tap.receive bridge.receive probe.br_dev_queue_push_xmit qdisc.enqueue" in path for path in host
     )
     assert any(path.endswith("vhost.signal vcpu.interrupt vcpu.run") for path in host)
-    assert any("socket.copied probe.ip_send_skb ip.built" in path for path in paths_of(run, 7005, "host-a"))
+    # The last probe is passed again after each packet has left, which must not cost the next its stamps.
+    sent = [path for path in paths_of(run, 7005, "host-a") if "socket.send" in path]
+    assert {"socket.copied probe.ip_send_skb ip.built" in path for path in sent} == {True}
     assert set(run.trace.asides.point) == {"driver.return", "transmit.complete", "tcp.ack"}
 
     listed = dict(
@@ -75,7 +77,9 @@ def test_fine_points_and_probes(ready, tmp_path):
 def test_stamps_agree_with_so_timestamping(ready, tmp_path):
     lab = ready
     count = 40
-    with recording(lab, tmp_path, {"host-a": "--points fine"}) as run:
+    with recording(
+        lab, tmp_path, {"host-a": "--points fine --probe __skb_tstamp_tx --probe skb_clone"}
+    ) as run:
         printed = {
             kind: lab.run("host-a", f"traffic {kind},{SERVER},7000,{count},64")
             for kind in ("stamps", "tcpstamps")
@@ -116,6 +120,20 @@ def test_stamps_agree_with_so_timestamping(ready, tmp_path):
         nearest = min(np.median(earliest - opens), np.median(closes - latest))
         print(kind, stage, f"is {nearest / cycles_per_ns / 1000:.1f} µs from our nearest point")
 
+    # The kernel enters __skb_tstamp_tx() and at once skb_clone(), so one hook's cost lies between those two
+    # probes. After the second it only makes the clone and reads its clock, which may cost two hooks more.
+    entries, clones = ours("probe.__skb_tstamp_tx"), ours("probe.skb_clone")
+    for kind in printed:
+        earliest, latest = theirs(kind, "scheduler").T
+        cloned = clones[np.searchsorted(clones, latest, "right") - 1]
+        hook = np.median(cloned - entries[np.searchsorted(entries, cloned) - 1])
+        apart = np.median((earliest + latest) / 2 - cloned)
+        print(
+            kind,
+            f"is {apart / cycles_per_ns:.0f} ns after our probe; a hook costs {hook / cycles_per_ns:.0f}",
+        )
+        assert 0 < apart <= 3 * hook, kind
+
 
 @pytest.mark.parametrize("match", ["greater 500", "udp[4:2] > 500", "ip[2:2] > 500"])
 def test_a_filter_on_more_than_the_flow_is_asked_about_each_packet(equipped_lab, tmp_path, match):
@@ -125,6 +143,16 @@ def test_a_filter_on_more_than_the_flow_is_asked_about_each_packet(equipped_lab,
     with recording(lab, tmp_path, {"host-a": ""}, f"port 7000 and {match}") as run:
         lab.run("host-a", "traffic udp,127.0.0.1,7000,5,64,900,64,900")
     assert list(run.journeys.length) == [900] * 20
+
+
+def test_fragments_that_are_reassembled_into_one_buffer(equipped_lab, tmp_path):
+    """A short last fragment is copied behind the first, and nothing in the skb tells that it is another."""
+    lab = equipped_lab
+    load(lab, ["host-a"])
+    with recording(lab, tmp_path, {"host-a": ""}) as run:
+        script = "ip link set lo mtu 1500 up; traffic serve; traffic udp,127.0.0.1,7000,5,1480"
+        lab.run("host-a", f"ip netns add box; ip netns exec box sh -c '{script}'")
+    assert list(run.journeys.status) == ["complete"] * 10
 
 
 def test_drops_and_losses_are_placed(ready, tmp_path):
