@@ -18,12 +18,16 @@ DEVICES = """ip netns add churn; ip link add churn0 type veth peer name churn1
     ip -n churn address add 10.0.0.77/24 dev churn1; ip netns exec churn ping -c 1 -W 1 10.0.0.11
     ip tuntap add churn2 mode tap; ip link set churn2 master br0 up; ip link del churn2
     ip link del churn0; ip netns del churn; modprobe openvswitch; rmmod openvswitch"""
+# Loading Open vSwitch turns connection tracking on, and unloading it off. Fragments from either side of that
+# moment are never reassembled, with or without our modules. This keeps it on.
+TRACK = "nft 'table inet keep { chain c { type filter hook input priority 0; ct state new accept; }; }'"
 
 
 @pytest.fixture
 def busy_lab(equipped_lab):
     """guest-a, recording, exchanges checked traffic with host-a for the whole test."""
     lab = equipped_lab
+    lab.run(HOST, TRACK)
     load(lab, [HOST, "guest-a"])
     lab.each(lambda node: lab.run(node, "traffic serve"), [HOST, "guest-a"])
     start_recorder(lab, "guest-a", "--window 1s")
