@@ -32,7 +32,7 @@ CASES = {
     "cpu-hog-xen": (
         "A busy neighbour on Xen",
         "The guest has work of its own, so the credit scheduler does not boost it when a packet comes. It "
-        "waits for the rest of its neighbour's time slice.",
+        "waits out the time slices of its neighbour, which has four times its weight.",
     ),
     "throttled": (
         "A CPU quota",

@@ -33,6 +33,12 @@ client = "{node}"
 server = "guest-b"
 command = "exec chrt --idle 0 md5sum /dev/zero"
 """
+_DOM0_FIRST = """
+[[prepare]]
+node = "host-a"
+command = "xl sched-credit -d 0 -w 8192"
+undo = "xl sched-credit -d 0 -w 256"
+"""
 
 
 @dataclass(frozen=True)
@@ -80,7 +86,7 @@ FAULTS = {
         "vcpu-wait", "host-b", "host-b: vhost.signal → vcpu.run", "CPU 0/KVM of guest-b2", 100, 400
     ),
     "cpu-hog-xen": Fault(
-        "vcpu-wait", "host-b", "host-b netback.* → guest-b guest.interrupt", r"domain \d+( \(guest-b2\))?", 30
+        "vcpu-wait", "host-b", "host-b netback.* → guest-b guest.interrupt", r"domain \d+( \(guest-b2\))?", 60
     ),
     "backend-starved": Fault(
         "backend-wait", "host-b", "host-b: tap.enqueue → vhost.dequeue", "greedy", 100, 400
@@ -138,8 +144,10 @@ def expected(name: str, seed: int) -> Fault:
 def variant(name: str, seed: int, path: Path) -> Scenario:
     """Seed 0 is the scenario as it is. Others resize the fault and add a busy task; odd ones swap sides."""
     hypervisor = config_of(name).hypervisor
-    # On Xen no task of dom0's is innocent: however low its priority there, dom0 competes with the guest.
-    innocent = _INNOCENT.format(node="host-a" if hypervisor == "kvm" else "guest-a")
+    innocent = _INNOCENT.format(node="host-a")
+    if hypervisor == "xen":
+        # dom0 and its guest share a CPU, so a task in either delays the other unless dom0 goes first.
+        innocent = _INNOCENT.format(node="guest-a") + _DOM0_FIRST
     text = find_scenario(name.removesuffix("-xen"), hypervisor=hypervisor).path.read_text()
     text = _SIZE.sub(lambda size: f"{size[1]}{round(int(size[2]) * _scale(seed))}", text)
     text = _LOSS.sub(lambda loss: f"loss = {float(loss[1]) * _scale(seed):.3f}, seed = {seed}", text)

@@ -95,7 +95,8 @@ def test_cpu_hog_s_tail_is_the_hypervisor_s(lab, tmp_path):
 @on(XEN)
 def test_cpu_hog_s_spikes_follow_xen_s_time_slice(scratch_lab, tmp_path):
     scratch_lab.start_guest("guest-b2")
-    text = find_scenario("cpu-hog", hypervisor="xen").path.read_text()
+    # With equal weights, as in the paper, the neighbour gets one slice at a time.
+    text = find_scenario("cpu-hog", hypervisor="xen").path.read_text().replace("-w 1024", "-w 256")
     spikes_ms = {}
     for tslice_ms in (30, 90):
         path = tmp_path / f"{tslice_ms}.toml"
