@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: MIT
 """Share out the excess time of each slow journey among causes.
 
-A segment's excess is what it took beyond its median in the fastest quarter of the journeys. A segment that
-dwarfs the others even there, or has a long queue even there, is slow throughout, and all of it is excess.
+A segment's excess is what it took beyond its median in the fastest quarter (or tenth) of the journeys. One
+that dwarfs the others even there, or has a long queue there, is slow throughout, and all of it is excess.
 TCP's reason for holding a send back has the first claim on an excess, and the scheduler's record the next.
 What is left goes to the segment's own rule if it has one, and is otherwise unexplained. This can be wrong
 where a machine stops as a whole (an SMI, or a hypervisor below the host): the pause lands in whatever segment
@@ -47,13 +47,14 @@ class Blame:
 def blame(direction: Direction, lossy: bool) -> Blame:
     """`lossy` says that TCP segments were lost, which is then why a congestion window is small."""
     totals, weights = direction.sample["total_ns"].to_numpy(), direction.sample["weight"].to_numpy()
-    fast = totals <= weighted_quantile(totals, weights, 0.25)
+    fast_share = _fast_share(totals, weights)
+    fast = totals <= weighted_quantile(totals, weights, fast_share)
     baseline = pd.DataFrame(direction.durations[fast]).median().fillna(0).to_numpy()
     durations = np.nan_to_num(direction.durations)
     means = durations[fast].mean(axis=0)
     steady = _dwarfing(means) | _standing_queues(direction, means, direction.ahead[fast])
     rest = totals - durations[:, steady].sum(axis=1)
-    usual = weighted_quantile(rest, weights, 0.25)
+    usual = weighted_quantile(rest, weights, fast_share)
     slow = rest > usual + max(usual, _LEAST_EXCESS_NS)
     excess = np.where(steady, durations, np.maximum(durations - baseline, 0) * slow[:, None])
     held = _held_back(direction, excess, lossy)
@@ -76,6 +77,12 @@ def blame(direction: Direction, lossy: bool) -> Blame:
         }
         pieces.append(pd.DataFrame(found).assign(thread="", culprit="", detail=""))
     return Blame(direction, usual, steady, pd.concat(pieces, ignore_index=True)[_PIECE])
+
+
+def _fast_share(totals: NDArray[np.int64], weights: NDArray[np.float64]) -> float:
+    """A quarter, or a tenth where the fault reaches into that quarter and would pass for the usual."""
+    tenth, quarter = (weighted_quantile(totals, weights, share) for share in (0.1, 0.25))
+    return 0.1 if len(totals) >= 50 and quarter > 4 * tenth else 0.25
 
 
 def _dwarfing(means: NDArray[np.float64]) -> NDArray[np.bool_]:

@@ -56,7 +56,8 @@ class Finding:
 def find(summary: Summary) -> list[Finding]:
     """The strongest first."""
     resent = _resent(summary)
-    delays = _delays([blame(direction, lossy=resent is not None) for direction in summary.directions])
+    blames = [blame(direction, lossy=resent is not None) for direction in summary.directions]
+    delays = _delays(blames, summary.round_trip)
     loss = next((finding for finding in delays if finding.cause == "tcp-loss"), None)
     if loss and resent:
         if _time(loss) > _time(resent):
@@ -81,7 +82,7 @@ def _time(finding: Finding) -> int:
     return finding.excess_ns * finding.journeys
 
 
-def _delays(blames: list[Blame]) -> list[Finding]:
+def _delays(blames: list[Blame], trips: Direction | None) -> list[Finding]:
     frames = [_labelled(at, one) for at, one in enumerate(blames) if len(one.pieces)]
     if not frames:
         return []
@@ -91,7 +92,7 @@ def _delays(blames: list[Blame]) -> list[Finding]:
     findings = []
     for _, part in pieces.groupby(["cause", "where"]):
         share = part["weighted"].sum() / whole
-        if share >= _LEAST_SHARE / 3 and (finding := _finding(blames, part, per_journey, share)):
+        if share >= _LEAST_SHARE / 3 and (finding := _finding(blames, trips, part, per_journey, share)):
             findings.append(finding)
     return sorted(findings, key=lambda finding: -(finding.share or 0))
 
@@ -112,7 +113,9 @@ def _labelled(at: int, one: Blame) -> pd.DataFrame:
     )
 
 
-def _finding(blames: list[Blame], part: pd.DataFrame, per_journey: pd.Series, share: float) -> Finding | None:
+def _finding(
+    blames: list[Blame], trips: Direction | None, part: pd.DataFrame, per_journey: pd.Series, share: float
+) -> Finding | None:
     sums = part.groupby(["direction", "row"])[["ns", "weighted"]].sum()
     at, column = part.groupby(["direction", "column"])["weighted"].sum().nlargest(1).index[0]
     main = blames[at]
@@ -122,7 +125,7 @@ def _finding(blames: list[Blame], part: pd.DataFrame, per_journey: pd.Series, sh
     if sums.empty:
         return None
     # Half of its time is in delays of this size or more. Far smaller ones are noise in the same place.
-    sums = sums[sums["ns"] >= weighted_quantile(sums["ns"].to_numpy(), sums["weighted"].to_numpy(), 0.5) / 8]
+    sums = sums[sums["ns"] >= weighted_quantile(sums["ns"].to_numpy(), sums["weighted"].to_numpy(), 0.5) / 4]
     weights = (sums["weighted"] / sums["ns"]).to_numpy()
     excess = weighted_quantile(sums["ns"].to_numpy(), weights, 0.5)
     own = sums[sums.index.get_level_values("direction") == at].droplevel("direction")
@@ -163,9 +166,18 @@ def _finding(blames: list[Blame], part: pd.DataFrame, per_journey: pd.Series, sh
         ahead_packets=None if counts_a_run(segment) else round(np.median(ahead)) or None,
     )
     if not throughout:
-        both_ways = pd.concat(onsets.values()).sort_values("start_ns")
-        _add_patterns(finding, onsets[at], both_ways, own["ns"].to_numpy(), direction.interval_ns)
+        anywhere = pd.concat([*onsets.values(), *_stalls_after_reading(finding, trips)])
+        _add_patterns(finding, onsets[at], anywhere, own["ns"].to_numpy(), direction.interval_ns)
     return finding
+
+
+def _stalls_after_reading(finding: Finding, trips: Direction | None) -> list[pd.DataFrame]:
+    """What stops a server catches it now before its read, and now between that and its reply."""
+    if trips is None or finding.cause != "slow-reader":
+        return []
+    sample = trips.sample
+    stalls = sample[(sample["server_node"] == finding.node) & (sample[SERVER] >= finding.excess_ns / 2)]
+    return [patterns.onsets(stalls)] if len(stalls) else []
 
 
 def _heaviest(part: pd.DataFrame, column: str) -> str | None:
@@ -220,14 +232,17 @@ def _period_ns(spikes: pd.DataFrame, interval_ns: float) -> float | None:
 
 
 def _add_patterns(
-    finding: Finding, spikes: pd.DataFrame, both_ways: pd.DataFrame, excess: np.ndarray, interval_ns: float
+    finding: Finding, spikes: pd.DataFrame, anywhere: pd.DataFrame, excess: np.ndarray, interval_ns: float
 ) -> None:
-    """With one packet under way at a time, a fault on a link meets now a request and now a reply."""
+    """`anywhere` adds the same fault's other spikes: on a link it meets now a request and now a reply."""
     every = []
-    if period := _period_ns(both_ways, interval_ns) or _period_ns(spikes, interval_ns):
+    own_period = _period_ns(spikes, interval_ns)
+    if period := _period_ns(anywhere.sort_values("start_ns"), interval_ns) or own_period:
         finding.period_ns = round(period)
         every.append(format_ns(period))
-    if period := patterns.period(spikes["ordinal"].to_numpy(), step=1):
+    # Packets are counted in this direction alone, which may meet only every other spike.
+    skips = own_period and period and own_period > 1.5 * period
+    if not skips and (period := patterns.period(spikes["ordinal"].to_numpy(), step=1)):
         finding.period_packets = round(period)
         every.append(counted(period, "traced packet"))
     if every:

@@ -28,6 +28,18 @@ def test_two_faults_give_two_findings(tmp_path):
     assert causes == {"backend-wait", "wire"}
 
 
+def test_a_period_counts_the_stops_that_came_after_the_read(tmp_path):
+    """The server was stopped every 500 ms, and every other time between its read and its reply."""
+    first = findings_of(unpack("stopped-before-and-after", tmp_path))[0]
+    assert (first.cause, first.period_packets) == ("slow-reader", None)
+    assert first.period_ns == pytest.approx(500e6, rel=0.05)
+
+
+def test_a_fault_that_spares_only_a_fifth_of_the_journeys(tmp_path):
+    first = findings_of(unpack("mostly-queued", tmp_path))[0]
+    assert (first.cause, first.segment) == ("queueing", "host-b: tap.enqueue → vhost.dequeue")
+
+
 def test_a_slow_exit_from_idle_in_an_edited_capture(tmp_path):
     """The lab has no deep idle states. So the task that starved the backend is turned into one."""
     path = unpack(kept("backend-starved"), tmp_path) / f"{findings_of(tmp_path)[0].node}.tcap"
