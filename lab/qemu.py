@@ -71,6 +71,8 @@ class Host:
                 *("-cpu", cpu, "-m", "3000", "-kernel", str(kernel), "-initrd", str(self.initramfs)),
                 *("-append", f"console=ttyS0 {arguments}"),
             ]
+        if config.queues > 1:  # netback would offer no more than dom0 has CPUs
+            arguments += f" xen_netback.max_queues={config.queues}"
         # With these three features dom0 crashes at once.
         return [
             *("-cpu", f"{cpu},-smap,-smep,-pku", "-m", "3400", "-kernel", str(self.root.boot / "xen")),

@@ -88,7 +88,9 @@ def send_everything(lab, folder):
     lab.run("guest-b", "cat >/tmp/feed", input=feed.encode())
     with background(lab, "guest-b", "stdbuf -oL sockperf server -f /tmp/feed", ready="to block on socket"):
         for name, mode in SOCKPERF.items():
-            lab.wire(delay_ms=20 * (name == "delayed"))
+            # On one CPU, Xen may pass on each of a burst before the next is sent, so the wire bunches them.
+            bunch = {"spike_ms": 60, "spike_every_ms": 400, "spike_length_ms": 60} if "load" in name else {}
+            lab.wire(delay_ms=20 * (name == "delayed"), **bunch)
             log = "--dontwarmup --full-rtt --full-log /tmp/log.csv"
             lab.run("guest-a", f"sockperf {mode} -i {server} -p {PORTS[name]} {log}")
             lab.pull("guest-a", "/tmp/log.csv", folder / f"{name}.csv")

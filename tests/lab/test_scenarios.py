@@ -87,9 +87,16 @@ def spike_behind_the_neighbour(trace):
     return tail.hypervisor_ns.nlargest(3).median()
 
 
-@on(KVM, OTHER_XEN)
 def test_cpu_hog_s_tail_is_the_hypervisor_s(lab, tmp_path):
     spike_behind_the_neighbour(trace_of(lab, "cpu-hog", tmp_path))
+
+
+@on(OTHER_XEN)
+def test_waits_behind_the_neighbour_are_seen_with_credit2(lab, tmp_path):
+    """Here they are short, and fall in any segment: they do not make the tail."""
+    trace = trace_of(lab, "cpu-hog", tmp_path)
+    behind = trace.waits[trace.waits.culprit.str.contains("guest-b2", na=False)]
+    assert behind.journey.nunique() >= len(requests(trace)) / 10
 
 
 @on(XEN)
