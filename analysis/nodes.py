@@ -2,7 +2,7 @@
 """A node: the parts of one recording, taken together."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,10 +13,19 @@ from timecapsule.errors import UserError
 
 from .capture import Block, Capture, read_block
 from .records import RECORD, Name
+from .units import counted
 
 MAX_NODES = 64
 BACKWARD_JUMP_S = 0.01
 """Blocks are written in order, so a TSC that falls by more than CPUs can disagree has been set back."""
+
+UNTRACED = {
+    "table_full": "the in-flight table was full; load the core with a larger `flights`",
+    "displaced": "a full table lost their way to their next skb; load the core with a larger `flights`",
+    "throttled": "their guest was over its share of a crowded ring; use --sample or a larger `ring_kib`",
+    "crowded": "the ring was crowded; use --sample or a larger `ring_kib`",
+}
+"""Counters of packets that were not followed to their end, with the cause and the mend."""
 
 
 class Node:
@@ -98,7 +107,20 @@ class Node:
                 names[kind][what] = b"".join(pieces[piece] for piece in sorted(pieces))
         return names
 
+    def _gathered(self, key: str) -> dict[str, str]:
+        """A table that headers and statuses each may add to."""
+        documents = [capture.header for capture in self.captures] + self.statuses
+        tables = (table for document in documents if isinstance(table := document.get(key), dict))
+        return {str(name): str(value) for table in tables for name, value in table.items()}
+
+    @cached_property
+    def refused_hooks(self) -> dict[str, str]:
+        """The functions and tracepoints that were not hooked, each with the reason."""
+        return self._gathered("refused_hooks")
+
     def text(self, kind: Name, what: int) -> str | None:
+        if kind == Name.DROP_REASON and (reason := self._gathered("drop_reasons").get(str(what))):
+            return reason
         name = self.names[kind].get(what)
         return None if name is None else name.partition(b"\0")[0].decode(errors="replace")
 
@@ -115,6 +137,29 @@ class Node:
         documents = [capture.header for capture in self.captures] + self.statuses
         return [vm for document in documents for vm in document.get("vms") or []]
 
+    def _gaps(self) -> Iterator[str]:
+        """What the node knows that it has left out."""
+        for counter, why in UNTRACED.items():
+            if count := self.counters.get(counter):
+                yield (
+                    f"up to {counted(count, 'packet')} could not be followed, so the tail may be incomplete: "
+                    f"{why} ({counter})."
+                )
+        if count := self.counters.get("context_full"):
+            yield (
+                f"{counted(count, 'stamp')} of threads or TCP sockets found no place in their table; "
+                "load the core with a larger `threads` or `streams` (context_full)."
+            )
+        if self.statuses and self.statuses[-1].get("records", {}).get("evicted"):
+            yield "its windows filled their memory, and are shorter than asked for; use a larger --buffer."
+        for hook, reason in self.refused_hooks.items():
+            yield f"the hook on {hook} was left out, since {reason}."
+        if cpus := self.header.get("sched_cpus"):
+            yield (
+                f"the scheduler was recorded only on CPUs {cpus}, so what is said of a thread that ran "
+                "elsewhere may be wrong."
+            )
+
     def warnings(self) -> list[str]:
         found = [
             f"{capture.path}: {capture.unreadable_bytes:,} bytes are damaged or cut short and were left out."
@@ -128,6 +173,7 @@ class Node:
         parts = [capture.header.get("part", 0) for capture in self.captures]
         if parts[-1] - parts[0] >= len(parts):
             found.append(f"{self.name}: parts between {parts[0]} and {parts[-1]} of its capture are missing.")
+        found += [f"{self.name}: {gap}" for gap in self._gaps()]
         clock = self.header["clock"]
         if self.role == "host" and "xen" not in clock:
             doubts = [

@@ -126,6 +126,11 @@ class Trace:
             found.append(
                 "The nodes sampled at different rates, so journeys that are joined by key are partial."
             )
+        if len({str(node.header.get("keys", 1)) for node in self.nodes.values()}) > 1:
+            found.append(
+                "The nodes' modules are of releases that make keys differently, so UDP journeys that are "
+                "joined by key may be partial."
+            )
         return found + self._surveyed()[1] + self._xen.warnings
 
     @cached_property

@@ -68,7 +68,7 @@ static struct tc_hook tc_frontend_hooks[] = {
 };
 
 static struct tc_provider tc_frontend = {
-	.hooks = tc_frontend_hooks,
+	.hooks = { tc_frontend_hooks },
 	.classify = tc_frontend_classify,
 };
 

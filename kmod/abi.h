@@ -9,6 +9,11 @@
  * head with acquire, copy the records from tail up to head (each index modulo
  * size), store tail with release. poll() says readable when a ring is a
  * quarter full or a trigger has fired. Closing the file stops the recording.
+ *
+ * Before it starts, the reader should answer each hook line of the status file
+ * with TC_IOC_CHECK. After the first answer, only allowed hooks are attached.
+ * When a module arrives with hooks that have no answer, `unchecked` goes up in
+ * the first ring's page, and poll() says readable.
  */
 #ifndef TC_ABI_H
 #define TC_ABI_H
@@ -19,9 +24,12 @@
 
 #define TC_VERSION	"0.1.0"
 #define TC_ABI		1
+#define TC_KEYS		2	/* how keys are made; nodes must agree */
 #define TC_RING_STRIDE	(1ULL << 31)
 #define TC_MAX_ARMED	64
 #define TC_MAX_PROBES	16
+#define TC_MAX_LIFTED	16
+#define TC_MAX_CPUS	8192
 #define TC_MAX_COUNTERS	64
 #define TC_MAX_SAMPLE	1000000
 #define TC_NAME_LEN	64
@@ -72,7 +80,8 @@ enum tc_room { TC_ROOM_NONE, TC_ROOM_LAST, TC_ROOM_FULL };
 	X(legs) X(forks) X(table_full) X(expired) X(throttled) X(triggers) \
 	X(capsules_sent) X(capsules_lifted) X(capsules_invalid) X(capsules_foreign) \
 	X(no_room) X(no_memory) X(keyed_gso) X(keyed_fragment) X(keyed_tcp) X(keyed_unsafe) \
-	X(context_full) X(batch_full)
+	X(context_full) X(batch_full) X(crowded) X(displaced) X(keyed_order) X(lifted_early) \
+	X(searches) X(wakeups)
 
 #define TC_COUNTER_INDEX(name) TC_COUNTER_##name,
 enum tc_counter { TC_COUNTERS(TC_COUNTER_INDEX) TC_COUNTER_COUNT };
@@ -82,7 +91,8 @@ struct tc_ring_page {
 	__u64 lost;		/* records that found the ring full */
 	__u64 size;		/* in records, a power of two */
 	__u64 stopped;		/* set once no more records can come */
-	__u64 reserved0[12];
+	__u64 unchecked;
+	__u64 reserved0[11];
 	__u64 tail;		/* the reader's */
 	__u64 reserved1[15];
 	__u64 counters[TC_MAX_COUNTERS];
@@ -112,10 +122,23 @@ struct tc_config {
 		__u32 argument;	/* from 1; 0 ends the list */
 		__u32 reserved;
 	} probes[TC_MAX_PROBES];
-	__u64 reserved[8];	/* zeros */
+	__u64 sched_cpus;	/* address of a bitmap of TC_MAX_CPUS bits; 0 for all */
+	__u64 lifted;		/* address of struct in6_addr[lifted_count], IPv4 as ::ffff:a.b.c.d */
+	__u32 lifted_count;
+	__s32 vhost_work;	/* from wait to work in struct vhost_poll, in bytes; 0 if unknown */
+	__u64 reserved[5];	/* zeros */
+};
+
+/* Whether this kernel's function or tracepoint takes what a hook expects. */
+struct tc_check {
+	char name[TC_NAME_LEN];
+	char takes[TC_NAME_LEN];
+	char module[TC_NAME_LEN];	/* the answer lapses when this comes or goes */
+	__u32 allowed;
 };
 
 #define TC_IOC_START	_IOW(0xc7, 1, struct tc_config)
 #define TC_IOC_STOP	_IO(0xc7, 2)
+#define TC_IOC_CHECK	_IOW(0xc7, 3, struct tc_check)
 
 #endif

@@ -14,11 +14,28 @@
 #include <net/xfrm.h>
 
 #include "capsule.h"
+#include "order.h"
+
+/* With IPsec's packet offload, the NIC gets a plain packet, and nothing in the skb says that it will wrap it. */
+static __always_inline bool tc_may_encrypt(const struct net_device *dev)
+{
+#ifdef CONFIG_XFRM_OFFLOAD
+	return dev->xfrmdev_ops && READ_ONCE(dev_net(dev)->xfrm.policy_count[XFRM_POLICY_OUT]);
+#else
+	return false;
+#endif
+}
 
 /* A device or a stack that would count the trailer as part of the packet, or show it to the sender. */
-static __always_inline bool tc_capsule_unsafe(struct sk_buff *skb, const struct tc_packet *packet)
+static __always_inline bool tc_capsule_unsafe(struct sk_buff *skb, const struct tc_flight *flight,
+					      const struct tc_packet *packet)
 {
 	if (skb_shared(skb) || skb->no_fcs || skb->len != packet->end || xfrm_offload(skb))
+		return true;
+	if (tc_may_encrypt(skb->dev))
+		return true;
+	/* MSG_ZEROCOPY would report that the data was copied, and applications give it up for that. */
+	if (flight->flags & TC_LEG_LOCAL && skb_zcopy(skb))
 		return true;
 	/* SO_TIMESTAMPING loops the frame back to the application. */
 	if (skb_shinfo(skb)->tx_flags & SKBTX_ANY_TSTAMP)
@@ -49,8 +66,12 @@ static __always_inline bool tc_capsule_allowed(struct sk_buff *skb, const struct
 		tc_count(keyed_tcp);
 		return false;
 	}
-	if (tc_capsule_unsafe(skb, packet) || tc_flight_hop(flight) > TC_CAPSULE_LAST_HOP) {
+	if (tc_capsule_unsafe(skb, flight, packet) || tc_flight_hop(flight) > TC_CAPSULE_LAST_HOP) {
 		tc_count(keyed_unsafe);
+		return false;
+	}
+	if (!tc_order_allows_capsule(skb, packet)) {
+		tc_count(keyed_order);
 		return false;
 	}
 	return true;
@@ -119,17 +140,39 @@ __always_inline void tc_capsule_append(struct sk_buff *skb, const struct tc_devi
 			 flight->groups, flight->stamps + have - count, count);
 	/* Shapers charge this, not skb->len. */
 	qdisc_skb_cb(skb)->pkt_len += size;
-	tc_flight_locate(flight, skb);
+	tc_flight_locate(flight, skb, packet);
 	tc_count(capsules_sent);
+}
+
+/* Allocates and frees nothing, so a trailer in a page must lie within the skb's own last fragment. */
+static noinline bool tc_trim_in_place(struct sk_buff *skb, unsigned int end)
+{
+	struct skb_shared_info *shared = skb_shinfo(skb);
+	unsigned int cut = skb->len - end;
+
+	if (skb->data_len && (skb_cloned(skb) || skb_has_frag_list(skb) || !shared->nr_frags ||
+			      skb_frag_size(&shared->frags[shared->nr_frags - 1]) <= cut))
+		return false;
+	if (skb->ip_summed == CHECKSUM_COMPLETE)
+		skb->csum = csum_block_sub(skb->csum, skb_checksum(skb, end, cut, 0), end);
+	if (skb->data_len) {
+		skb_frag_size_sub(&shared->frags[shared->nr_frags - 1], cut);
+		skb->data_len -= cut;
+		skb->len = end;
+	} else {
+		__skb_trim(skb, end);
+	}
+	return true;
 }
 
 /*
  * Strips whatever has our magic, so that no capsule travels on by accident, and
  * returns it if it is sound. One in a page fragment is copied first: that may
  * be the sender's, which can write to it while we read. We only read and trim.
+ * With pages_in_use the caller has a pointer into the skb's data, which stays where it is.
  */
 __always_inline const struct tc_capsule *tc_capsule_lift(struct sk_buff *skb, const struct tc_packet *packet,
-							 union tc_capsule_copy *copy)
+							 union tc_capsule_copy *copy, bool pages_in_use)
 {
 	unsigned int size = min_t(unsigned int, skb->len - packet->end, sizeof(*copy));
 	const struct tc_capsule *capsule = (const void *)(skb->data + packet->end);
@@ -152,14 +195,30 @@ __always_inline const struct tc_capsule *tc_capsule_lift(struct sk_buff *skb, co
 		skb->ip_summed = CHECKSUM_NONE;
 		verdict = TC_CAPSULE_INVALID;
 	}
-	if (likely(!skb->data_len && skb->ip_summed != CHECKSUM_COMPLETE))
+	if (likely(!skb->data_len && skb->ip_summed != CHECKSUM_COMPLETE)) {
 		__skb_trim(skb, packet->end);
-	else if ((IS_ENABLED(CONFIG_PREEMPT_RT) && skb->data_len) || pskb_trim_rcsum(skb, packet->end))
-		tc_count(no_memory);
+	} else if (!tc_trim_in_place(skb, packet->end)) {
+		if (pages_in_use)
+			return NULL;
+		if (IS_ENABLED(CONFIG_PREEMPT_RT) || pskb_trim_rcsum(skb, packet->end))
+			tc_count(no_memory);
+	}
 	if (verdict == TC_CAPSULE_INVALID) {
 		tc_count(capsules_invalid);
 		return NULL;
 	}
 	tc_count(capsules_lifted);
 	return capsule;
+}
+
+noinline void tc_capsule_discard(struct sk_buff *skb)
+{
+	union tc_capsule_copy copy tc_uninitialized;
+	struct tc_packet packet tc_uninitialized;
+
+	if (!tc_packet_is_padded(skb))
+		return;
+	tc_packet_parse(skb, 0, skb->protocol, &packet);
+	if (tc_capsule_possible(skb, &packet))
+		tc_capsule_lift(skb, &packet, &copy, false);
 }

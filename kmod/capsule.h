@@ -5,15 +5,12 @@
 
 #include "flight.h"
 
-union tc_capsule_copy {
-	struct tc_capsule capsule;
-	u8 bytes[TC_CAPSULE_MAX];
-};
-
 void tc_capsule_append(struct sk_buff *skb, const struct tc_device *device, struct tc_flight *flight,
 		       const struct tc_packet *packet);
 const struct tc_capsule *tc_capsule_lift(struct sk_buff *skb, const struct tc_packet *packet,
-					 union tc_capsule_copy *copy);
+					 union tc_capsule_copy *copy, bool pages_in_use);
+/* For a packet that is coming in while nothing is recorded. */
+void tc_capsule_discard(struct sk_buff *skb);
 
 static inline bool tc_capsule_possible(const struct sk_buff *skb, const struct tc_packet *packet)
 {

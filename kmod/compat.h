@@ -5,7 +5,9 @@
 
 #include <linux/filter.h>
 #include <linux/ftrace.h>
+#include <linux/netdevice.h>
 #include <linux/sched.h>
+#include <linux/uaccess.h>
 
 #include "tc_features.h"
 
@@ -62,11 +64,41 @@
 #define bpf_prog_run(prog, ctx) BPF_PROG_RUN(prog, ctx)
 #endif
 
+/* 5.17, "net: move gro definitions to include/net/gro.h" */
+#ifndef NAPI_GRO_CB
+#include <net/gro.h>
+#endif
+
 /* 6.4, "vhost: use vhost_tasks for worker threads" */
 #ifdef PF_USER_WORKER
 #define TC_WORKER_FLAGS (PF_KTHREAD | PF_USER_WORKER)
 #else
 #define TC_WORKER_FLAGS PF_KTHREAD
+#endif
+
+#ifndef TC_HAVE_PROC_OPS
+#define proc_ops	file_operations
+#define proc_open	open
+#define proc_release	release
+#define proc_ioctl	unlocked_ioctl
+#define proc_mmap	mmap
+#define proc_poll	poll
+#define proc_lseek	llseek
+#endif
+
+#ifndef TC_HAVE_TRACEPOINT_PTR
+#define tracepoint_ptr_deref(pointer) (*(pointer))
+#endif
+
+#if !defined(TC_HAVE_COPY_NOFAULT) && !defined(copy_from_kernel_nofault)
+#define copy_from_kernel_nofault probe_kernel_read
+#endif
+
+/* Packets that wait for the qdisc's lock. */
+#ifdef TC_HAVE_QDISC_DEFER
+#define tc_qdisc_deferred(qdisc) atomic_long_read(&(qdisc)->defer_count)
+#else
+#define tc_qdisc_deferred(qdisc) 0
 #endif
 
 /* For a hot function's buffer that is always written before it is read. */

@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* What a recording knows of each network device. Look-ups need RCU or preemption off. */
+/* What a recording knows of each network device. Look-ups need preemption off, or the RTNL. */
 #ifndef TC_DEVICE_H
 #define TC_DEVICE_H
 
 #include <linux/hashtable.h>
 #include <linux/netdevice.h>
+#include <linux/rtnetlink.h>
 
 #include "abi.h"
 
@@ -59,6 +60,7 @@ static __always_inline struct tc_device *tc_device_find(const struct net_device 
 {
 	struct tc_device *device;
 
+	RCU_LOCKDEP_WARN(preemptible() && !lockdep_rtnl_is_held(), "a device may be freed under us");
 	hlist_for_each_entry_rcu_notrace(device, &tc_devices[tc_device_hash(dev)], node)
 		if (likely(device->dev == dev))
 			return device;

@@ -3,9 +3,15 @@
 #include "fine.h"
 #include "names.h"
 
+struct tc_qdisc_drop {
+	const struct sk_buff *skb;	/* only compared */
+	u32 reason;
+};
+
+static DEFINE_PER_CPU(struct tc_qdisc_drop, tc_qdisc_drop);
 static const char *const tc_reasons[] = { TC_DROP_REASON_NAMES };
 
-/* Numbers differ between kernels, so the capture gets the name. */
+/* Numbers differ between kernels, so the capture gets the name. The recorder adds those in the BTF. */
 static void tc_name_reason(u32 reason)
 {
 	char text[24];
@@ -35,7 +41,8 @@ static u32 tc_name_place(void *place)
 	return key;
 }
 
-static void tc_on_free(void *hook, struct sk_buff *skb, void *place, u32 reason)
+TC_HANDLER(tc_on_free, (void *hook, struct sk_buff *skb, void *place, u32 reason),
+	   (hook, skb, place, reason))
 {
 	struct tc_flight *flight;
 	u64 now;
@@ -50,14 +57,24 @@ static void tc_on_free(void *hook, struct sk_buff *skb, void *place, u32 reason)
 	if (flight->state == TC_FLIGHT_SENT) {
 		tc_leg_stamp(flight->id, TC_POINT_TRANSMIT_COMPLETE, now, tc_thread(), 0);
 	} else {
-		reason = tc_drop_reason(reason);
+		reason = this_cpu_xchg(tc_qdisc_drop.skb, NULL) == skb ? __this_cpu_read(tc_qdisc_drop.reason) :
+									tc_drop_reason(reason);
 		tc_name_reason(reason);
 		tc_flight_stamp(flight, TC_POINT_DROP, now, reason, 0, tc_name_place(place));
 	}
-	tc_flight_end(flight);
+	tc_flight_end(flight, skb);
+}
+
+/* In newer kernels a qdisc's own reason comes here, and the free that follows says only QDISC_DROP. */
+TC_HANDLER(tc_on_qdisc_drop, (void *hook, void *qdisc, void *queue, void *dev, struct sk_buff *skb, u32 reason),
+	   (hook, qdisc, queue, dev, skb, reason))
+{
+	if (tc_flight_find(skb))
+		*this_cpu_ptr(&tc_qdisc_drop) = (struct tc_qdisc_drop){ skb, reason };
 }
 
 struct tc_hook tc_drop_hooks[] = {
-	TC_TRACEPOINT("kfree_skb", tc_on_free, BOUNDARY, .essential = true, .points = { TC_POINT_DROP }),
+	TC_TRACEPOINT("qdisc_drop", "_,_,_,sk_buff,number", tc_on_qdisc_drop, BOUNDARY),
+	TC_TRACEPOINT("kfree_skb", "sk_buff,~void", tc_on_free, BOUNDARY, .essential = true, .points = { TC_POINT_DROP }),
 	{}
 };

@@ -4,9 +4,33 @@
  * says little. Each probe stands under a #line that names it, and features.sh
  * defines that name unless the compiler finds an error there.
  */
+#include <linux/version.h>
+
+#ifdef RHEL_RELEASE_CODE
+#define TC_TOO_OLD (RHEL_RELEASE_CODE < RHEL_RELEASE_VERSION(8, 4))
+#else
+#define TC_TOO_OLD (LINUX_VERSION_CODE < KERNEL_VERSION(5, 10, 0))
+#endif
+#if TC_TOO_OLD
+#error "Time Capsule needs Linux 5.10 or later, or RHEL 8.4 or later"
+#endif
+
 #include <linux/ftrace.h>
+#include <linux/proc_fs.h>
 #include <linux/sched.h>
 #include <linux/skbuff.h>
+#include <linux/tracepoint.h>
+#include <linux/uaccess.h>
+#include <net/icmp.h>
+#include <net/sch_generic.h>
+#include <net/tcp.h>
+#include <net/udp.h>
+#include <trace/events/napi.h>
+#include <trace/events/net.h>
+#include <trace/events/power.h>
+#include <trace/events/sched.h>
+#include <trace/events/skb.h>
+#include <trace/events/tcp.h>
 
 /* 5.11, "ftrace: Have the callbacks receive a struct ftrace_regs instead of pt_regs" */
 #line 1 "TC_HAVE_FTRACE_REGS"
@@ -19,4 +43,20 @@ int tc_drop_reason = SKB_DROP_REASON_NOT_SPECIFIED;
 
 /* 5.14, "sched: Change task_struct::state" */
 #line 1 "TC_HAVE_TASK_STATE"
-int tc_task_state = offsetof(struct task_struct, __state);
+int tc_task_state = sizeof(((struct task_struct *)0)->__state);
+
+/* 5.6, "proc: decouple proc from VFS with "struct proc_ops"" */
+#line 1 "TC_HAVE_PROC_OPS"
+int tc_proc_ops = sizeof(struct proc_ops);
+
+/* 4.19, "tracepoint: Fix tracepoint array element size mismatch" */
+#line 1 "TC_HAVE_TRACEPOINT_PTR"
+int tc_tracepoint_ptr = sizeof(&tracepoint_ptr_deref);
+
+/* 5.8, "maccess: rename probe_kernel_{read,write} to copy_{from,to}_kernel_nofault" */
+#line 1 "TC_HAVE_COPY_NOFAULT"
+int tc_copy_nofault = sizeof(&copy_from_kernel_nofault);
+
+/* 6.19, "net: dev_queue_xmit() llist adoption" */
+#line 1 "TC_HAVE_QDISC_DEFER"
+int tc_qdisc_defer = sizeof(((struct Qdisc *)0)->defer_count);

@@ -12,7 +12,6 @@
 #include "socket.h"
 #include "tcp.h"
 
-#define TC_PRELUDES		1024
 #define TC_PRELUDE_STAMPS	(5 + TC_MAX_PROBES)	/* one for each point that can come early */
 
 struct tc_prelude {
@@ -161,8 +160,10 @@ static void tc_on_syscall(const struct tc_hook *hook, const struct pt_regs *regs
 static void tc_on_napi_poll(const struct tc_hook *hook, const struct pt_regs *regs)
 {
 	const struct napi_struct *napi = tc_argument(regs, 1);
+	struct tc_napi *state = tc_napi_of(napi->napi_id);
 
-	tc_napi_of(napi->napi_id)->poll = tc_now();
+	if (state)
+		state->poll = tc_now();
 }
 
 void tc_fine_sent(struct tc_flight *flight, const struct sk_buff *skb)
@@ -173,7 +174,7 @@ void tc_fine_sent(struct tc_flight *flight, const struct sk_buff *skb)
 }
 
 /* The skb may have been freed. */
-static void tc_on_driver_return(void *hook, const struct sk_buff *skb)
+TC_HANDLER(tc_on_driver_return, (void *hook, const struct sk_buff *skb), (hook, skb))
 {
 	if (__this_cpu_read(tc_fine_cpu.sent) != skb)
 		return;
@@ -181,14 +182,26 @@ static void tc_on_driver_return(void *hook, const struct sk_buff *skb)
 	tc_leg_stamp(__this_cpu_read(tc_fine_cpu.sent_id), TC_POINT_DRIVER_RETURN, tc_now(), tc_thread(), 0);
 }
 
-static void tc_on_consume(void *hook, const struct sk_buff *skb)
+static void tc_fine_completed(const struct sk_buff *skb)
 {
 	struct tc_flight *flight = tc_slots_find(&tc_flights, skb);
 
 	if (flight && flight->state == TC_FLIGHT_SENT) {
 		tc_leg_stamp(flight->id, TC_POINT_TRANSMIT_COMPLETE, tc_now(), tc_thread(), 0);
-		tc_flight_end(flight);
+		tc_flight_end(flight, skb);
 	}
+}
+
+TC_HANDLER(tc_on_consume, (void *hook, const struct sk_buff *skb), (hook, skb))
+{
+	tc_fine_completed(skb);
+}
+
+/* Newer kernels hand another CPU's skb back to it here, and consume it only there and later. */
+static void tc_on_napi_consume(const struct tc_hook *hook, const struct pt_regs *regs)
+{
+	if (tc_argument(regs, 1))
+		tc_fine_completed(tc_argument(regs, 1));
 }
 
 void tc_fine_enqueued(const struct tc_flight *flight, const struct sock *sk)
@@ -216,7 +229,7 @@ static void tc_on_data_ready(const struct tc_hook *hook, const struct pt_regs *r
 		cpu->enqueued = NULL;
 }
 
-static void tc_on_waking(void *hook, struct task_struct *task)
+TC_HANDLER(tc_on_waking, (void *hook, struct task_struct *task), (hook, task))
 {
 	struct tc_fine_cpu *cpu = this_cpu_ptr(&tc_fine_cpu);
 
@@ -231,46 +244,47 @@ static void tc_on_waking(void *hook, struct task_struct *task)
 }
 
 /* An epoll with no sleeper wakes no one, and a later wake-up must not pass for the reader's. */
-static void tc_on_softirq_exit(void *hook, unsigned int vector)
+TC_HANDLER(tc_on_softirq_exit, (void *hook, unsigned int vector), (hook, vector))
 {
 	__this_cpu_write(tc_fine_cpu.waking, false);
 }
 
-#define TC_FINE(function, handler, n, point, ...) \
-	TC_FUNCTION(function, handler, FINE, .argument = n, .points = { TC_POINT_##point }, __VA_ARGS__)
+#define TC_FINE(function, takes, handler, n, point, ...) \
+	TC_FUNCTION(function, takes, handler, FINE, .argument = n, .points = { TC_POINT_##point }, __VA_ARGS__)
 
 struct tc_hook tc_fine_hooks[] = {
-	TC_FINE("__x64_sys_sendto", tc_on_syscall, 0, SYSCALL_ENTER),
-	TC_FINE("__x64_sys_sendmsg", tc_on_syscall, 0, SYSCALL_ENTER),
-	TC_FINE("__x64_sys_sendmmsg", tc_on_syscall, 0, SYSCALL_ENTER),
-	TC_FINE("__x64_sys_write", tc_on_syscall, 0, SYSCALL_ENTER),
-	TC_FINE("__x64_sys_writev", tc_on_syscall, 0, SYSCALL_ENTER),
-	TC_FINE("udp_send_skb", tc_on_early, 1, SOCKET_COPIED),
-	TC_FINE("udp_v6_send_skb", tc_on_early, 1, SOCKET_COPIED, .module = "ipv6"),
-	TC_FINE("__tcp_transmit_skb", tc_on_early, 1, TCP_TRANSMIT),
-	TC_FINE("__ip_local_out", tc_on_output, 3, IP_BUILT),
-	TC_FINE("__ip6_local_out", tc_on_output, 3, IP_BUILT),
-	TC_FINE("ip_output", tc_on_output, 3, IP_LOCAL_OUT),
-	TC_FINE("ip6_output", tc_on_output, 3, IP_LOCAL_OUT, .module = "ipv6"),
-	TC_FINE("ip_finish_output", tc_on_output, 3, IP_POST_ROUTING),
-	TC_FINE("ip6_finish_output", tc_on_output, 3, IP_POST_ROUTING, .module = "ipv6"),
-	TC_TRACEPOINT("net_dev_xmit", tc_on_driver_return, FINE, .points = { TC_POINT_DRIVER_RETURN }),
-	TC_TRACEPOINT("consume_skb", tc_on_consume, FINE, .points = { TC_POINT_TRANSMIT_COMPLETE }),
-	TC_FINE("__napi_poll", tc_on_napi_poll, 1, NAPI_POLL),
-	TC_FINE("br_handle_frame", tc_on_skb_pointer, 1, BRIDGE_RECEIVE, .module = "bridge"),
-	TC_FINE("ovs_vport_receive", tc_on_skb, 2, OVS_RECEIVE, .module = "openvswitch"),
-	TC_FINE("ip_forward", tc_on_skb, 1, IP_FORWARD),
-	TC_FINE("ip6_forward", tc_on_skb, 1, IP_FORWARD, .module = "ipv6"),
-	TC_FINE("ip_rcv_core", tc_on_skb, 1, IP_RECEIVE),
-	TC_FINE("ip6_rcv_core", tc_on_skb, 1, IP_RECEIVE, .module = "ipv6"),
-	TC_FINE("udp_rcv", tc_on_skb, 1, UDP_RECEIVE),
-	TC_FINE("udpv6_rcv", tc_on_skb, 1, UDP_RECEIVE, .module = "ipv6"),
-	TC_FINE("tcp_v4_rcv", tc_on_skb, 1, TCP_RECEIVE),
-	TC_FINE("tcp_v6_rcv", tc_on_skb, 1, TCP_RECEIVE, .module = "ipv6"),
-	TC_FINE("tcp_add_backlog", tc_on_skb, 2, SOCKET_BACKLOG),
-	TC_TRACEPOINT("softirq_exit", tc_on_softirq_exit, FINE),
-	TC_TRACEPOINT("sched_waking", tc_on_waking, FINE),
-	TC_FINE("sock_def_readable", tc_on_data_ready, 1, READER_WOKEN),
+	TC_FINE("__x64_sys_sendto", "-", tc_on_syscall, 0, SYSCALL_ENTER),
+	TC_FINE("__x64_sys_sendmsg", "-", tc_on_syscall, 0, SYSCALL_ENTER),
+	TC_FINE("__x64_sys_sendmmsg", "-", tc_on_syscall, 0, SYSCALL_ENTER),
+	TC_FINE("__x64_sys_write", "-", tc_on_syscall, 0, SYSCALL_ENTER),
+	TC_FINE("__x64_sys_writev", "-", tc_on_syscall, 0, SYSCALL_ENTER),
+	TC_FINE("udp_send_skb", "~sk_buff", tc_on_early, 1, SOCKET_COPIED),
+	TC_FINE("udp_v6_send_skb", "~sk_buff", tc_on_early, 1, SOCKET_COPIED, .module = "ipv6"),
+	TC_FINE("__tcp_transmit_skb", "~sock", tc_on_early, 1, TCP_TRANSMIT),
+	TC_FINE("__ip_local_out", "_,_,sk_buff", tc_on_output, 3, IP_BUILT),
+	TC_FINE("__ip6_local_out", "_,_,sk_buff", tc_on_output, 3, IP_BUILT),
+	TC_FINE("ip_output", "_,_,sk_buff", tc_on_output, 3, IP_LOCAL_OUT),
+	TC_FINE("ip6_output", "_,_,sk_buff", tc_on_output, 3, IP_LOCAL_OUT, .module = "ipv6"),
+	TC_FINE("ip_finish_output", "_,_,sk_buff", tc_on_output, 3, IP_POST_ROUTING),
+	TC_FINE("ip6_finish_output", "_,_,sk_buff", tc_on_output, 3, IP_POST_ROUTING, .module = "ipv6"),
+	TC_TRACEPOINT("net_dev_xmit", "~sk_buff", tc_on_driver_return, FINE, .points = { TC_POINT_DRIVER_RETURN }),
+	TC_TRACEPOINT("consume_skb", "~sk_buff", tc_on_consume, FINE, .points = { TC_POINT_TRANSMIT_COMPLETE }),
+	TC_FUNCTION("napi_consume_skb", "~sk_buff", tc_on_napi_consume, FINE),
+	TC_FINE("__napi_poll", "napi_struct", tc_on_napi_poll, 1, NAPI_POLL),
+	TC_FINE("br_handle_frame", "sk_buff*", tc_on_skb_pointer, 1, BRIDGE_RECEIVE, .module = "bridge"),
+	TC_FINE("ovs_vport_receive", "_,sk_buff", tc_on_skb, 2, OVS_RECEIVE, .module = "openvswitch"),
+	TC_FINE("ip_forward", "sk_buff", tc_on_skb, 1, IP_FORWARD),
+	TC_FINE("ip6_forward", "sk_buff", tc_on_skb, 1, IP_FORWARD, .module = "ipv6"),
+	TC_FINE("ip_rcv_core", "sk_buff", tc_on_skb, 1, IP_RECEIVE),
+	TC_FINE("ip6_rcv_core", "sk_buff", tc_on_skb, 1, IP_RECEIVE, .module = "ipv6"),
+	TC_FINE("udp_rcv", "sk_buff", tc_on_skb, 1, UDP_RECEIVE),
+	TC_FINE("udpv6_rcv", "sk_buff", tc_on_skb, 1, UDP_RECEIVE, .module = "ipv6"),
+	TC_FINE("tcp_v4_rcv", "sk_buff", tc_on_skb, 1, TCP_RECEIVE),
+	TC_FINE("tcp_v6_rcv", "sk_buff", tc_on_skb, 1, TCP_RECEIVE, .module = "ipv6"),
+	TC_FINE("tcp_add_backlog", "_,sk_buff", tc_on_skb, 2, SOCKET_BACKLOG),
+	TC_TRACEPOINT("softirq_exit", "-", tc_on_softirq_exit, FINE),
+	TC_TRACEPOINT("sched_waking", "task_struct", tc_on_waking, FINE),
+	TC_FINE("sock_def_readable", "sock", tc_on_data_ready, 1, READER_WOKEN),
 	{}
 };
 
@@ -297,7 +311,7 @@ int tc_fine_start(const struct tc_config *config)
 		if (config->probes[i].argument > 6 || !tc_is_symbol(config->probes[i].function))
 			return -EINVAL;
 		memcpy(tc_probe_names[i], config->probes[i].function, TC_NAME_LEN);
-		tc_probe_hooks[i] = (struct tc_hook)TC_FUNCTION(tc_probe_names[i], tc_on_probe, PROBE,
+		tc_probe_hooks[i] = (struct tc_hook)TC_FUNCTION(tc_probe_names[i], NULL, tc_on_probe, PROBE,
 			.argument = config->probes[i].argument, .points = { TC_POINT_PROBE + i });
 	}
 	return 0;
@@ -305,7 +319,7 @@ int tc_fine_start(const struct tc_config *config)
 
 int tc_fine_init(void)
 {
-	return tc_slots_init(&tc_preludes, TC_PRELUDES, sizeof(struct tc_prelude), HZ);
+	return tc_slots_init(&tc_preludes, tc_sizes.threads / 4, sizeof(struct tc_prelude), HZ);
 }
 
 void tc_fine_uninit(void)

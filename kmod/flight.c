@@ -1,25 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0-only
 #include <linux/module.h>
 #include <linux/random.h>
-#include <linux/vmalloc.h>
 
 #include "filter.h"
 #include "flight.h"
 #include "names.h"
+#include "prints.h"
 
-#define TC_FLIGHTS		32768
 #define TC_FLIGHT_LIFETIME	(120 * HZ)
 #define TC_PARKED_LIFETIME	(10 * HZ)
-#define TC_PARKED		1UL
-#define TC_PRINTS		65536
 #define TC_JOURNEY_BATCH	1024
 #define TC_SERIAL_MASK		0xfff
 
 struct tc_slots tc_flights __read_mostly;
 EXPORT_SYMBOL_GPL(tc_flights);
-
-/* print << 32 | the low bits of the leg's journey id << 16 | its index. The newest wins a place. */
-static u64 *tc_prints;
 
 /* Nodes start at random places in 2^48, and CPUs take ids from there in batches. */
 static atomic64_t tc_next_batch;
@@ -41,108 +35,84 @@ static u32 tc_new_serial(void)
 	return this_cpu_inc_return(tc_next_serial) & TC_SERIAL_MASK;
 }
 
-static void tc_print_add(const struct tc_flight *flight, u32 print)
+static tc_rare struct tc_flight *tc_flight_take_any(const void *key)
 {
-	WRITE_ONCE(tc_prints[print % TC_PRINTS],
-		   (u64)print << 32 | (flight->id & 0xffff0000) | flight->index);
-}
+	struct tc_slot slot;
+	struct tc_flight *flight = tc_slots_take(&tc_flights, (unsigned long)key, &slot);
 
-static struct tc_flight *tc_print_find(u32 print)
-{
-	u64 entry = READ_ONCE(tc_prints[print % TC_PRINTS]);
-	unsigned int index = (u16)entry % TC_FLIGHTS;
-	struct tc_flight *flight = tc_slots_value(&tc_flights, index);
-
-	if (entry >> 32 != print || !READ_ONCE(*tc_slots_key(&tc_flights, index)) ||
-	    (flight->id ^ entry) & 0xffff0000)
+	if (!flight)
 		return NULL;
-	return flight;
-}
-
-static tc_rare struct tc_flight *tc_flight_take_any(const struct sk_buff *skb)
-{
-	unsigned long expired;
-	int index = tc_slots_take(&tc_flights, (unsigned long)skb, &expired);
-	struct tc_flight *flight;
-
-	if (unlikely(index < 0)) {
-		tc_count(table_full);
-		return NULL;
-	}
-	if (unlikely(expired > TC_PARKED))
+	if (slot.old && !slot.expired)
+		tc_count(displaced);
+	else if (slot.old && slot.old != TC_WEAK_KEY(slot.old) && flight->state != TC_FLIGHT_LIFTED)
 		tc_count(expired);
-	flight = tc_slots_value(&tc_flights, index);
-	flight->index = index;
+	flight->key = slot.key;
 	return flight;
 }
 
-static __always_inline struct tc_flight *tc_flight_take(const struct sk_buff *skb)
+static __always_inline struct tc_flight *tc_flight_take(const void *key)
 {
-	struct tc_bucket *bucket = tc_slots_bucket(&tc_flights, (unsigned long)skb);
+	struct tc_bucket *bucket = tc_slots_bucket(&tc_flights, (unsigned long)key);
 	struct tc_flight *flight;
 
-	if (!tc_bucket_take_first(bucket, (unsigned long)skb))
-		return tc_rarely1(tc_flight_take_any, skb);
+	if (!tc_bucket_take_first(bucket, (unsigned long)key))
+		return tc_rarely1(tc_flight_take_any, key);
 	flight = tc_slots_found(&tc_flights, bucket, 0, false);
-	flight->index = bucket->first;
+	flight->key = &bucket->keys[0];
 	return flight;
 }
 
-static __always_inline void tc_flight_track(struct tc_flight *flight, const struct sk_buff *skb,
-					    const struct tc_packet *packet)
-{
-	u32 headroom = skb_headroom(skb), end = skb_end_offset(skb);
-
-	/* Headers that are not in the linear part yet give a word that is merely constant. */
-	flight->network = min(headroom + packet->network, end);
-	flight->transport = min(headroom + packet->transport, end);
-	flight->flow = packet->flow;
-	tc_flight_locate(flight, skb);
-}
-
-static noinline void tc_flight_log_parts(const struct tc_flight *flight, const struct sk_buff *skb,
-					 const struct tc_packet *packet, u64 now)
+/* Lets whatever is made from this GSO skb or fragment find its leg. With a time, records its datagrams. */
+static noinline void tc_flight_expect_pieces(struct tc_flight *flight, const struct sk_buff *skb,
+					     const struct tc_packet *packet, u64 now)
 {
 	unsigned int part, parts = tc_packet_parts(skb, packet);
 
+	tc_expect_splits();
+	tc_prints_share(flight, packet->print, packet->flow);
+	if (packet->fragment)
+		tc_prints_share(flight, packet->print, 0);
+	flight->pieces = parts == 1 || tc_sample_key(packet->key);
 	for (part = 1; part < parts; part++) {
 		u64 key = tc_packet_part_key(skb, packet, part);
 
 		if (!tc_sample_key(key))
 			continue;
-		tc_print_add(flight, key);
-		tc_ring_write(TC_RECORD_PART, packet->protocol, flight->id, now, part, packet->flow, key);
+		flight->pieces++;
+		tc_prints_share(flight, key, packet->flow);
+		if (now)
+			tc_ring_write(TC_RECORD_PART, packet->protocol, flight->id, now, part, packet->flow, key);
 	}
-}
-
-static __always_inline void tc_expect_splits(void)
-{
-	if (!READ_ONCE(tc_session.seen_split))
-		WRITE_ONCE(tc_session.seen_split, true);
 }
 
 static __always_inline void __tc_flight_open(struct tc_flight *flight, const struct sk_buff *skb,
 					     const struct tc_packet *packet, u16 flags, u64 now)
 {
-	if (unlikely(skb_is_gso(skb))) {
+	if (unlikely(skb_is_gso(skb)))
 		flags |= TC_LEG_GSO;
-		tc_expect_splits();
-	}
-	if (unlikely(packet->fragment)) {
+	if (unlikely(packet->fragment))
 		flags |= TC_LEG_FRAGMENT;
-		tc_expect_splits();
-	}
 	if (unlikely(packet->echo_reply))
 		flags |= TC_LEG_ECHO_REPLY;
 	flight->flags = flags;
 	flight->state = TC_FLIGHT_MOVING;
 	flight->print = packet->print;
 	flight->protocol = packet->protocol;
-	tc_flight_track(flight, skb, packet);
+	flight->flow = packet->flow;
+	tc_flight_locate(flight, skb, packet);
 	tc_name_flow(packet);
 	__tc_ring_write(TC_RECORD_BEGIN, packet->protocol, flight->id, now, flags, packet->flow, packet->key);
-	if (unlikely(flags & TC_LEG_GSO && packet->protocol == IPPROTO_UDP))
-		tc_flight_log_parts(flight, skb, packet, now);
+	if (unlikely(flags & (TC_LEG_GSO | TC_LEG_FRAGMENT)))
+		tc_flight_expect_pieces(flight, skb, packet, now);
+}
+
+static __always_inline void tc_capsule_copy(union tc_capsule_copy *copy, const struct tc_capsule *capsule)
+{
+	unsigned long i, count = min_t(unsigned long, READ_ONCE(capsule->count), TC_CAPSULE_STAMPS);
+
+	copy->capsule = *capsule;
+	for (i = 0; i < count; i++)
+		*(u64 *)(copy->bytes + tc_capsule_size(i)) = capsule->stamps[i];
 }
 
 static __always_inline void __tc_flight_inherit(struct tc_flight *flight, const struct tc_capsule *capsule)
@@ -169,8 +139,10 @@ __always_inline struct tc_flight *__tc_flight_begin(const struct sk_buff *skb,
 	if (unlikely(tc_session.limited) && atomic64_dec_if_positive(&tc_session.budget) < 0)
 		return NULL;
 	flight = tc_flight_take(skb);
-	if (!flight)
+	if (unlikely(!flight)) {
+		tc_count(table_full);
 		return NULL;
+	}
 	tc_count(legs);
 	flight->groups = tc_session.groups;
 	flight->count = 0;
@@ -182,8 +154,7 @@ __always_inline struct tc_flight *__tc_flight_begin(const struct sk_buff *skb,
 		flight->id = __tc_new_journey() << 16 | tc_new_serial();
 	}
 	__tc_flight_open(flight, skb, packet, flags, now);
-	if (!(flags & TC_LEG_COVER) || packet->protocol == IPPROTO_TCP)
-		tc_print_add(flight, packet->print);
+	tc_prints_note(flight);
 	if (capsule)
 		__tc_flight_inherit(flight, capsule);
 	return flight;
@@ -195,25 +166,53 @@ static bool tc_is_echo_of(const struct tc_flight *flight, const struct tc_packet
 	return packet->flow != flight->flow && tc_tuple_reverse_flow(&packet->tuple) == flight->flow;
 }
 
+/* Whether the skb was cut from a GSO skb with these flags, and is no copy of all of it. */
+static bool tc_is_piece(const struct sk_buff *skb, u16 flags)
+{
+	return flags & TC_LEG_GSO && (!skb_is_gso(skb) || tc_is_partly_cut(skb));
+}
+
+/* The parent is gone once its last piece is out, it is reassembled, or it is back from user space. */
+static bool tc_fork_ends_parent(struct tc_flight *parent, const struct tc_flight *flight,
+				const struct sk_buff *skb)
+{
+	if (!(parent->flags & TC_LEG_GSO))
+		return parent->state == TC_FLIGHT_UPCALL || parent->flags & TC_LEG_FRAGMENT;
+	if (!tc_is_piece(skb, parent->flags))
+		return false;
+	parent->pieces -= min_t(u8, parent->pieces, skb_is_gso(skb) ? flight->pieces : 1);
+	return !parent->pieces;
+}
+
 /* The skb has no entry. Another CPU may be using the parent's: at worst we copy a torn stamp. */
 struct tc_flight *tc_flight_fork(const struct sk_buff *skb, const struct tc_packet *packet, u64 now)
 {
-	struct tc_flight *parent = tc_print_find(packet->print), *flight;
+	const void *parent_key;
+	struct tc_flight *parent = tc_prints_parent(skb, packet, &parent_key), *flight;
 	unsigned long interrupts;
 	bool upcall;
 	u16 flags;
 	u64 id;
 
-	if (!parent || parent->protocol != packet->protocol || parent->state > TC_FLIGHT_UPCALL ||
-	    tc_is_echo_of(parent, packet))
+	tc_count(searches);
+	if (!parent || tc_is_echo_of(parent, packet))
 		return NULL;
-	flight = tc_flight_take(skb);
-	if (!flight)
-		return NULL;
-	tc_count(forks);
 	id = parent->id;
 	flags = parent->flags;
 	upcall = parent->state == TC_FLIGHT_UPCALL;
+	if (packet->protocol != IPPROTO_TCP && flags & TC_LEG_COVER && !skb_is_gso(skb)) {
+		/* A cover is there for its further datagrams, and not for its first. */
+		if (!tc_sample_key(packet->key))
+			return NULL;
+		flags &= ~TC_LEG_COVER;
+	}
+	/* This may be the parent's own place, if that was parked in a full table. */
+	flight = tc_flight_take(skb);
+	if (!flight) {
+		tc_count(table_full);
+		return NULL;
+	}
+	tc_count(forks);
 	flight->id = (id & ~(u64)TC_SERIAL_MASK) | tc_new_serial();
 	if (flight->id == id)
 		flight->id ^= 0x800;
@@ -221,17 +220,12 @@ struct tc_flight *tc_flight_fork(const struct sk_buff *skb, const struct tc_pack
 	flight->last = parent->last;
 	flight->count = min_t(u8, parent->count, TC_CAPSULE_STAMPS);
 	memmove(flight->stamps, parent->stamps, sizeof(flight->stamps));
-
-	/* The parent is gone once its last segment is out, it is reassembled, or it is back. */
-	if (parent != flight && (flags & TC_LEG_GSO ? packet->protocol == IPPROTO_TCP && !skb_is_gso(skb) :
-						      upcall || flags & TC_LEG_FRAGMENT)) {
-		tc_flight_end(parent);
-		tc_print_add(flight, packet->print);
-	}
-	flags &= ~(TC_LEG_GSO | TC_LEG_FRAGMENT | (packet->protocol == IPPROTO_TCP ? 0 : TC_LEG_COVER));
 	local_irq_save(interrupts);
-	__tc_flight_open(flight, skb, packet, flags | TC_LEG_FORK, now);
+	__tc_flight_open(flight, skb, packet, (flags & ~(TC_LEG_GSO | TC_LEG_FRAGMENT)) | TC_LEG_FORK, now);
 	local_irq_restore(interrupts);
+	if (parent != flight && tc_fork_ends_parent(parent, flight, skb))
+		tc_flight_end(parent, parent_key);
+	tc_prints_follow(flight);
 	if (upcall)
 		flight->state = TC_FLIGHT_UPCALL;
 	tc_ring_write(TC_RECORD_FORK, 0, flight->id, now, 0, 0, id);
@@ -245,36 +239,95 @@ tc_rare struct tc_flight *tc_flight_find_forked(const struct sk_buff *skb)
 	return tc_packet_recover(skb, &packet) ? tc_flight_fork(skb, &packet, tc_now()) : NULL;
 }
 
-/*
- * The entry's skb is gone. If its packet may come back in another skb, the
- * entry stays a while under a key that is no address, for the fork to find.
- */
-tc_rare void tc_flight_evict(struct tc_flight *flight)
+/* The slab hands out the same few addresses again and again, so a parked leg must not stay at its own. */
+static void tc_flight_park(const struct tc_flight *flight)
 {
-	if (flight->state != TC_FLIGHT_QUEUED && flight->state != TC_FLIGHT_UPCALL) {
-		tc_flight_end(flight);
+	struct tc_flight *parked = tc_flight_take((void *)TC_WEAK_KEY(flight->id));
+	const size_t leg = offsetof(struct tc_flight, id);
+
+	if (!parked) {
+		tc_count(displaced);
 		return;
 	}
-	WRITE_ONCE(tc_flights.buckets[flight->index / TC_WAYS].used[flight->index % TC_WAYS],
-		   jiffies - TC_FLIGHT_LIFETIME + TC_PARKED_LIFETIME);
-	WRITE_ONCE(*tc_slots_key(&tc_flights, flight->index), TC_PARKED);
+	memmove((void *)parked + leg, (const void *)flight + leg, sizeof(*flight) - leg);
+	tc_slots_shorten(&tc_flights, parked->key, TC_PARKED_LIFETIME);
+}
+
+/* The entry's skb is gone. If its packet may come back in another, the leg stays a while for the fork. */
+tc_rare void tc_flight_evict(struct tc_flight *flight, const struct sk_buff *skb)
+{
+	if (flight->state == TC_FLIGHT_QUEUED || flight->state == TC_FLIGHT_UPCALL)
+		tc_flight_park(flight);
+	tc_flight_end(flight, skb);
+}
+
+/* With no head and no protocol, the entry matches no skb, so any hook but the one that claims it evicts it. */
+__always_inline void tc_flight_keep_capsule(const struct sk_buff *skb, const struct tc_packet *packet,
+					    const struct tc_capsule *capsule)
+{
+	struct tc_flight *flight = tc_slots_find(&tc_flights, skb);
+
+	if (unlikely(flight))
+		tc_rarely2(tc_flight_evict, flight, skb);
+	/* With no place, the packet goes on by key. */
+	flight = tc_flight_take(skb);
+	if (!flight)
+		return;
+	flight->state = TC_FLIGHT_LIFTED;
+	flight->id = 0;
+	flight->head = NULL;
+	flight->protocol = 0;
+	flight->network_word = tc_packet_mark(skb, packet);
+	tc_capsule_copy(&flight->lifted, capsule);
+	/* GRO frees what it merges, with no hook firing. */
+	tc_slots_shorten(&tc_flights, flight->key, TC_PARKED_LIFETIME);
+}
+
+/* Ends an entry that an skb entering this kernel has. packet is NULL if it cannot be traced. */
+__always_inline const struct tc_capsule *tc_flight_claim_capsule(struct tc_flight *flight,
+								 const struct sk_buff *skb,
+								 const struct tc_packet *packet,
+								 union tc_capsule_copy *copy)
+{
+	/* The datagrams of a merged skb all go by key. */
+	if (flight->state != TC_FLIGHT_LIFTED || !packet || skb_is_gso(skb) ||
+	    flight->network_word != tc_packet_mark(skb, packet)) {
+		tc_rarely2(tc_flight_evict, flight, skb);
+		return NULL;
+	}
+	tc_capsule_copy(copy, &flight->lifted.capsule);
+	tc_flight_end(flight, skb);
+	return &copy->capsule;
+}
+
+static noinline void tc_flight_rewrite(struct tc_flight *flight, const struct tc_packet *packet)
+{
+	flight->flow = packet->flow;
+	tc_name_flow(packet);
+	tc_ring_write(TC_RECORD_REWRITE, packet->protocol, flight->id, tc_now(), 0, packet->flow, packet->key);
+	if (flight->flags & (TC_LEG_GSO | TC_LEG_FRAGMENT) && !READ_ONCE(tc_session.splits_rewritten))
+		WRITE_ONCE(tc_session.splits_rewritten, true);
 }
 
 /* Returns the entry if the packet, which may be NULL, is the one that it follows. */
 struct tc_flight *tc_flight_confirm(struct tc_flight *flight, const struct sk_buff *skb,
 				    const struct tc_packet *packet)
 {
+	bool rewritten;
+
 	if (!packet || packet->print != flight->print || packet->protocol != flight->protocol ||
 	    tc_is_echo_of(flight, packet)) {
-		tc_flight_evict(flight);
+		tc_flight_evict(flight, skb);
 		return NULL;
 	}
-	if (unlikely(packet->flow != flight->flow)) {
-		tc_name_flow(packet);
-		tc_ring_write(TC_RECORD_REWRITE, packet->protocol, flight->id, tc_now(), 0, packet->flow,
-			      packet->key);
-	}
-	tc_flight_track(flight, skb, packet);
+	rewritten = packet->flow != flight->flow;
+	if (unlikely(rewritten))
+		tc_flight_rewrite(flight, packet);
+	/* A clone of it may have taken its prints over. */
+	if (unlikely(flight->flags & (TC_LEG_GSO | TC_LEG_FRAGMENT)) && (rewritten || skb_cloned(skb)))
+		tc_flight_expect_pieces(flight, skb, packet, 0);
+	tc_flight_locate(flight, skb, packet);
+	tc_prints_follow(flight);
 	return flight;
 }
 
@@ -317,19 +370,10 @@ void tc_flight_reset(void)
 
 int tc_flight_init(void)
 {
-	int err;
-
-	tc_prints = vzalloc(TC_PRINTS * sizeof(*tc_prints));
-	if (!tc_prints)
-		return -ENOMEM;
-	err = tc_slots_init(&tc_flights, TC_FLIGHTS, sizeof(struct tc_flight), TC_FLIGHT_LIFETIME);
-	if (err)
-		vfree(tc_prints);
-	return err;
+	return tc_slots_init(&tc_flights, tc_sizes.flights, sizeof(struct tc_flight), TC_FLIGHT_LIFETIME);
 }
 
 void tc_flight_uninit(void)
 {
 	tc_slots_uninit(&tc_flights);
-	vfree(tc_prints);
 }

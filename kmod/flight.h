@@ -5,10 +5,10 @@
  * The problem: an skb can be freed with no hook firing and its address used
  * again, and a packet can move to a new skb. The choice: a hit counts only if
  * the headers still are those we saw, or at least give the same print; and a
- * new skb finds the leg that it came from by that print, and forks from it.
- * Where it can be wrong: two IPv6 datagrams with the same length and first 32
- * bytes have one print. A send or an edge device always begins a new leg, and
- * an echo is told by its reversed flow, so they can be confused only at a fork.
+ * new skb finds the leg that it came from by that print and its flow, and forks
+ * from it. Where it can be wrong: two datagrams of one flow with the same key
+ * have one print. A send or an edge device always begins a new leg, and an echo
+ * is told by its reversed flow, so they can be confused only at a fork.
  *
  * A function whose name begins with __ needs interrupts off.
  */
@@ -27,9 +27,16 @@ enum tc_flight_state {
 	TC_FLIGHT_UPCALL,	/* with Open vSwitch in user space: comes back in a new skb */
 	TC_FLIGHT_BACKEND,	/* waiting to be passed to a guest */
 	TC_FLIGHT_SENT,		/* the driver has it */
+	TC_FLIGHT_LIFTED,	/* no leg yet: only a capsule, kept while its skb passes GRO */
+};
+
+union tc_capsule_copy {
+	struct tc_capsule capsule;
+	u8 bytes[TC_CAPSULE_MAX];
 };
 
 struct tc_flight {
+	unsigned long *key;	/* of its place in the table; the rest is the leg's, and can move */
 	u64 id;
 	u64 last;		/* the newest stamp's TSC */
 	const unsigned char *head;
@@ -39,14 +46,19 @@ struct tc_flight {
 	u32 transport;
 	u32 flow;
 	u32 print;
-	u16 index;
 	u16 flags;		/* TC_LEG_* */
 	u8 groups;
 	u8 state;
 	u8 count;
 	u8 protocol;
-	struct tc_tally taken;	/* the backend's tally when this joined its queue */
-	u64 stamps[TC_CAPSULE_STAMPS];
+	u8 pieces;		/* of a GSO skb: the traced ones that are yet to be cut from it */
+	union {
+		struct {
+			struct tc_tally taken;	/* the backend's tally when this joined its queue */
+			u64 stamps[TC_CAPSULE_STAMPS];
+		};
+		union tc_capsule_copy lifted;
+	};
 };
 
 extern struct tc_slots tc_flights;
@@ -68,7 +80,11 @@ tc_rare struct tc_flight *tc_flight_find_forked(const struct sk_buff *skb);
 struct tc_flight *tc_flight_confirm(struct tc_flight *flight, const struct sk_buff *skb,
 				    const struct tc_packet *packet);
 tc_rare struct tc_flight *tc_flight_recheck(struct tc_flight *flight, const struct sk_buff *skb);
-tc_rare void tc_flight_evict(struct tc_flight *flight);
+tc_rare void tc_flight_evict(struct tc_flight *flight, const struct sk_buff *skb);
+void tc_flight_keep_capsule(const struct sk_buff *skb, const struct tc_packet *packet,
+			    const struct tc_capsule *capsule);
+const struct tc_capsule *tc_flight_claim_capsule(struct tc_flight *flight, const struct sk_buff *skb,
+						 const struct tc_packet *packet, union tc_capsule_copy *copy);
 void tc_flight_stamp(struct tc_flight *flight, u8 point, u64 tsc, u32 thread, u32 count, u64 place);
 void tc_leg_stamp(u64 id, u8 point, u64 tsc, u32 thread, u32 count);
 
@@ -82,20 +98,27 @@ static inline unsigned int tc_flight_hop(const struct tc_flight *flight)
 	return flight->id >> 12 & 15;
 }
 
-static inline void tc_flight_end(const struct tc_flight *flight)
+/* key is the entry's skb. Expiry, or a fork on another CPU, may have given its place to a stranger. */
+static inline void tc_flight_end(const struct tc_flight *flight, const void *key)
 {
-	/* The entry's next owner must not see our stores land after its own. */
-	smp_store_release(tc_slots_key(&tc_flights, flight->index), 0);
-}
-
-static inline void tc_flight_locate(struct tc_flight *flight, const struct sk_buff *skb)
-{
-	flight->head = skb->head;
-	flight->network_word = *(const u64 *)(skb->head + flight->network);
-	flight->transport_word = *(const u64 *)(skb->head + flight->transport);
+	cmpxchg(flight->key, (unsigned long)key, 0);
 }
 
 /* An offset up to skb_end_offset() is safe to read a word at: the shared info follows. */
+static inline void tc_flight_locate(struct tc_flight *flight, const struct sk_buff *skb,
+				    const struct tc_packet *packet)
+{
+	u32 headroom = skb_headroom(skb), end = skb_end_offset(skb);
+	/* Headers that are not in the linear part yet give a word that is merely constant. */
+	u32 network = min(headroom + packet->network, end), transport = min(headroom + packet->transport, end);
+
+	flight->network = network;
+	flight->transport = transport;
+	flight->head = skb->head;
+	flight->network_word = *(const u64 *)(skb->head + network);
+	flight->transport_word = *(const u64 *)(skb->head + transport);
+}
+
 static __always_inline bool tc_flight_unchanged(const struct tc_flight *flight, const struct sk_buff *skb)
 {
 	u32 network = READ_ONCE(flight->network), transport = READ_ONCE(flight->transport);
@@ -187,7 +210,7 @@ static __always_inline void tc_flight_taken(struct tc_device *device, const stru
 
 	tc_flight_log(flight, point, tsc, tc_thread(), taken->packets - flight->taken.packets,
 		      tc_place(device->dev, taken->bytes - flight->taken.bytes));
-	tc_flight_end(flight);
+	tc_flight_end(flight, skb);
 }
 
 #endif

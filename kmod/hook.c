@@ -2,12 +2,19 @@
 #include <linux/hash.h>
 #include <linux/kprobes.h>
 #include <linux/module.h>
+#include <linux/seq_file.h>
 #include <linux/slab.h>
 #include <linux/tracepoint.h>
 
 #include "hook.h"
+#include "ring.h"
 
 #define TC_FUNCTION_BITS 11
+
+struct tc_answer {
+	struct list_head list;
+	struct tc_check check;
+};
 
 struct tc_tracepoint_module {
 	struct list_head list;
@@ -18,6 +25,8 @@ struct tc_tracepoint_module {
 static DEFINE_MUTEX(tc_hook_lock);
 static LIST_HEAD(tc_wanted);
 static LIST_HEAD(tc_tracepoint_modules);
+static LIST_HEAD(tc_answers);
+static bool tc_checking;
 
 /*
  * All functions share one ftrace_ops: unregistering one waits for every task
@@ -37,7 +46,7 @@ static void tc_match_tracepoint(struct tracepoint *tracepoint, void *data)
 		hook->tracepoint = tracepoint;
 }
 
-static int tc_attach_tracepoint(struct tc_hook *hook)
+static bool tc_find_tracepoint(struct tc_hook *hook)
 {
 	struct tc_tracepoint_module *known;
 	unsigned int i;
@@ -53,9 +62,7 @@ static int tc_attach_tracepoint(struct tc_hook *hook)
 			hook->owner = module;
 		}
 	}
-	if (!hook->tracepoint)
-		return -ENOENT;
-	return tracepoint_probe_register(hook->tracepoint, hook->tracepoint_handler, hook);
+	return hook->tracepoint;
 }
 
 /*
@@ -100,17 +107,19 @@ static void notrace tc_on_function(unsigned long ip, unsigned long parent, struc
 	preempt_enable_notrace();
 }
 
-static int tc_attach_function(struct tc_hook *hook)
+static bool tc_find_function(struct tc_hook *hook)
 {
-	struct tc_hook **place;
-	int err;
-
 	/* An address in a module is good only until that module goes. */
 	if (hook->address < __START_KERNEL_map || hook->address >= MODULES_VADDR)
 		hook->address = tc_function_address(hook->name);
-	if (!hook->address)
-		return -ENOENT;
-	err = ftrace_set_filter_ip(&tc_ops, hook->address, 0, 0);
+	return hook->address;
+}
+
+static int tc_attach_function(struct tc_hook *hook)
+{
+	int err = ftrace_set_filter_ip(&tc_ops, hook->address, 0, 0);
+	struct tc_hook **place;
+
 	if (err)
 		return err;
 	tc_anchored |= hook->address < MODULES_VADDR;
@@ -131,23 +140,64 @@ static void tc_detach_function(struct tc_hook *hook)
 	WRITE_ONCE(*place, hook->next);
 }
 
+static bool tc_is_about(const struct tc_check *check, const struct tc_hook *hook)
+{
+	return hook->takes && !strcmp(check->name, hook->name) && !strcmp(check->takes, hook->takes);
+}
+
+/* Whether the kernel's headers declare it as the hook says. */
+static bool tc_is_declared(const struct tc_hook *hook)
+{
+	char entry[2 * TC_NAME_LEN + 4];
+
+	snprintf(entry, sizeof(entry), " %s(%s)", hook->name, hook->takes);
+	return strstr(TC_DECLARED, entry);
+}
+
+static enum tc_hook_state tc_permission(const struct tc_hook *hook)
+{
+	const struct tc_answer *answer;
+
+	if (!hook->takes || !tc_checking || hook->kept)
+		return TC_HOOK_ON;
+	list_for_each_entry(answer, &tc_answers, list)
+		if (tc_is_about(&answer->check, hook))
+			return answer->check.allowed ? TC_HOOK_ON : TC_HOOK_REFUSED;
+	return TC_HOOK_UNCHECKED;
+}
+
 static int tc_attach(struct tc_hook *hook)
 {
-	int err = 0;
+	int err;
 
-	if (hook->name)
-		err = hook->tracepoint_handler ? tc_attach_tracepoint(hook) : tc_attach_function(hook);
-	hook->attached = !err;
+	if (!hook->name || hook->state == TC_HOOK_ON) {
+		hook->state = TC_HOOK_ON;
+		return 0;
+	}
+	hook->state = TC_HOOK_MISSING;
+	if (!(hook->tracepoint_handler ? tc_find_tracepoint(hook) : tc_find_function(hook)))
+		return -ENOENT;
+	hook->state = tc_permission(hook);
+	if (hook->state == TC_HOOK_UNCHECKED)
+		tc_ring_ask_for_checks();
+	if (hook->state != TC_HOOK_ON)
+		return -EPROTOTYPE;
+	if (hook->tracepoint_handler)
+		err = tracepoint_probe_register(hook->tracepoint, hook->tracepoint_handler, hook);
+	else
+		err = tc_attach_function(hook);
+	if (err)
+		hook->state = TC_HOOK_MISSING;
 	return err;
 }
 
 static void tc_detach(struct tc_hook *hook)
 {
-	if (hook->attached && hook->tracepoint_handler)
+	if (hook->state == TC_HOOK_ON && hook->tracepoint_handler)
 		tracepoint_probe_unregister(hook->tracepoint, hook->tracepoint_handler, hook);
-	else if (hook->attached && hook->name)
+	else if (hook->state == TC_HOOK_ON && hook->name)
 		tc_detach_function(hook);
-	hook->attached = false;
+	hook->state = TC_HOOK_OFF;
 }
 
 int tc_hooks_attach(struct tc_hook *hooks, u8 groups)
@@ -160,12 +210,90 @@ int tc_hooks_attach(struct tc_hook *hooks, u8 groups)
 		if (!(hook->groups & groups) || hook->unless & groups)
 			continue;
 		list_add(&hook->wanted, &tc_wanted);
+		hook->listed = true;
 		err = tc_attach(hook);
 		if (!hook->essential)
 			err = 0;
 	}
 	mutex_unlock(&tc_hook_lock);
 	return err;
+}
+
+/*
+ * For a table that begins with tracepoints of the kernel proper. No recorder is
+ * there to check them, so the headers must have.
+ */
+int tc_hooks_keep(struct tc_hook *hooks, bool keep)
+{
+	struct tc_hook *hook;
+	int err = 0;
+
+	mutex_lock(&tc_hook_lock);
+	for (hook = hooks; hook->name && !err; hook++) {
+		hook->kept = keep && tc_is_declared(hook);
+		if (keep)
+			err = hook->kept ? tc_attach(hook) : -EPROTOTYPE;
+		else if (!hook->listed)
+			tc_detach(hook);
+	}
+	mutex_unlock(&tc_hook_lock);
+	return err;
+}
+
+void tc_hooks_show(struct seq_file *file, const struct tc_hook *hooks)
+{
+	static const char *const states[] = { "off", "missing", "unchecked", "refused", "on" };
+	const struct tc_hook *hook;
+
+	for (hook = hooks; hook->groups; hook++)
+		if (hook->takes)
+			seq_printf(file, "hook %-28s %-10s %-12s %-31s %-10s %-9s %s\n", hook->name,
+				   hook->tracepoint_handler ? "tracepoint" : "function", hook->module ?: "-",
+				   hook->takes, tc_is_declared(hook) ? "declared" : "undeclared",
+				   hook->essential ? "essential" : "optional", states[READ_ONCE(hook->state)]);
+}
+
+/* NULL stands for all modules. */
+static void tc_forget_answers(const char *module)
+{
+	struct tc_answer *answer, *next;
+
+	list_for_each_entry_safe(answer, next, &tc_answers, list) {
+		if (!module || !strcmp(answer->check.module, module)) {
+			list_del(&answer->list);
+			kfree(answer);
+		}
+	}
+}
+
+/* Takes the recorder's answer, and attaches the hooks that were waiting for it. */
+int tc_hooks_check(const struct tc_check *check)
+{
+	struct tc_answer *answer;
+	struct tc_hook *hook;
+
+	if (check->name[TC_NAME_LEN - 1] || check->takes[TC_NAME_LEN - 1] || check->module[TC_NAME_LEN - 1])
+		return -EINVAL;
+	answer = kmalloc(sizeof(*answer), GFP_KERNEL);
+	if (!answer)
+		return -ENOMEM;
+	answer->check = *check;
+	mutex_lock(&tc_hook_lock);
+	tc_checking = true;
+	list_add(&answer->list, &tc_answers);
+	list_for_each_entry(hook, &tc_wanted, wanted)
+		if (hook->state == TC_HOOK_UNCHECKED && tc_is_about(check, hook))
+			tc_attach(hook);
+	mutex_unlock(&tc_hook_lock);
+	return 0;
+}
+
+void tc_hooks_forget_checks(void)
+{
+	mutex_lock(&tc_hook_lock);
+	tc_forget_answers(NULL);
+	tc_checking = false;
+	mutex_unlock(&tc_hook_lock);
 }
 
 /* Function hooks fire from here on. Those that are attached later join them. */
@@ -183,14 +311,17 @@ int tc_hooks_enable_functions(void)
 	return err;
 }
 
-/* In the reverse order of attaching. No handler runs after this returns. */
+/* In the reverse order of attaching. No handler but a kept one runs after this returns. */
 void tc_hooks_detach_all(void)
 {
 	struct tc_hook *hook;
 
 	mutex_lock(&tc_hook_lock);
-	list_for_each_entry(hook, &tc_wanted, wanted)
-		tc_detach(hook);
+	list_for_each_entry(hook, &tc_wanted, wanted) {
+		hook->listed = false;
+		if (!hook->kept)
+			tc_detach(hook);
+	}
 	INIT_LIST_HEAD(&tc_wanted);
 	if (tc_registered)
 		unregister_ftrace_function(&tc_ops);
@@ -211,22 +342,25 @@ static bool tc_module_loaded(const char *name)
 	return found;
 }
 
+/* One hook is enough for a point, unless another that it needs is absent. */
 enum tc_point_state tc_point_state(u8 point)
 {
-	enum tc_point_state state = TC_STATE_OFF;
+	bool on = false, missing = false, broken = false;
 	struct tc_hook *hook;
 
 	mutex_lock(&tc_hook_lock);
 	list_for_each_entry(hook, &tc_wanted, wanted) {
 		if (!memchr(hook->points, point, sizeof(hook->points)))
 			continue;
-		if (hook->attached)
-			state = TC_STATE_ON;
-		else if (state == TC_STATE_OFF && (!hook->module || tc_module_loaded(hook->module)))
-			state = TC_STATE_MISSING;
+		if (hook->state == TC_HOOK_ON) {
+			on = true;
+		} else if (!hook->module || tc_module_loaded(hook->module)) {
+			missing = true;
+			broken |= hook->needed;
+		}
 	}
 	mutex_unlock(&tc_hook_lock);
-	return state;
+	return on && !broken ? TC_STATE_ON : missing ? TC_STATE_MISSING : TC_STATE_OFF;
 }
 
 static int tc_module_event(struct notifier_block *block, unsigned long state, void *data)
@@ -236,11 +370,12 @@ static int tc_module_event(struct notifier_block *block, unsigned long state, vo
 	struct tc_hook *hook;
 
 	mutex_lock(&tc_hook_lock);
+	if (state != MODULE_STATE_LIVE)
+		tc_forget_answers(module->name);
 	list_for_each_entry(hook, &tc_wanted, wanted) {
-		if (state == MODULE_STATE_LIVE && !hook->attached && hook->module &&
-		    !strcmp(hook->module, module->name)) {
+		if (state == MODULE_STATE_LIVE && hook->module && !strcmp(hook->module, module->name)) {
 			tc_attach(hook);
-		} else if (state == MODULE_STATE_GOING && hook->attached &&
+		} else if (state == MODULE_STATE_GOING && hook->state == TC_HOOK_ON &&
 			   within_module(hook->address, module)) {
 			ftrace_set_filter_ip(&tc_ops, hook->address, 1, 0);
 			tc_detach(hook);
@@ -301,4 +436,6 @@ void tc_hook_uninit(void)
 {
 	unregister_tracepoint_module_notifier(&tc_tracepoint_notifier);
 	unregister_module_notifier(&tc_module_notifier);
+	/* For the hooks that were kept. */
+	tracepoint_synchronize_unregister();
 }

@@ -4,8 +4,11 @@
 
 #include "fine.h"
 #include "flight.h"
+#include "lift.h"
 #include "names.h"
+#include "order.h"
 #include "proc.h"
+#include "receive.h"
 #include "socket.h"
 #include "tcp.h"
 #include "verdict.h"
@@ -18,10 +21,14 @@ static const struct {
 	{ tc_names_init, tc_names_uninit },
 	{ tc_verdicts_init, tc_verdicts_uninit },
 	{ tc_flight_init, tc_flight_uninit },
+	{ tc_prints_init, tc_prints_uninit },
+	{ tc_order_init, tc_order_uninit },
+	{ tc_receive_init, tc_receive_uninit },
 	{ tc_socket_init, tc_socket_uninit },
 	{ tc_tcp_init, tc_tcp_uninit },
 	{ tc_fine_init, tc_fine_uninit },
 	{ tc_hook_init, tc_hook_uninit },
+	{ tc_lift_init, tc_lift_uninit },
 	{ tc_proc_init, tc_proc_uninit },
 };
 
@@ -39,6 +46,8 @@ static int __init tc_init(void)
 		pr_err("this CPU has no TSC, or its rate is unknown\n");
 		return -ENODEV;
 	}
+	if (tc_sizes_init())
+		return -EINVAL;
 	for (i = 0; i < ARRAY_SIZE(tc_parts); i++) {
 		int err = tc_parts[i].init();
 

@@ -8,7 +8,8 @@
 #include "packet.h"
 #include "ring.h"
 
-#define TC_NAMES_CACHED 256
+/* As many as one per-CPU allocation can hold. */
+#define TC_NAMES_CACHED 4096
 
 /* A name is due when the tag in its place is not its own. Tags change at least once a second. */
 extern u64 __percpu *tc_named;

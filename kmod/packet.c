@@ -9,6 +9,7 @@
 #include <net/ip.h>
 #include <net/ipv6.h>
 
+#include "capsule_format.h"
 #include "packet.h"
 
 #define TC_MAX_VLANS		2
@@ -50,7 +51,7 @@ static __always_inline int tc_parse_ipv4(const struct sk_buff *skb, int offset, 
 			packet->protocol = NEXTHDR_NONE;
 	}
 	/* BIG TCP leaves the length 0. */
-	if (unlikely(!ip->tot_len))
+	if (unlikely(!ip->tot_len || tc_is_partly_cut(skb)))
 		return skb_is_gso(skb) ? skb->len : 0;
 	return offset + ntohs(ip->tot_len);
 }
@@ -65,7 +66,9 @@ static noinline int tc_parse_ipv6(const struct sk_buff *skb, int offset, struct 
 	if (!ip || ip->version != 6)
 		return 0;
 	offset += sizeof(*ip);
-	end = !ip->payload_len && skb_is_gso(skb) ? skb->len : offset + ntohs(ip->payload_len);
+	end = offset + ntohs(ip->payload_len);
+	if (skb_is_gso(skb) && (!ip->payload_len || tc_is_partly_cut(skb)))
+		end = skb->len;
 	next = ip->nexthdr;
 	for (i = 0; i < TC_MAX_EXTENSIONS; i++) {
 		struct frag_hdr extension_copy;
@@ -238,6 +241,53 @@ bool tc_packet_recover(const struct sk_buff *skb, struct tc_packet *packet)
 	       tc_packet_identify(skb, packet);
 }
 
+__always_inline bool tc_packet_is_padded(const struct sk_buff *skb)
+{
+	__be16 copy;
+	const __be16 *length;
+
+	if (likely(skb->protocol == htons(ETH_P_IP))) {
+		length = tc_header(skb, offsetof(struct iphdr, tot_len), sizeof(copy), &copy);
+		return length && ntohs(*length) + TC_CAPSULE_HEADER <= skb->len;
+	}
+	if (skb->protocol == htons(ETH_P_IPV6)) {
+		length = tc_header(skb, offsetof(struct ipv6hdr, payload_len), sizeof(copy), &copy);
+		return length && sizeof(struct ipv6hdr) + ntohs(*length) + TC_CAPSULE_HEADER <= skb->len;
+	}
+	return eth_type_vlan(skb->protocol);
+}
+
+static __always_inline u64 tc_header_word(const struct sk_buff *skb, int offset)
+{
+	u64 copy;
+	const u64 *word = tc_header(skb, offset, sizeof(copy), &copy);
+
+	return word ? *word : 0;
+}
+
+__always_inline u64 tc_packet_mark(const struct sk_buff *skb, const struct tc_packet *packet)
+{
+	return tc_mix(tc_header_word(skb, packet->network), tc_header_word(skb, packet->transport));
+}
+
+__always_inline bool tc_packet_may_be_passed(const struct sk_buff *skb, const struct tc_packet *packet,
+					     bool bare, u32 *ports)
+{
+	if (packet->protocol != IPPROTO_UDP) {
+		struct tcphdr copy;
+		const struct tcphdr *tcp;
+
+		if (packet->protocol != IPPROTO_TCP || !tc_packet_is_tunnelled(packet))
+			return false;
+		/* GRO never keeps a segment with PSH. */
+		tcp = tc_header(skb, packet->transport, sizeof(copy), &copy);
+		if (bare && tcp && tcp->psh)
+			return false;
+	}
+	*ports = tc_header_word(skb, packet->transport);
+	return true;
+}
+
 static __always_inline u32 tc_flow_hash(const struct tc_tuple *tuple, const u64 *source,
 					const u64 *destination, u16 source_port, u16 destination_port)
 {
@@ -267,21 +317,14 @@ static __always_inline u32 tc_digest_words(const u64 *words, u64 seed)
 				 words[3]));
 }
 
-static noinline u32 tc_digest_copy(const struct sk_buff *skb, int offset, u32 length, u64 seed)
+/* The start of the length bytes at offset, with zeros after it. */
+static const u64 *tc_payload_copy(const struct sk_buff *skb, int offset, u32 length, u64 *copy)
 {
-	u64 copy[TC_DIGEST_BYTES / 8] = {};
-
+	memset(copy, 0, TC_DIGEST_BYTES);
+	length = min_t(u32, length, TC_DIGEST_BYTES);
 	if (offset >= 0)
-		skb_copy_bits(skb, offset, copy, min_t(u32, length, TC_DIGEST_BYTES));
-	return tc_digest_words(copy, seed);
-}
-
-/* length bytes of payload are at offset. */
-static __always_inline u32 tc_digest(const struct sk_buff *skb, int offset, u32 length, u64 seed)
-{
-	if (unlikely(length < TC_DIGEST_BYTES || offset + TC_DIGEST_BYTES > (int)skb_headlen(skb)))
-		return tc_digest_copy(skb, offset, length, seed);
-	return tc_digest_words((const u64 *)(skb->data + offset), seed);
+		skb_copy_bits(skb, offset, copy, length);
+	return copy;
 }
 
 /* How many UDP datagrams the skb holds. */
@@ -293,10 +336,36 @@ __always_inline unsigned int tc_packet_parts(const struct sk_buff *skb, const st
 	return min(DIV_ROUND_UP(packet->length, skb_shinfo(skb)->gso_size), TC_MAX_PARTS);
 }
 
-static __always_inline u64 tc_udp_key(const struct sk_buff *skb, int offset, u32 present, u32 length,
-				      u16 ip_id)
+/*
+ * The IPv4 id is all that tells like datagrams apart. But GRO merges datagrams
+ * that have DF whatever their ids, and keeps only the first. So with DF, the id
+ * counts only where the payload is too short or too uniform to be unique, and
+ * not where it is an unconnected socket's: 0, or up to 127 once GSO has cut it.
+ */
+static __always_inline u64 tc_udp_key_of(const u64 *words, u32 length, u16 ip_id, bool dont_fragment)
 {
-	return (u64)length << 32 | tc_digest(skb, offset, present, (u64)length << 16 | ip_id);
+	bool uniform = words[0] == words[1] && words[1] == words[2] && words[2] == words[3];
+
+	if (dont_fragment && ((!uniform && length >= TC_DIGEST_BYTES) || ip_id < TC_MAX_PARTS))
+		ip_id = 0;
+	return (u64)length << 32 | tc_digest_words(words, (u64)length << 16 | ip_id);
+}
+
+static noinline u64 tc_udp_key_copy(const struct sk_buff *skb, int offset, u32 present, u32 length, u16 ip_id,
+				    bool dont_fragment)
+{
+	u64 copy[TC_DIGEST_BYTES / 8];
+
+	return tc_udp_key_of(tc_payload_copy(skb, offset, present, copy), length, ip_id, dont_fragment);
+}
+
+/* Of the datagram's length bytes of payload, those that are present lie at offset. */
+static __always_inline u64 tc_udp_key(const struct sk_buff *skb, int offset, u32 present, u32 length,
+				      u16 ip_id, bool dont_fragment)
+{
+	if (unlikely(present < TC_DIGEST_BYTES || offset + TC_DIGEST_BYTES > (int)skb_headlen(skb)))
+		return tc_udp_key_copy(skb, offset, present, length, ip_id, dont_fragment);
+	return tc_udp_key_of((const u64 *)(skb->data + offset), length, ip_id, dont_fragment);
 }
 
 /* The key that this datagram will have once it is cut out of the GSO skb. */
@@ -305,7 +374,7 @@ u64 tc_packet_part_key(const struct sk_buff *skb, const struct tc_packet *packet
 	u32 size = skb_shinfo(skb)->gso_size, length = min(size, packet->length - part * size);
 
 	return tc_udp_key(skb, packet->payload + part * size, length, length,
-			  packet->version == 4 ? packet->ip_id + part : 0);
+			  packet->version == 4 ? packet->ip_id + part : 0, packet->dont_fragment);
 }
 
 static __always_inline void tc_identify_tcp(const struct tcphdr *tcp, struct tc_packet *packet)
@@ -325,7 +394,8 @@ static __always_inline void tc_identify_udp(const struct sk_buff *skb, const str
 	if (unlikely(tc_packet_parts(skb, packet) > 1))
 		packet->key = tc_packet_part_key(skb, packet, 0);
 	else
-		packet->key = tc_udp_key(skb, packet->payload, packet->length, length, packet->ip_id);
+		packet->key = tc_udp_key(skb, packet->payload, packet->length, length, packet->ip_id,
+					 packet->dont_fragment);
 	packet->print = packet->key;
 }
 
@@ -341,6 +411,7 @@ bool tc_packet_identify(const struct sk_buff *skb, struct tc_packet *packet)
 
 	*tuple = (struct tc_tuple){ .version = packet->version, .protocol = packet->protocol };
 	packet->ip_id = 0;
+	packet->dont_fragment = false;
 	packet->echo_reply = false;
 	if (packet->version == 4) {
 		const struct iphdr *ip = tc_header(skb, packet->network, sizeof(*ip), &copy);
@@ -350,6 +421,7 @@ bool tc_packet_identify(const struct sk_buff *skb, struct tc_packet *packet)
 		tuple->source[0] = (__force u32)ip->saddr;
 		tuple->destination[0] = (__force u32)ip->daddr;
 		packet->ip_id = ntohs(ip->id);
+		packet->dont_fragment = ip->frag_off & htons(IP_DF);
 	} else {
 		const struct ipv6hdr *ip = tc_header(skb, packet->network, sizeof(*ip), &copy);
 
@@ -371,13 +443,14 @@ bool tc_packet_identify(const struct sk_buff *skb, struct tc_packet *packet)
 		tc_identify_udp(skb, udp, packet);
 	} else {
 		const struct icmphdr *icmp = (const struct icmphdr *)udp;
+		u64 words[TC_DIGEST_BYTES / 8];
 
 		tuple->source_port = ntohs(icmp->un.echo.id);
 		tuple->destination_port = tuple->source_port;
 		packet->echo_reply = icmp->type == ICMP_ECHOREPLY || icmp->type == ICMPV6_ECHO_REPLY;
-		packet->print = tc_digest(skb, packet->payload, packet->length,
-					  (u64)icmp->type << 32 | (u32)ntohs(icmp->un.echo.sequence) << 16 |
-					  packet->ip_id);
+		packet->print = tc_digest_words(tc_payload_copy(skb, packet->payload, packet->length, words),
+						(u64)icmp->type << 32 |
+						(u32)ntohs(icmp->un.echo.sequence) << 16 | packet->ip_id);
 		packet->key = (u64)packet->length << 32 | packet->print;
 	}
 	packet->flow = tc_tuple_flow(tuple);
@@ -389,7 +462,7 @@ bool tc_packet_is_plain(const struct sk_buff *skb, const struct tc_packet *packe
 {
 	const struct udphdr *udp = (const void *)(skb->data + packet->transport);
 
-	return packet->version == 4 && !packet->fragment && packet->network == packet->outer &&
+	return packet->version == 4 && !packet->fragment && !tc_packet_is_tunnelled(packet) &&
 	       packet->transport == packet->network + (int)sizeof(struct iphdr) &&
 	       packet->network + TC_PLAIN_BYTES <= (int)skb_headlen(skb) &&
 	       (packet->protocol == IPPROTO_TCP ||
@@ -426,6 +499,7 @@ __always_inline bool tc_packet_read_plain(const struct sk_buff *skb, int offset,
 	packet->push = false;
 	packet->echo_reply = false;
 	packet->ip_id = ntohs(ip->id);
+	packet->dont_fragment = ip->frag_off & htons(IP_DF);
 	packet->tuple.version = 4;
 	packet->tuple.protocol = ip->protocol;
 	packet->tuple.source_port = ntohs(udp->source);
@@ -450,6 +524,6 @@ __always_inline bool tc_packet_plain_key(const struct sk_buff *skb, int offset, 
 
 	if (length < TC_DIGEST_BYTES || payload + TC_DIGEST_BYTES > (int)skb_headlen(skb) || skb_is_gso(skb))
 		return false;
-	*key = tc_udp_key(skb, payload, length, length, ntohs(ip->id));
+	*key = tc_udp_key(skb, payload, length, length, ntohs(ip->id), ip->frag_off & htons(IP_DF));
 	return true;
 }

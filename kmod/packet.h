@@ -36,6 +36,7 @@ struct tc_packet {
 	/* Set by tc_packet_identify(). */
 	bool push;
 	bool echo_reply;
+	bool dont_fragment;
 	u16 ip_id;
 	u32 flow;
 	u64 key;
@@ -53,12 +54,29 @@ bool tc_packet_read_plain(const struct sk_buff *skb, int offset, struct tc_packe
 bool tc_packet_plain_key(const struct sk_buff *skb, int offset, u32 *key);
 /* For a hook that cannot know where skb->data points. Parses and identifies. */
 bool tc_packet_recover(const struct sk_buff *skb, struct tc_packet *packet);
+/* Whether a capsule could fit behind the datagram at skb->data. It may say so wrongly. */
+bool tc_packet_is_padded(const struct sk_buff *skb);
+/* For a parsed packet: what stays the same in one skb's headers, and little else has. */
+u64 tc_packet_mark(const struct sk_buff *skb, const struct tc_packet *packet);
+/* For a parsed packet: whether GRO may keep it back in a way that padding can pass, and if so its ports. */
+bool tc_packet_may_be_passed(const struct sk_buff *skb, const struct tc_packet *packet, bool bare, u32 *ports);
 unsigned int tc_packet_parts(const struct sk_buff *skb, const struct tc_packet *packet);
 u64 tc_packet_part_key(const struct sk_buff *skb, const struct tc_packet *packet, unsigned int part);
 u32 tc_tuple_flow(const struct tc_tuple *tuple);
 u32 tc_tuple_reverse_flow(const struct tc_tuple *tuple);
 
-/* Flows, keys and sampling must agree between nodes and releases, so this never changes. */
+static inline bool tc_packet_is_tunnelled(const struct tc_packet *packet)
+{
+	return packet->network != packet->outer;
+}
+
+/* Cut from a GSO skb for a NIC that cuts it further. Its headers have the length of one segment. */
+static inline bool tc_is_partly_cut(const struct sk_buff *skb)
+{
+	return skb_is_gso(skb) && skb_shinfo(skb)->gso_type & SKB_GSO_PARTIAL;
+}
+
+/* Flows, keys and sampling must agree between nodes, so a change here needs a new TC_KEYS. */
 static inline u64 tc_mix(u64 hash, u64 word)
 {
 	return (rol64(hash, 29) ^ word) * 0x9e3779b97f4a7c15ULL;

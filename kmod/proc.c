@@ -64,6 +64,7 @@ static int tc_status_show(struct seq_file *file, void *unused)
 	for (i = 0; i < TC_COUNTER_COUNT; i++)
 		seq_printf(file, "counter %-17s %llu\n", tc_counter_names[i],
 			   tc_sum_pages(offsetof(struct tc_ring_page, counters) + i * sizeof(u64)));
+	tc_session_show_hooks(file);
 	tc_devices_show(file);
 	seq_puts(file, "#    cpu size written lost\n");
 	for_each_possible_cpu(cpu) {
@@ -90,12 +91,16 @@ static int tc_rings_release(struct inode *inode, struct file *file)
 static long tc_rings_ioctl(struct file *file, unsigned int command, unsigned long argument)
 {
 	struct tc_config *config;
+	struct tc_check check;
 	int err;
 
 	if (command == TC_IOC_STOP) {
 		tc_session_stop();
 		return 0;
 	}
+	if (command == TC_IOC_CHECK)
+		return copy_from_user(&check, (void __user *)argument, sizeof(check)) ? -EFAULT :
+		       tc_hooks_check(&check);
 	if (command != TC_IOC_START)
 		return -ENOTTY;
 	config = memdup_user((void __user *)argument, sizeof(*config));

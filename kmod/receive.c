@@ -9,18 +9,33 @@
 /* Once a ring is half full, each guest may begin one more leg for this many of its records. */
 #define TC_CROWDED_SHARE	256
 
-struct tc_napi tc_napis[TC_NAPIS];
+struct tc_table tc_napis __read_mostly;
 EXPORT_SYMBOL_GPL(tc_napis);
+
+DEFINE_PER_CPU(unsigned int, tc_polled_napi);
+EXPORT_PER_CPU_SYMBOL_GPL(tc_polled_napi);
+
+int tc_receive_init(void)
+{
+	return tc_table_alloc(&tc_napis, tc_sizes.threads * sizeof(struct tc_napi)) ? 0 : -ENOMEM;
+}
+
+void tc_receive_uninit(void)
+{
+	tc_table_free(&tc_napis);
+}
 
 void tc_receive_reset(void)
 {
-	memset(tc_napis, 0, sizeof(tc_napis));
+	memset(tc_napis.start, 0, tc_sizes.threads * sizeof(struct tc_napi));
 }
 
 struct tc_napi *tc_napi_of(unsigned int id)
 {
-	struct tc_napi *state = &tc_napis[id % TC_NAPIS];
+	struct tc_napi *state = tc_napi_place(id);
 
+	if (!id)
+		return NULL;
 	if (unlikely(state->id != id))
 		*state = (struct tc_napi){ .id = id };
 	return state;
@@ -30,8 +45,10 @@ EXPORT_SYMBOL_GPL(tc_napi_of);
 /* Every NAPI driver's interrupt handler comes here, so no driver needs a hook of its own. */
 void tc_napi_scheduled(const struct napi_struct *napi)
 {
-	struct tc_napi *state = &tc_napis[napi->napi_id % TC_NAPIS];
+	struct tc_napi *state = tc_napi_place(napi->napi_id);
 
+	if (!napi->napi_id)
+		return;
 	state->id = napi->napi_id;
 	state->interrupt = hardirq_count() ? tc_now() : 0;
 	state->poll = 0;
@@ -63,7 +80,8 @@ static __always_inline bool tc_over_share(struct tc_device *device, unsigned int
 /* The packet has been identified. */
 static __always_inline struct tc_flight *__tc_receive_begin(struct sk_buff *skb, struct tc_device *device,
 							    const struct tc_packet *packet,
-							    const struct tc_capsule *capsule, u64 now)
+							    const struct tc_capsule *capsule, bool inner,
+							    u64 now)
 {
 	bool trusted = capsule && tc_device_is_trusted(device);
 	struct tc_flight *flight;
@@ -72,6 +90,8 @@ static __always_inline struct tc_flight *__tc_receive_begin(struct sk_buff *skb,
 	if (unlikely(tc_filter.by_place || tc_filter.by_task) && !tc_filter_in_scope(skb, packet, false))
 		return NULL;
 	if (!trusted && tc_session.sample != 1 && !tc_sample_packet(skb, packet, &flags))
+		return NULL;
+	if (inner && tc_crowded_out())
 		return NULL;
 	if (tc_device_is_backend(device)) {
 		if (tc_over_share(device, tc_packet_parts(skb, packet)))
@@ -102,12 +122,12 @@ static __always_inline void tc_receive_parsed(struct sk_buff *skb, struct tc_dev
 	struct tc_tally ahead;
 	u64 now = tc_now();
 
-	if (unlikely(flight))
-		tc_rarely1(tc_flight_evict, flight);
+	if (flight)
+		capsule = tc_flight_claim_capsule(flight, skb, traceable ? packet : NULL, &copy);
 	if (unlikely(tc_session.prelude))
 		tc_prelude_flush(skb, NULL);
 	if (tc_capsule_possible(skb, packet))
-		capsule = tc_capsule_lift(skb, packet, &copy);
+		capsule = tc_capsule_lift(skb, packet, &copy, false);
 	/* The first node decides what is traced, but only a device that is part of the trace may say so. */
 	if (capsule && tc_device_is_trusted(device)) {
 		traceable = traceable && capsule->flags & TC_CAPSULE_SAMPLED;
@@ -121,7 +141,7 @@ static __always_inline void tc_receive_parsed(struct sk_buff *skb, struct tc_dev
 		return;
 	}
 	local_irq_save(interrupts);
-	flight = __tc_receive_begin(skb, device, packet, capsule, now);
+	flight = __tc_receive_begin(skb, device, packet, capsule, false, now);
 	if (flight) {
 		ahead = device->received(skb, flight);
 		__tc_flight_stamp(flight, device->receive_point, now, tc_thread(), ahead.packets,
@@ -158,11 +178,6 @@ static noinline void tc_receive_plain(struct sk_buff *skb, struct tc_device *dev
 		tc_receive_any(skb, device);
 }
 
-static __always_inline bool tc_may_have_forked(const struct sk_buff *skb)
-{
-	return skb_cloned(skb) || tc_session.seen_split;
-}
-
 /* A bridge, a veth, a tunnel: the packet has usually been seen on this node already. */
 static noinline void tc_receive_inner(struct sk_buff *skb, struct tc_device *device)
 {
@@ -177,18 +192,17 @@ static noinline void tc_receive_inner(struct sk_buff *skb, struct tc_device *dev
 	if (!flight && !traceable)
 		return;
 	now = tc_now();
-	if (!flight && (tc_may_have_forked(skb) || packet.fragment))
+	if (!flight && (skb_cloned(skb) || READ_ONCE(tc_splits) || packet.fragment))
 		flight = tc_flight_fork(skb, &packet, now);
 	if (flight) {
 		flight->state = TC_FLIGHT_MOVING;
 		tc_flight_stamp(flight, TC_POINT_DEVICE_RECEIVE, now, tc_thread(), 0, tc_place(skb->dev, 0));
 		return;
 	}
-	/* In a crowded ring, a packet with no leg may have been turned away at the edge, and stays untraced. */
-	if (!tc_verdict_matches(tc_verdict_learn(skb, &packet), skb, &packet) || tc_ring_crowded())
+	if (!tc_verdict_matches(tc_verdict_learn(skb, &packet), skb, &packet))
 		return;
 	local_irq_save(interrupts);
-	flight = __tc_receive_begin(skb, device, &packet, NULL, now);
+	flight = __tc_receive_begin(skb, device, &packet, NULL, true, now);
 	/* A leg needs a first stamp, whichever points are on. */
 	if (flight)
 		tc_leg_stamp(flight->id, TC_POINT_DEVICE_RECEIVE, now, tc_thread(), 0);
@@ -201,7 +215,7 @@ static __always_inline void tc_receive_by_verdict(struct sk_buff *skb, struct tc
 	passed_over = passed_over && !tc_slots_find(&tc_flights, skb);
 	/* An input device is set already when ifb hands the packet in a second time. */
 	if (device->kind == TC_VIRTUAL || device->kind == TC_MACVTAP || skb->skb_iif) {
-		if (!passed_over || tc_may_have_forked(skb))
+		if (!passed_over || skb_cloned(skb) || tc_may_be_piece(verdict))
 			tc_receive_inner(skb, device);
 	} else if (passed_over && skb->len == ntohs(((struct iphdr *)skb->data)->tot_len)) {
 		tc_receive_untraced(skb, device);
@@ -218,11 +232,16 @@ static noinline void tc_receive_sampled(struct sk_buff *skb, struct tc_device *d
 }
 
 /* skb->data is just past the link-layer header. */
-static void tc_on_receive(void *hook, struct sk_buff *skb)
+TC_HANDLER(tc_on_receive, (void *hook, struct sk_buff *skb), (hook, skb))
 {
-	struct tc_device *device = tc_device_find(skb->dev);
+	struct tc_device *device;
 	enum tc_verdict verdict;
 
+	if (unlikely(!tc_session_live())) {
+		tc_capsule_discard(skb);
+		return;
+	}
+	device = tc_device_find(skb->dev);
 	if (unlikely(!device))
 		return;
 	verdict = likely(skb->protocol == htons(ETH_P_IP)) ? tc_verdict_of(skb, 0) : TC_VERDICT_UNKNOWN;
@@ -239,6 +258,20 @@ static void tc_on_napi_schedule(const struct tc_hook *hook, const struct pt_regs
 	tc_napi_scheduled(tc_argument(regs, 1));
 }
 
+/*
+ * A poll that used up its budget is followed by another, which no interrupt
+ * asked for. After any other, the next interrupt may have come already.
+ */
+TC_HANDLER(tc_on_poll_end, (void *hook, struct napi_struct *napi, int work, int budget),
+	   (hook, napi, work, budget))
+{
+	struct tc_napi *state = work >= budget ? tc_napi_of(napi->napi_id) : NULL;
+
+	if (state)
+		state->interrupt = 0;
+	tc_napi_polling(0);
+}
+
 /* The skb is freed, and the packet comes back from user space in a new one. */
 static void tc_on_upcall(const struct tc_hook *hook, const struct pt_regs *regs)
 {
@@ -247,6 +280,7 @@ static void tc_on_upcall(const struct tc_hook *hook, const struct pt_regs *regs)
 	if (flight) {
 		tc_flight_stamp_now(flight, TC_POINT_OVS_UPCALL);
 		flight->state = TC_FLIGHT_UPCALL;
+		tc_prints_share(flight, flight->print, flight->flow);
 	}
 }
 
@@ -266,17 +300,18 @@ static void tc_on_execute(const struct tc_hook *hook, const struct pt_regs *regs
 }
 
 struct tc_hook tc_receive_hooks[] = {
-	TC_FUNCTION("__napi_schedule", tc_on_napi_schedule, DEFAULT, .points = { TC_POINT_NIC_INTERRUPT }),
-	TC_FUNCTION("__napi_schedule_irqoff", tc_on_napi_schedule, DEFAULT),
-	TC_FUNCTION("ovs_dp_upcall", tc_on_upcall, BOUNDARY, .module = "openvswitch",
+	TC_FUNCTION("__napi_schedule", "napi_struct", tc_on_napi_schedule, DEFAULT, .points = { TC_POINT_NIC_INTERRUPT }),
+	TC_FUNCTION("__napi_schedule_irqoff", "napi_struct", tc_on_napi_schedule, DEFAULT),
+	TC_TRACEPOINT("napi_poll", "napi_struct,number,number", tc_on_poll_end, BOUNDARY),
+	TC_FUNCTION("ovs_dp_upcall", "_,sk_buff", tc_on_upcall, BOUNDARY, .module = "openvswitch",
 		    .points = { TC_POINT_OVS_UPCALL }),
-	TC_FUNCTION("ovs_execute_actions", tc_on_execute, DEFAULT, .module = "openvswitch",
+	TC_FUNCTION("ovs_execute_actions", "_,sk_buff", tc_on_execute, BOUNDARY, .module = "openvswitch",
 		    .points = { TC_POINT_OVS_EXECUTE }),
 	{}
 };
 
 struct tc_hook tc_ingress_hooks[] = {
-	TC_TRACEPOINT("netif_receive_skb", tc_on_receive, BOUNDARY, .essential = true,
+	TC_TRACEPOINT("netif_receive_skb", "sk_buff", tc_on_receive, BOUNDARY, .essential = true,
 		      .points = { TC_POINT_NIC_RECEIVE }),
 	{ .groups = TC_GROUP_FINE, .points = { TC_POINT_DEVICE_RECEIVE } },
 	{}

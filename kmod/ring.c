@@ -9,6 +9,7 @@
 
 #define TC_RING_MIN_KIB 16U
 #define TC_RING_MAX_KIB (1U << 20)
+#define TC_TRIGGER_PAUSE (HZ / 10)
 
 static unsigned int ring_kib = 4096;
 module_param(ring_kib, uint, 0444);
@@ -19,7 +20,7 @@ EXPORT_PER_CPU_SYMBOL_GPL(tc_rings);
 
 static DECLARE_WAIT_QUEUE_HEAD(tc_readers);
 static struct irq_work tc_wake_work;
-static atomic_t tc_triggered;
+static atomic_t tc_urgent;
 
 /* Writers may hold a run queue's lock, so the wake-up goes through an irq_work. */
 static void tc_ring_wake(struct irq_work *work)
@@ -27,13 +28,35 @@ static void tc_ring_wake(struct irq_work *work)
 	wake_up_interruptible(&tc_readers);
 }
 
+static void tc_ring_wake_soon(void)
+{
+	tc_count(wakeups);
+	irq_work_queue(&tc_wake_work);
+}
+
+/*
+ * On a congested node every stamp is late, and must not cost an interrupt too.
+ * The reader goes by the counter, so a trigger that wakes no one is still seen.
+ */
 tc_rare void tc_ring_trigger(void)
 {
 	tc_count(triggers);
-	atomic_set(&tc_triggered, 1);
-	irq_work_queue(&tc_wake_work);
+	if (time_before(jiffies, __this_cpu_read(tc_rings.quiet_until)))
+		return;
+	__this_cpu_write(tc_rings.quiet_until, jiffies + TC_TRIGGER_PAUSE);
+	if (!atomic_xchg(&tc_urgent, 1))
+		tc_ring_wake_soon();
 }
 EXPORT_SYMBOL_GPL(tc_ring_trigger);
+
+void tc_ring_ask_for_checks(void)
+{
+	struct tc_ring_page *page = per_cpu(tc_rings, cpumask_first(cpu_possible_mask)).page;
+
+	WRITE_ONCE(page->unchecked, page->unchecked + 1);
+	atomic_set(&tc_urgent, 1);
+	wake_up_interruptible(&tc_readers);
+}
 
 /* Runs once in an eighth of the ring, or for each record while it is full. */
 tc_rare struct tc_record *tc_ring_make_room(void)
@@ -48,7 +71,7 @@ tc_rare struct tc_record *tc_ring_make_room(void)
 		return NULL;
 	}
 	if (used >= size / 4)
-		irq_work_queue(&tc_wake_work);
+		tc_ring_wake_soon();
 	room = min(size - max(used, at), size / 8);
 	ring->granted += room;
 	ring->stop = ring->records + at + room;
@@ -61,7 +84,7 @@ __poll_t tc_ring_poll(struct file *file, poll_table *wait)
 	int cpu;
 
 	poll_wait(file, &tc_readers, wait);
-	if (atomic_xchg(&tc_triggered, 0))
+	if (atomic_xchg(&tc_urgent, 0))
 		return EPOLLIN;
 	for_each_possible_cpu(cpu) {
 		const struct tc_ring *ring = per_cpu_ptr(&tc_rings, cpu);
@@ -72,18 +95,69 @@ __poll_t tc_ring_poll(struct file *file, poll_table *wait)
 	return 0;
 }
 
-/* Mapped pages are counted, so a mapping may outlive the module. */
+/* A mapping holds the file open, and so the records. */
 int tc_ring_mmap(struct file *file, struct vm_area_struct *vma)
 {
 	const unsigned long stride = TC_RING_STRIDE >> PAGE_SHIFT;
-	unsigned long cpu = vma->vm_pgoff / stride;
+	unsigned long cpu = vma->vm_pgoff / stride, at;
+	const struct tc_ring *ring;
+	int err;
 
 	if (vma->vm_pgoff % stride || cpu >= nr_cpu_ids || !cpu_possible(cpu))
 		return -ENXIO;
-	return remap_vmalloc_range(vma, per_cpu(tc_rings, cpu).page, 0);
+	ring = per_cpu_ptr(&tc_rings, cpu);
+	if (vma->vm_end - vma->vm_start > PAGE_SIZE + (ring->mask + 1) * sizeof(struct tc_record))
+		return -EINVAL;
+	err = vm_insert_page(vma, vma->vm_start, virt_to_page(ring->page));
+	for (at = PAGE_SIZE; !err && vma->vm_start + at < vma->vm_end; at += PAGE_SIZE)
+		err = vm_insert_page(vma, vma->vm_start + at,
+				     vmalloc_to_page((void *)ring->records + at - PAGE_SIZE));
+	return err;
 }
 
-/* No hook is attached. */
+/* A CPU that is not there may be listed on a node that is not either. */
+static int tc_ring_node(int cpu)
+{
+	return cpu_online(cpu) ? cpu_to_node(cpu) : NUMA_NO_NODE;
+}
+
+static size_t tc_ring_bytes(int cpu)
+{
+	/* Firmware often lists hundreds of CPUs that will never be plugged in. */
+	return (size_t)(cpu_present(cpu) ? ring_kib : min(ring_kib, 64U)) << 10;
+}
+
+/* The records take memory only while there is a reader. The pages with the counts stay. */
+int tc_ring_open(void)
+{
+	int cpu;
+
+	for_each_possible_cpu(cpu) {
+		struct tc_ring *ring = per_cpu_ptr(&tc_rings, cpu);
+		size_t bytes = tc_ring_bytes(cpu);
+
+		ring->records = vzalloc_node(bytes, tc_ring_node(cpu));
+		if (!ring->records) {
+			tc_ring_close();
+			return -ENOMEM;
+		}
+		ring->mask = bytes / sizeof(struct tc_record) - 1;
+		ring->page->size = ring->mask + 1;
+	}
+	return 0;
+}
+
+void tc_ring_close(void)
+{
+	int cpu;
+
+	for_each_possible_cpu(cpu) {
+		vfree(per_cpu(tc_rings, cpu).records);
+		per_cpu(tc_rings, cpu).records = NULL;
+	}
+}
+
+/* No hook that writes records is attached. */
 void tc_ring_reset(void)
 {
 	int cpu;
@@ -94,6 +168,7 @@ void tc_ring_reset(void)
 		ring->next = NULL;
 		ring->stop = NULL;
 		ring->granted = 0;
+		ring->quiet_until = jiffies;
 		memset(ring->page, 0, sizeof(*ring->page));
 		ring->page->size = ring->mask + 1;
 	}
@@ -122,16 +197,14 @@ int tc_ring_init(void)
 	init_irq_work(&tc_wake_work, tc_ring_wake);
 	for_each_possible_cpu(cpu) {
 		struct tc_ring *ring = per_cpu_ptr(&tc_rings, cpu);
-		/* Firmware often lists hundreds of CPUs that will never be plugged in. */
-		size_t bytes = (size_t)(cpu_present(cpu) ? ring_kib : min(ring_kib, 64U)) << 10;
+		struct page *page = alloc_pages_node(tc_ring_node(cpu), GFP_KERNEL | __GFP_ZERO, 0);
 
-		ring->page = vmalloc_user(PAGE_SIZE + bytes);
-		if (!ring->page) {
+		if (!page) {
 			tc_ring_uninit();
 			return -ENOMEM;
 		}
-		ring->records = (void *)ring->page + PAGE_SIZE;
-		ring->mask = bytes / sizeof(struct tc_record) - 1;
+		ring->page = page_address(page);
+		ring->mask = tc_ring_bytes(cpu) / sizeof(struct tc_record) - 1;
 	}
 	tc_ring_reset();
 	return 0;
@@ -143,5 +216,5 @@ void tc_ring_uninit(void)
 
 	irq_work_sync(&tc_wake_work);
 	for_each_possible_cpu(cpu)
-		vfree(per_cpu(tc_rings, cpu).page);
+		free_page((unsigned long)per_cpu(tc_rings, cpu).page);
 }

@@ -22,13 +22,17 @@ struct tc_ring {
 	struct tc_record *records;
 	u64 granted;		/* what head will be at stop */
 	u64 mask;
+	unsigned long quiet_until;	/* jiffies: a trigger here has just woken the reader */
 };
 
 DECLARE_PER_CPU(struct tc_ring, tc_rings);
 
 int tc_ring_init(void);
 void tc_ring_uninit(void);
+int tc_ring_open(void);
+void tc_ring_close(void);
 void tc_ring_reset(void);
+void tc_ring_ask_for_checks(void);
 void tc_ring_mark_stopped(void);
 int tc_ring_mmap(struct file *file, struct vm_area_struct *vma);
 __poll_t tc_ring_poll(struct file *file, poll_table *wait);

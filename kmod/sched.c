@@ -1,46 +1,94 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Who held the CPU, and what else makes time pass or jump: events that belong to no packet. */
+#include <linux/uaccess.h>
+
 #include "names.h"
 #include "session.h"
 
-/* The scheduler has interrupts off. */
-static void tc_on_switch(void *hook, bool preempt, struct task_struct *prev, struct task_struct *next)
+/* The run queues that a CPU has last been asked to throttle, and to unthrottle. */
+struct tc_asked {
+	const void *queues[2];
+};
+
+static DEFINE_PER_CPU(bool, tc_watched);
+static DEFINE_PER_CPU(struct tc_asked, tc_asked);
+
+int tc_sched_start(const struct tc_config *config)
 {
+	static DECLARE_BITMAP(cpus, TC_MAX_CPUS);
+	int cpu;
+
+	bitmap_fill(cpus, TC_MAX_CPUS);
+	if (config->sched_cpus && copy_from_user(cpus, u64_to_user_ptr(config->sched_cpus), sizeof(cpus)))
+		return -EFAULT;
+	for_each_possible_cpu(cpu) {
+		per_cpu(tc_watched, cpu) = cpu < TC_MAX_CPUS && test_bit(cpu, cpus);
+		per_cpu(tc_asked, cpu) = (struct tc_asked){};
+	}
+	return 0;
+}
+
+/* The scheduler has interrupts off. */
+TC_HANDLER(tc_on_switch, (void *hook, bool preempt, struct task_struct *prev, struct task_struct *next),
+	   (hook, preempt, prev, next))
+{
+	if (!__this_cpu_read(tc_watched))
+		return;
 	__tc_ring_write(TC_RECORD_EVENT, TC_POINT_SCHED_SWITCH, next->pid, tc_now(),
 			!preempt && tc_task_state(prev) != TASK_RUNNING, prev->pid, next->tgid);
 	tc_name_task(prev);
 }
 
 /* sched_waking runs in the waker; sched_wakeup may run on the other CPU. */
-static void tc_on_wake(void *hook, struct task_struct *task)
+TC_HANDLER(tc_on_wake, (void *hook, struct task_struct *task), (hook, task))
 {
+	if (!__this_cpu_read(tc_watched) && !per_cpu(tc_watched, task_cpu(task)))
+		return;
 	tc_event(TC_POINT_SCHED_WAKE, task->pid, hardirq_count() ? 2 : !!in_serving_softirq(),
 		 current->pid, task_cpu(task));
 }
 
-static void tc_on_throttle(const struct tc_hook *hook, const struct pt_regs *regs)
+/* The scheduler may yet decline, and newer ones ask whenever a slice of the quota runs out. */
+static void tc_on_throttle_asked(const struct tc_hook *hook, const struct pt_regs *regs)
 {
-	tc_event(hook->points[0], tc_name_address(tc_argument(regs, 1)), 0, current->pid, 0);
+	__this_cpu_write(tc_asked.queues[hook->argument], tc_argument(regs, 1));
 }
 
-static void tc_on_idle(void *hook, unsigned int state)
+/* It goes ahead. This runs for the group, and then for each below it. */
+static void tc_on_throttle(const struct tc_hook *hook, const struct pt_regs *regs)
 {
-	tc_event(TC_POINT_CPU_IDLE, 0, state, 0, 0);
+	const void *queue = this_cpu_xchg(tc_asked.queues[hook->argument], NULL);
+
+	if (queue)
+		tc_event(hook->points[hook->argument], tc_name_address(queue), 0, current->pid, 0);
+}
+
+TC_HANDLER(tc_on_idle, (void *hook, unsigned int state), (hook, state))
+{
+	if (__this_cpu_read(tc_watched))
+		tc_event(TC_POINT_CPU_IDLE, 0, state, 0, 0);
 }
 
 /* After a suspend, or a Xen guest's restore or migration, the TSC cannot be trusted to have kept time. */
-static void tc_on_suspend_resume(void *hook, const char *action, int value, bool start)
+TC_HANDLER(tc_on_suspend_resume, (void *hook, const char *action, int value, bool start),
+	   (hook, action, value, start))
 {
 	if (!start && !strcmp(action, "syscore_resume"))
 		tc_event(TC_POINT_CLOCK_RESUME, 0, 0, 0, 0);
 }
 
+/* A throttle whose end cannot be seen would be taken to last, so each point needs all four hooks. */
+#define TC_THROTTLING(unthrottle) \
+	.argument = unthrottle, .needed = true, .points = { TC_POINT_CGROUP_THROTTLE, TC_POINT_CGROUP_UNTHROTTLE }
+
 struct tc_hook tc_sched_hooks[] = {
-	TC_TRACEPOINT("suspend_resume", tc_on_suspend_resume, BOUNDARY, .points = { TC_POINT_CLOCK_RESUME }),
-	TC_TRACEPOINT("sched_switch", tc_on_switch, SCHED, .points = { TC_POINT_SCHED_SWITCH }),
-	TC_TRACEPOINT("sched_waking", tc_on_wake, SCHED, .points = { TC_POINT_SCHED_WAKE }),
-	TC_TRACEPOINT("cpu_idle", tc_on_idle, SCHED, .points = { TC_POINT_CPU_IDLE }),
-	TC_FUNCTION("throttle_cfs_rq", tc_on_throttle, SCHED, .points = { TC_POINT_CGROUP_THROTTLE }),
-	TC_FUNCTION("unthrottle_cfs_rq", tc_on_throttle, SCHED, .points = { TC_POINT_CGROUP_UNTHROTTLE }),
+	TC_TRACEPOINT("suspend_resume", "char,_,number", tc_on_suspend_resume, BOUNDARY, .points = { TC_POINT_CLOCK_RESUME }),
+	TC_TRACEPOINT("sched_switch", "number,task_struct,task_struct", tc_on_switch, SCHED, .points = { TC_POINT_SCHED_SWITCH }),
+	TC_TRACEPOINT("sched_waking", "task_struct", tc_on_wake, SCHED, .points = { TC_POINT_SCHED_WAKE }),
+	TC_TRACEPOINT("cpu_idle", "number", tc_on_idle, SCHED, .points = { TC_POINT_CPU_IDLE }),
+	TC_FUNCTION("throttle_cfs_rq", "~cfs_rq", tc_on_throttle_asked, SCHED, TC_THROTTLING(0)),
+	TC_FUNCTION("tg_throttle_down", "-", tc_on_throttle, SCHED, TC_THROTTLING(0)),
+	TC_FUNCTION("unthrottle_cfs_rq", "~cfs_rq", tc_on_throttle_asked, SCHED, TC_THROTTLING(1)),
+	TC_FUNCTION("tg_unthrottle_up", "-", tc_on_throttle, SCHED, TC_THROTTLING(1)),
 	{}
 };

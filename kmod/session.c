@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only
+#include <linux/delay.h>
 #include <linux/module.h>
+#include <linux/seq_file.h>
 
 #include "filter.h"
 #include "fine.h"
 #include "flight.h"
+#include "lift.h"
 #include "names.h"
+#include "order.h"
 #include "receive.h"
 #include "session.h"
 #include "socket.h"
@@ -24,12 +28,28 @@ static bool tc_opened, tc_running;
 
 static struct tc_hook *const tc_core_hooks[] = {
 	tc_sched_hooks, tc_drop_hooks, tc_socket_hooks, tc_tcp_hooks, tc_fine_hooks,
-	tc_probe_hooks, tc_receive_hooks, tc_transmit_hooks,
+	tc_probe_hooks, tc_receive_hooks, tc_transmit_hooks, tc_lift_hooks,
 };
 
 bool tc_session_running(void)
 {
 	return tc_running;
+}
+
+/* Needs tc_session_lock. */
+void tc_session_show_hooks(struct seq_file *file)
+{
+	struct tc_provider *provider;
+	unsigned int i;
+
+	seq_puts(file, "#    name kind module takes headers need state\n");
+	tc_hooks_show(file, tc_egress_hooks);
+	tc_hooks_show(file, tc_ingress_hooks);
+	for (i = 0; i < ARRAY_SIZE(tc_core_hooks); i++)
+		tc_hooks_show(file, tc_core_hooks[i]);
+	list_for_each_entry(provider, &tc_providers, list)
+		for (i = 0; i < ARRAY_SIZE(provider->hooks) && provider->hooks[i]; i++)
+			tc_hooks_show(file, provider->hooks[i]);
 }
 
 /* The list changes only while no recording runs. */
@@ -63,6 +83,7 @@ static void tc_session_reset(const struct tc_config *config)
 		.trigger = config->trigger_ns ? config->trigger_ns / 1000 * tsc_khz / 1000 : S64_MAX,
 		.sample = config->sample,
 		.path_mtu = config->path_mtu,
+		.vhost_work = config->vhost_work ?: sizeof(wait_queue_entry_t),
 		.groups = config->groups | TC_GROUP_BOUNDARY,
 		/* Appending may allocate, which PREEMPT_RT forbids in a tracepoint. */
 		.carry = IS_ENABLED(CONFIG_PREEMPT_RT) ? TC_ROOM_NONE : config->carry,
@@ -86,17 +107,22 @@ static void tc_session_reset(const struct tc_config *config)
 
 static int tc_session_attach(void)
 {
+	/* Until the recording is live, this only notes which flows are already under way. */
+	int err = tc_hooks_attach(tc_egress_hooks, tc_session.groups);
 	struct tc_provider *provider;
 	unsigned int i;
-	int err = 0;
 
+	if (!err && tc_session.carry != TC_ROOM_NONE)
+		msleep(TC_ORDER_WATCH_MS);
 	list_for_each_entry(provider, &tc_providers, list)
-		err = err ?: tc_hooks_attach(provider->hooks, tc_session.groups);
+		for (i = 0; i < ARRAY_SIZE(provider->hooks) && provider->hooks[i]; i++)
+			err = err ?: tc_hooks_attach(provider->hooks[i], tc_session.groups);
 	for (i = 0; i < ARRAY_SIZE(tc_core_hooks); i++)
 		err = err ?: tc_hooks_attach(tc_core_hooks[i], tc_session.groups);
-	/* What begins a leg goes on last and comes off first, so that legs are whole. */
-	return err ?: tc_hooks_enable_functions() ?: tc_hooks_attach(tc_ingress_hooks, tc_session.groups) ?:
-	       tc_hooks_attach(tc_egress_hooks, tc_session.groups);
+	err = err ?: tc_hooks_enable_functions() ?: tc_hooks_attach(tc_ingress_hooks, tc_session.groups);
+	/* Legs begin only once all hooks are on, so that they are whole. */
+	smp_store_release(&tc_session.live, !err);
+	return err;
 }
 
 static int tc_session_start_locked(const struct tc_config *config)
@@ -106,7 +132,7 @@ static int tc_session_start_locked(const struct tc_config *config)
 	if (err)
 		return err;
 	tc_session_reset(config);
-	err = tc_fine_start(config);
+	err = tc_fine_start(config) ?: tc_sched_start(config) ?: tc_order_start(config);
 	if (err)
 		return err;
 	err = tc_filter_start(config);
@@ -115,6 +141,7 @@ static int tc_session_start_locked(const struct tc_config *config)
 	err = tc_devices_start(config);
 	if (err)
 		goto stop_filter;
+	tc_prints_start();
 	err = tc_session_attach();
 	if (err)
 		goto detach;
@@ -123,6 +150,7 @@ static int tc_session_start_locked(const struct tc_config *config)
 
 detach:
 	tc_hooks_detach_all();
+	tc_prints_stop();
 	tc_devices_stop();
 stop_filter:
 	tc_filter_stop();
@@ -133,7 +161,9 @@ static void tc_session_stop_locked(void)
 {
 	if (!tc_running)
 		return;
+	WRITE_ONCE(tc_session.live, false);
 	tc_hooks_detach_all();
+	tc_prints_stop();
 	tc_devices_stop();
 	tc_filter_stop();
 	tc_ring_mark_stopped();
@@ -160,14 +190,15 @@ void tc_session_stop(void)
 /* A /proc file does not pin its module, and a reader in poll() sleeps on a queue in ours. */
 int tc_session_open(void)
 {
-	int err = 0;
+	int err;
 
 	mutex_lock(&tc_session_lock);
-	if (tc_opened)
-		err = -EBUSY;
-	else if (!try_module_get(THIS_MODULE))
+	err = tc_opened ? -EBUSY : tc_ring_open();
+	if (!err && !try_module_get(THIS_MODULE)) {
+		tc_ring_close();
 		err = -ENODEV;
-	else
+	}
+	if (!err)
 		WRITE_ONCE(tc_opened, true);
 	mutex_unlock(&tc_session_lock);
 	return err;
@@ -177,6 +208,8 @@ void tc_session_close(void)
 {
 	mutex_lock(&tc_session_lock);
 	tc_session_stop_locked();
+	tc_hooks_forget_checks();
+	tc_ring_close();
 	module_put(THIS_MODULE);
 	WRITE_ONCE(tc_opened, false);
 	mutex_unlock(&tc_session_lock);

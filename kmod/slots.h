@@ -4,8 +4,9 @@
  * table, and what we remember of threads, sockets and queues. The address is
  * only a key and is never followed.
  *
- * A key has four places, in one cache line. A full bucket gives up only a key
- * that has been unused for the table's lifetime, so a flood cannot push live
+ * A key has four places in one cache line, its bucket, and may spill into the
+ * next few. When those are full, it gets only the place of a key that has been
+ * unused for the table's lifetime, or of a weak one, so a flood cannot push live
  * entries out. Whoever owns the keyed object owns the value; a race with
  * expiry can garble a value, so users check any index that they keep in one.
  */
@@ -16,49 +17,57 @@
 #include <linux/jiffies.h>
 
 #include "rare.h"
+#include "table.h"
 
 #define TC_WAYS 4
 
-/* The most buckets that a table can have, as a power of two. */
-#define TC_BUCKET_BITS 13
+/* A weak key is no address: those have the top bit set. */
+#define TC_WEAK_KEY(number) (1UL << 32 | (u32)(number))
 
 struct tc_bucket {
 	unsigned long keys[TC_WAYS];
 	u32 used[TC_WAYS];		/* jiffies */
 	void *values;
-	u16 first;			/* the index of its first place */
-	bool overflowed;		/* has ever needed more than that place */
+	bool overflowed;		/* has ever needed more than its first place */
+	bool spilled;			/* and more than its own */
 } __aligned(64);
 
 struct tc_slots {
 	struct tc_bucket *buckets;
-	u32 mask;			/* of a bucket's offset in bytes */
+	u32 shift;			/* from a hash to a bucket's number */
 	u32 value_size;
 	u32 lifetime;
+	u32 count;			/* of buckets */
+	struct tc_table table;
+};
+
+/* A place that has just been taken. */
+struct tc_slot {
+	unsigned long *key;
+	unsigned long old;		/* the key that had to go, or 0 */
+	bool expired;			/* that one's time was up */
 };
 
 int tc_slots_init(struct tc_slots *slots, unsigned int count, size_t value_size, u32 lifetime);
 void tc_slots_uninit(struct tc_slots *slots);
 void tc_slots_clear(struct tc_slots *slots);
-int tc_slots_take(struct tc_slots *slots, unsigned long key, unsigned long *expired);
+void *tc_slots_take(struct tc_slots *slots, unsigned long key, struct tc_slot *slot);
+bool tc_slots_any(const struct tc_slots *slots, bool (*test)(const void *value));
 tc_rare void *tc_slots_add(struct tc_slots *slots, const void *key);
+tc_rare void *tc_slots_find_spilled(const struct tc_slots *slots, const void *key);
 
 /* Only the key's low half counts. */
 static __always_inline struct tc_bucket *tc_slots_bucket(const struct tc_slots *slots, unsigned long key)
 {
-	u32 offset = __hash_32(key) >> (32 - TC_BUCKET_BITS - ilog2(sizeof(struct tc_bucket)));
-
-	return (void *)slots->buckets + (offset & slots->mask);
+	return slots->buckets + (__hash_32(key) >> slots->shift);
 }
 
-static __always_inline void *tc_slots_value(const struct tc_slots *slots, unsigned int index)
+/* Lets a key expire this many jiffies from now, which is less than the table's lifetime. */
+static inline void tc_slots_shorten(const struct tc_slots *slots, unsigned long *key, u32 lifetime)
 {
-	return slots->buckets[index / TC_WAYS].values + index % TC_WAYS * slots->value_size;
-}
+	struct tc_bucket *bucket = (void *)round_down((unsigned long)key, sizeof(*bucket));
 
-static inline unsigned long *tc_slots_key(const struct tc_slots *slots, unsigned int index)
-{
-	return &slots->buckets[index / TC_WAYS].keys[index % TC_WAYS];
+	WRITE_ONCE(bucket->used[key - bucket->keys], jiffies - slots->lifetime + lifetime);
 }
 
 static __always_inline void *tc_slots_found(const struct tc_slots *slots, struct tc_bucket *bucket,
@@ -82,11 +91,13 @@ static __always_inline void *tc_slots_look_up(const struct tc_slots *slots, cons
 
 	if (READ_ONCE(bucket->keys[0]) == (unsigned long)key)
 		return tc_slots_found(slots, bucket, 0, touch);
-	if (unlikely(bucket->overflowed))
-		for (way = 1; way < TC_WAYS; way++)
-			if (READ_ONCE(bucket->keys[way]) == (unsigned long)key)
-				return tc_slots_found(slots, bucket, way, touch);
-	return NULL;
+	if (likely(!bucket->overflowed))
+		return NULL;
+	for (way = 1; way < TC_WAYS; way++)
+		if (READ_ONCE(bucket->keys[way]) == (unsigned long)key)
+			return tc_slots_found(slots, bucket, way, touch);
+	/* To be touched, a spilled key is found by tc_slots_add(). */
+	return !touch && unlikely(bucket->spilled) ? tc_rarely2(tc_slots_find_spilled, slots, key) : NULL;
 }
 
 /* The key must not be 0, which marks a free place. */

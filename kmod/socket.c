@@ -2,9 +2,8 @@
 #include "filter.h"
 #include "fine.h"
 #include "names.h"
+#include "prints.h"
 #include "socket.h"
-
-#define TC_SENDERS 4096
 
 struct tc_slots tc_senders __read_mostly;
 
@@ -47,7 +46,7 @@ static __always_inline struct tc_flight *tc_delivered_flight(const struct sk_buf
 {
 	struct tc_flight *flight = tc_flight_find(skb);
 
-	if (!flight && unlikely(skb_cloned(skb) || skb_is_nonlinear(skb) || tc_session.seen_split))
+	if (!flight && unlikely(skb_cloned(skb) || READ_ONCE(tc_splits)))
 		return tc_rarely1(tc_flight_find_forked, skb);
 	return flight;
 }
@@ -69,10 +68,10 @@ static void tc_on_udp_enqueue(const struct tc_hook *hook, const struct pt_regs *
 		tc_udp_enqueued(flight, tc_argument(regs, 1));
 }
 
-static noinline void tc_udp_read(struct tc_flight *flight)
+static noinline void tc_udp_read(struct tc_flight *flight, const struct sk_buff *skb)
 {
 	tc_flight_log(flight, TC_POINT_SOCKET_READ, tc_now(), tc_thread(), 0, 0);
-	tc_flight_end(flight);
+	tc_flight_end(flight, skb);
 }
 
 static noinline void tc_adopt_read(const struct sk_buff *skb)
@@ -90,32 +89,33 @@ static void tc_on_udp_read(const struct tc_hook *hook, const struct pt_regs *reg
 	struct tc_flight *flight = tc_flight_find(skb);
 
 	if (flight && !skb_shared(skb))
-		tc_udp_read(flight);
+		tc_udp_read(flight, skb);
 	else if (unlikely(tc_filter.by_task))
 		tc_adopt_read(skb);
 }
 
 static void tc_on_icmp(const struct tc_hook *hook, const struct pt_regs *regs)
 {
-	struct tc_flight *flight = tc_delivered_flight(tc_argument(regs, 1));
+	const struct sk_buff *skb = tc_argument(regs, 1);
+	struct tc_flight *flight = tc_delivered_flight(skb);
 
 	if (flight) {
 		tc_flight_stamp_now(flight, TC_POINT_ICMP_RECEIVE);
-		tc_flight_end(flight);
+		tc_flight_end(flight, skb);
 	}
 }
 
 struct tc_hook tc_socket_hooks[] = {
-	TC_FUNCTION("skb_consume_udp", tc_on_udp_read, BOUNDARY, .points = { TC_POINT_SOCKET_READ }),
-	TC_FUNCTION("__udp_enqueue_schedule_skb", tc_on_udp_enqueue, BOUNDARY),
-	TC_FUNCTION("icmp_rcv", tc_on_icmp, BOUNDARY, .points = { TC_POINT_ICMP_RECEIVE }),
-	TC_FUNCTION("icmpv6_rcv", tc_on_icmp, BOUNDARY, .module = "ipv6"),
-	TC_FUNCTION("udp_sendmsg", tc_on_send, BOUNDARY, .points = { TC_POINT_SOCKET_SEND }),
-	TC_FUNCTION("udpv6_sendmsg", tc_on_send, BOUNDARY, .module = "ipv6"),
-	TC_FUNCTION("raw_sendmsg", tc_on_send, BOUNDARY),
-	TC_FUNCTION("rawv6_sendmsg", tc_on_send, BOUNDARY, .module = "ipv6"),
-	TC_FUNCTION("ping_v4_sendmsg", tc_on_send, BOUNDARY),
-	TC_FUNCTION("ping_v6_sendmsg", tc_on_send, BOUNDARY, .module = "ipv6"),
+	TC_FUNCTION("skb_consume_udp", "_,sk_buff,_", tc_on_udp_read, BOUNDARY, .points = { TC_POINT_SOCKET_READ }),
+	TC_FUNCTION("__udp_enqueue_schedule_skb", "~sock,sk_buff", tc_on_udp_enqueue, BOUNDARY),
+	TC_FUNCTION("icmp_rcv", "sk_buff", tc_on_icmp, BOUNDARY, .points = { TC_POINT_ICMP_RECEIVE }),
+	TC_FUNCTION("icmpv6_rcv", "sk_buff", tc_on_icmp, BOUNDARY, .module = "ipv6"),
+	TC_FUNCTION("udp_sendmsg", "~sock", tc_on_send, BOUNDARY, .points = { TC_POINT_SOCKET_SEND }),
+	TC_FUNCTION("udpv6_sendmsg", "~sock", tc_on_send, BOUNDARY, .module = "ipv6"),
+	TC_FUNCTION("raw_sendmsg", "~sock", tc_on_send, BOUNDARY),
+	TC_FUNCTION("rawv6_sendmsg", "~sock", tc_on_send, BOUNDARY, .module = "ipv6"),
+	TC_FUNCTION("ping_v4_sendmsg", "~sock", tc_on_send, BOUNDARY),
+	TC_FUNCTION("ping_v6_sendmsg", "~sock", tc_on_send, BOUNDARY, .module = "ipv6"),
 	{}
 };
 
@@ -126,7 +126,7 @@ void tc_socket_reset(void)
 
 int tc_socket_init(void)
 {
-	return tc_slots_init(&tc_senders, TC_SENDERS, sizeof(struct tc_sender), HZ);
+	return tc_slots_init(&tc_senders, tc_sizes.threads, sizeof(struct tc_sender), HZ);
 }
 
 void tc_socket_uninit(void)

@@ -10,8 +10,6 @@
 #include "filter.h"
 #include "tcp.h"
 
-#define TC_STREAMS 8192
-
 struct tc_stream {
 	u64 identity;		/* tells a new connection at an old address */
 	u64 unread_since;	/* 0 while there is nothing to read */
@@ -178,7 +176,7 @@ static void tc_socket_tuple(const struct sock *sk, struct tc_tuple *tuple)
 }
 
 /* A segment comes to an established socket, which has not looked at it yet. */
-static void tc_on_tcp_segment(void *hook, struct sock *sk, struct sk_buff *skb)
+TC_HANDLER(tc_on_tcp_segment, (void *hook, struct sock *sk, struct sk_buff *skb), (hook, sk, skb))
 {
 	struct tc_flight *flight = tc_flight_find(skb);
 	struct tc_stream *stream = tc_stream_find(sk);
@@ -194,7 +192,7 @@ static void tc_on_tcp_segment(void *hook, struct sock *sk, struct sk_buff *skb)
 		}
 		/* A needless retransmission has no read to come. TCP is about to drop it, which ends it. */
 		if (after(cb->end_seq, tp->rcv_nxt))
-			tc_flight_end(flight);
+			tc_flight_end(flight, skb);
 	}
 	if (!stream)
 		return;
@@ -233,7 +231,7 @@ void tc_tcp_woken(const struct sock *sk, u32 thread)
 				  thread);
 }
 
-static void tc_on_tcp_read(void *hook, struct sock *sk)
+TC_HANDLER(tc_on_tcp_read, (void *hook, struct sock *sk), (hook, sk))
 {
 	struct tc_stream *stream = tc_stream_find(sk);
 	const struct tcp_sock *tp = tcp_sk(sk);
@@ -256,16 +254,16 @@ static void tc_on_tcp_read(void *hook, struct sock *sk)
 }
 
 struct tc_hook tc_tcp_hooks[] = {
-	TC_TRACEPOINT("tcp_rcv_space_adjust", tc_on_tcp_read, BOUNDARY),
-	TC_FUNCTION("tcp_data_ready", tc_on_readable, DEFAULT, .points = { TC_POINT_SOCKET_ENQUEUE }),
-	TC_TRACEPOINT("tcp_probe", tc_on_tcp_segment, BOUNDARY, .points = { TC_POINT_TCP_OUT_OF_ORDER }),
-	TC_FUNCTION("tcp_sendmsg", tc_on_tcp_send, BOUNDARY, .argument = 3),
+	TC_TRACEPOINT("tcp_rcv_space_adjust", "sock", tc_on_tcp_read, BOUNDARY),
+	TC_FUNCTION("tcp_data_ready", "sock", tc_on_readable, DEFAULT, .points = { TC_POINT_SOCKET_ENQUEUE }),
+	TC_TRACEPOINT("tcp_probe", "sock,sk_buff", tc_on_tcp_segment, BOUNDARY, .points = { TC_POINT_TCP_OUT_OF_ORDER }),
+	TC_FUNCTION("tcp_sendmsg", "sock,_,number", tc_on_tcp_send, BOUNDARY, .argument = 3),
 	/* sendfile() before 6.5. */
-	TC_FUNCTION("tcp_sendpage", tc_on_tcp_send, BOUNDARY, .argument = 4),
-	TC_FUNCTION("tcp_pace_kick", tc_on_tcp_pace, DEFAULT),
-	TC_FUNCTION("tcp_push", tc_on_tcp_push, FINE, .points = { TC_POINT_TCP_ACK }),
-	TC_FUNCTION("tcp_push_one", tc_on_tcp_push, FINE),
-	TC_FUNCTION("__tcp_push_pending_frames", tc_on_tcp_push, FINE),
+	TC_FUNCTION("tcp_sendpage", "sock,_,_,number", tc_on_tcp_send, BOUNDARY, .argument = 4),
+	TC_FUNCTION("tcp_pace_kick", "hrtimer", tc_on_tcp_pace, DEFAULT),
+	TC_FUNCTION("tcp_push", "sock", tc_on_tcp_push, FINE, .points = { TC_POINT_TCP_ACK }),
+	TC_FUNCTION("tcp_push_one", "sock", tc_on_tcp_push, FINE),
+	TC_FUNCTION("__tcp_push_pending_frames", "sock", tc_on_tcp_push, FINE),
 	{}
 };
 
@@ -276,7 +274,7 @@ void tc_tcp_reset(void)
 
 int tc_tcp_init(void)
 {
-	return tc_slots_init(&tc_streams, TC_STREAMS, sizeof(struct tc_stream), 10 * HZ);
+	return tc_slots_init(&tc_streams, tc_sizes.streams, sizeof(struct tc_stream), 10 * HZ);
 }
 
 void tc_tcp_uninit(void)

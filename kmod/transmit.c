@@ -5,10 +5,23 @@
 
 #include "capsule.h"
 #include "fine.h"
+#include "order.h"
+#include "prints.h"
 #include "receive.h"
 #include "socket.h"
 #include "tcp.h"
 #include "verdict.h"
+
+/* Up to this many CPUs, a qdisc's per-CPU counters are summed for each packet. */
+#define TC_FEW_CPUS 16
+
+struct tc_backlog {
+	const struct Qdisc *qdisc;	/* only compared */
+	unsigned long tick;
+	u32 packets;
+};
+
+static DEFINE_PER_CPU(struct tc_backlog, tc_backlog);
 
 /*
  * A forwarded packet has an input device; a clone or a packet back from Open
@@ -36,12 +49,11 @@ static __always_inline struct tc_flight *__tc_transmit_begin(struct sk_buff *skb
 
 	if (unlikely(tc_filter.by_place || tc_filter.by_task) && !tc_filter_in_scope(skb, packet, local))
 		return NULL;
-	/* In a crowded ring, a packet with no leg may have been turned away at the edge, and stays untraced. */
-	if (!local && tc_ring_crowded())
-		return NULL;
 	if (local && packet->protocol == IPPROTO_TCP)
 		flags = tc_tcp_transmit(skb, packet, sender);
 	if (tc_session.sample != 1 && !tc_sample_packet(skb, packet, &flags))
+		return NULL;
+	if (!local && tc_crowded_out())
 		return NULL;
 	flight = __tc_flight_begin(skb, packet, flags, NULL, now);
 	if (flight && sender && packet->protocol != IPPROTO_TCP) {
@@ -52,6 +64,19 @@ static __always_inline struct tc_flight *__tc_transmit_begin(struct sk_buff *skb
 	return flight;
 }
 
+/* pfifo_fast has a counter on every CPU. With many, one sum serves for a tick. */
+static noinline u32 tc_qdisc_packets(const struct Qdisc *qdisc)
+{
+	struct tc_backlog *last = this_cpu_ptr(&tc_backlog);
+	unsigned long tick = jiffies;
+
+	if (!qdisc_is_percpu_stats(qdisc) || nr_cpu_ids <= TC_FEW_CPUS)
+		return qdisc_qlen_sum(qdisc);
+	if (last->tick != tick || last->qdisc != qdisc)
+		*last = (struct tc_backlog){ qdisc, tick, qdisc_qlen_sum(qdisc) };
+	return last->packets;
+}
+
 static __always_inline void __tc_stamp_enqueue(struct tc_flight *flight, const struct sk_buff *skb,
 					       const struct tc_device *device, u64 now, bool first)
 {
@@ -59,8 +84,9 @@ static __always_inline void __tc_stamp_enqueue(struct tc_flight *flight, const s
 	u32 packets = 0, bytes = 0;
 
 	if (qdisc->enqueue) {
+		packets = tc_qdisc_deferred(qdisc);
 		if (unlikely(!qdisc_is_empty(qdisc))) {
-			packets = qdisc_qlen_sum(qdisc);
+			packets += tc_qdisc_packets(qdisc);
 			bytes = qdisc_is_percpu_stats(qdisc) ? 0 : READ_ONCE(qdisc->qstats.backlog);
 		}
 	} else if (device->kind == TC_VIRTUAL && !first) {
@@ -127,62 +153,103 @@ static __always_inline bool tc_may_have_leg(const struct sk_buff *skb)
 	return tc_slots_find(&tc_flights, skb) || (!tc_is_local(skb) && (skb_cloned(skb) || !skb->skb_iif));
 }
 
-static noinline void tc_queue_any(struct sk_buff *skb)
+static __always_inline void tc_queue_parsed(struct sk_buff *skb, struct tc_packet *packet)
 {
-	struct tc_packet packet;
-	bool traceable = tc_packet_parse_frame(skb, &packet);
-	struct tc_flight *stale;
-	enum tc_verdict verdict;
+	enum tc_verdict verdict = tc_verdict_learn(skb, packet);
 
-	if (unlikely(netif_is_macvlan(skb->dev)) && tc_queue_macvtap(skb, &packet, traceable))
-		return;
-	if (!traceable) {
-		stale = tc_slots_find(&tc_flights, skb);
-		if (unlikely(stale))
-			tc_flight_evict(stale);
-		return;
-	}
-	verdict = tc_verdict_learn(skb, &packet);
-	if (!tc_may_have_leg(skb) && !packet.fragment) {
-		if (!tc_verdict_matches(verdict, skb, &packet)) {
+	if (!tc_may_have_leg(skb) && !packet->fragment) {
+		if (!tc_verdict_matches(verdict, skb, packet)) {
 			if (unlikely(tc_session.prelude))
 				tc_prelude_flush(skb, NULL);
 			return;
 		}
 		verdict = TC_VERDICT_MATCHED;
 	}
-	if (tc_packet_identify(skb, &packet))
-		tc_queue_identified(skb, &packet, verdict);
+	if (tc_packet_identify(skb, packet))
+		tc_queue_identified(skb, packet, verdict);
+}
+
+static noinline void tc_queue_any(struct sk_buff *skb)
+{
+	struct tc_packet packet;
+	bool traceable = tc_packet_parse_frame(skb, &packet), live = tc_session_live();
+	unsigned int bare = skb->len;
+	struct tc_flight *stale;
+
+	if (unlikely(netif_is_macvlan(skb->dev)) && live && tc_queue_macvtap(skb, &packet, traceable))
+		return;
+	if (!traceable) {
+		stale = tc_slots_find(&tc_flights, skb);
+		if (unlikely(stale))
+			tc_flight_evict(stale, skb);
+		return;
+	}
+	if (likely(live))
+		tc_queue_parsed(skb, &packet);
+	if (skb->len == bare)
+		tc_order_bare(skb, &packet);
+}
+
+static __always_inline void tc_queue_bare_plain(const struct sk_buff *skb)
+{
+	const struct iphdr *ip = (const void *)(skb->data + ETH_HLEN);
+
+	if (ip->protocol == IPPROTO_UDP)
+		tc_order_bare_datagram(skb, tc_plain_ports(ip));
 }
 
 static noinline void tc_queue_plain(struct sk_buff *skb, bool match)
 {
 	struct tc_packet packet tc_uninitialized;
+	unsigned int bare = skb->len;
 
-	if (likely(tc_packet_read_plain(skb, ETH_HLEN, &packet)))
-		tc_queue_identified(skb, &packet, match ? TC_VERDICT_MATCHED : TC_VERDICT_REFUSED);
-	else
+	if (unlikely(!tc_packet_read_plain(skb, ETH_HLEN, &packet))) {
 		tc_queue_any(skb);
+		return;
+	}
+	tc_queue_identified(skb, &packet, match ? TC_VERDICT_MATCHED : TC_VERDICT_REFUSED);
+	if (skb->len == bare)
+		tc_queue_bare_plain(skb);
 }
 
 static noinline void tc_queue_sampled(struct sk_buff *skb)
 {
 	if (!tc_sample_passes_over(skb, ETH_HLEN) || tc_may_have_leg(skb))
 		tc_queue_plain(skb, true);
+	else
+		tc_queue_bare_plain(skb);
 }
 
-/* The qdisc_enqueue tracepoint is skipped when the qdisc is empty; this one never is. */
-static void tc_on_queue(void *hook, struct sk_buff *skb)
+/* What this CPU remembers of the frame's flow. */
+static __always_inline enum tc_verdict tc_frame_verdict(const struct sk_buff *skb, const struct net_device *dev)
 {
 	enum tc_verdict verdict = tc_verdict_of(skb, ETH_HLEN);
 
-	if (unlikely(verdict == TC_VERDICT_UNKNOWN || skb->dev->type != ARPHRD_ETHER ||
-		     netif_is_macvlan(skb->dev) || ((struct ethhdr *)skb->data)->h_proto != htons(ETH_P_IP)))
+	if (unlikely(verdict == TC_VERDICT_UNKNOWN || dev->type != ARPHRD_ETHER ||
+		     ((struct ethhdr *)skb->data)->h_proto != htons(ETH_P_IP)))
+		return TC_VERDICT_UNKNOWN;
+	return verdict;
+}
+
+/* The qdisc_enqueue tracepoint is skipped when the qdisc is empty; this one never is. */
+TC_HANDLER(tc_on_queue, (void *hook, struct sk_buff *skb), (hook, skb))
+{
+	enum tc_verdict verdict = tc_frame_verdict(skb, skb->dev);
+
+	if (unlikely(verdict == TC_VERDICT_UNKNOWN || netif_is_macvlan(skb->dev) || !tc_session_live()))
 		tc_queue_any(skb);
 	else if (verdict == TC_VERDICT_SAMPLED)
 		tc_queue_sampled(skb);
 	else if (verdict == TC_VERDICT_MATCHED || tc_may_have_leg(skb))
 		tc_queue_plain(skb, verdict == TC_VERDICT_MATCHED);
+	else
+		tc_queue_bare_plain(skb);
+}
+
+/* Hyper-V's netvsc hands its packets to a virtual function, and a DSA switch's ports to their conduit. */
+static __always_inline bool tc_passes_on(const struct tc_device *device)
+{
+	return device->kind == TC_VIRTUAL || (device->kind == TC_NIC && !list_empty(&device->dev->adj_list.lower));
 }
 
 static noinline void tc_transmit_traced(struct tc_flight *flight, const struct sk_buff *skb,
@@ -194,10 +261,11 @@ static noinline void tc_transmit_traced(struct tc_flight *flight, const struct s
 	if (!device || device->kind == TC_MACVTAP || flight->state == TC_FLIGHT_SENT)
 		return;
 	flight->state = TC_FLIGHT_MOVING;
-	if (device->kind == TC_VIRTUAL) {
-		if (tc_qdisc_of(dev, skb)->enqueue)
-			tc_flight_stamp(flight, TC_POINT_DEVICE_TRANSMIT, tc_now(), tc_thread(), 0,
-					tc_place(dev, 0));
+	if (tc_passes_on(device)) {
+		if (!tc_qdisc_of(dev, skb)->enqueue)
+			return;
+		tc_flight_stamp(flight, TC_POINT_DEVICE_TRANSMIT, tc_now(), tc_thread(), 0, tc_place(dev, 0));
+		tc_prints_follow(flight);
 		return;
 	}
 	tc_flight_log(flight, device->transmit_point, tc_now(), tc_thread(), 0, tc_place(dev, 0));
@@ -207,17 +275,23 @@ static noinline void tc_transmit_traced(struct tc_flight *flight, const struct s
 	} else if (unlikely(flight->groups & TC_GROUP_FINE)) {
 		tc_fine_sent(flight, skb);
 	} else {
-		tc_flight_end(flight);
+		tc_flight_end(flight, skb);
 	}
 }
 
+static tc_rare struct tc_flight *tc_segment_flight(const struct sk_buff *skb, const struct net_device *dev)
+{
+	return tc_may_be_piece(tc_frame_verdict(skb, dev)) ? tc_flight_find_forked(skb) : NULL;
+}
+
 /* Software GSO runs between the two hooks, so segments are first seen here. */
-static void tc_on_transmit(void *hook, const struct sk_buff *skb, const struct net_device *dev)
+TC_HANDLER(tc_on_transmit, (void *hook, const struct sk_buff *skb, const struct net_device *dev),
+	   (hook, skb, dev))
 {
 	struct tc_flight *flight = tc_flight_find(skb);
 
-	if (!flight && unlikely(tc_session.seen_split))
-		flight = tc_rarely1(tc_flight_find_forked, skb);
+	if (!flight && unlikely(READ_ONCE(tc_splits)))
+		flight = tc_rarely2(tc_segment_flight, skb, dev);
 	if (flight)
 		tc_transmit_traced(flight, skb, dev);
 }
@@ -231,7 +305,7 @@ static void tc_on_neighbour(const struct tc_hook *hook, const struct pt_regs *re
 	struct tc_flight *flight;
 	struct tc_packet packet;
 
-	if (!skb || !skb->dev || READ_ONCE(neighbour->nud_state) & NUD_VALID ||
+	if (!skb || !skb->dev || READ_ONCE(neighbour->nud_state) & NUD_VALID || !tc_session_live() ||
 	    !tc_packet_recover(skb, &packet) || packet.network < 0)
 		return;
 	flight = tc_flight_find(skb);
@@ -247,15 +321,15 @@ static void tc_on_neighbour(const struct tc_hook *hook, const struct pt_regs *re
 }
 
 struct tc_hook tc_transmit_hooks[] = {
-	TC_TRACEPOINT("net_dev_start_xmit", tc_on_transmit, BOUNDARY, .essential = true,
+	TC_TRACEPOINT("net_dev_start_xmit", "sk_buff,net_device", tc_on_transmit, BOUNDARY, .essential = true,
 		      .points = { TC_POINT_NIC_TRANSMIT }),
-	TC_FUNCTION("__neigh_event_send", tc_on_neighbour, BOUNDARY),
+	TC_FUNCTION("__neigh_event_send", "neighbour,sk_buff", tc_on_neighbour, BOUNDARY),
 	{ .groups = TC_GROUP_DEFAULT, .points = { TC_POINT_NEIGHBOUR_WAIT } },
 	{}
 };
 
 struct tc_hook tc_egress_hooks[] = {
-	TC_TRACEPOINT("net_dev_queue", tc_on_queue, BOUNDARY, .essential = true),
+	TC_TRACEPOINT("net_dev_queue", "sk_buff", tc_on_queue, BOUNDARY, .essential = true),
 	{ .groups = TC_GROUP_DEFAULT, .points = { TC_POINT_QDISC_ENQUEUE, TC_POINT_DEVICE_TRANSMIT } },
 	{}
 };

@@ -78,10 +78,10 @@ static void put(struct iovec *pieces, int count)
 	}
 }
 
-static void put_block(enum block_type type, unsigned int cpu, const void *payload, size_t length)
+static void put_block(enum block_type type, unsigned int cpu, uint64_t tsc, const void *payload, size_t length)
 {
 	static char zeros[ALIGN];
-	struct block_head head = { { 'T', 'C', 'B', 'K' }, type, cpu, length, 0, __rdtsc(), 0 };
+	struct block_head head = { { 'T', 'C', 'B', 'K' }, type, cpu, length, 0, tsc, 0 };
 	struct iovec pieces[] = { { &head, sizeof(head) }, { (void *)payload, length }, { zeros, -length % ALIGN } };
 
 	head.checksum = XXH3_64bits_withSeed(payload, length, XXH3_64bits(&head, sizeof(head) - 8));
@@ -98,7 +98,7 @@ static void put_json(enum block_type type, void (*members)(FILE *, const void *)
 	members(out, context);
 	fputc('}', out);
 	fclose(out);
-	put_block(type, 0, json, length);
+	put_block(type, 0, __rdtsc(), json, length);
 	free(json);
 }
 
@@ -158,12 +158,16 @@ static void header_members(FILE *out, const void *unused)
 	json_field(out, "filter", options->filter);
 	json_field(out, "profile", options->profile);
 	json_field(out, "carry", options->carry);
+	if (options->sched_cpus)
+		json_field(out, "sched_cpus", options->sched_cpus);
+	hooks_json(out);
+	types_json_drop_reasons(out);
 	status_json_points(out);
 	status_json_devices(out);
 	node_json_clock(out);
 	vms_json(out);
-	fprintf(out, "\"sample\": %u, \"path_mtu\": %u, \"flight_recorder\": %s", options->config.sample,
-		options->config.path_mtu, options->window_ns ? "true" : "false");
+	fprintf(out, "\"keys\": %d, \"sample\": %u, \"path_mtu\": %u, \"flight_recorder\": %s", TC_KEYS,
+		options->config.sample, options->config.path_mtu, options->window_ns ? "true" : "false");
 }
 
 void capture_begin_part(void)
@@ -181,9 +185,9 @@ void capture_begin_part(void)
 	put_json(BLOCK_HEADER, header_members, NULL);
 }
 
-void capture_records(unsigned int cpu, const struct tc_record *records, size_t count)
+void capture_records(unsigned int cpu, uint64_t tsc, const struct tc_record *records, size_t count)
 {
-	put_block(BLOCK_RECORDS, cpu, records, count * sizeof(*records));
+	put_block(BLOCK_RECORDS, cpu, tsc, records, count * sizeof(*records));
 	written += error ? 0 : count;
 }
 
@@ -197,8 +201,13 @@ static void status_members(FILE *out, const void *reason)
 		json_field(out, "reason", reason);
 		vms_json(out);
 	}
-	fprintf(out, "\"final\": %s, \"records\": {\"made\": %lu, \"lost\": %lu, \"written\": %lu}",
-		reason ? "true" : "false", rings_sum(head) + lost, lost, written);
+	/* Modules that came later may have added to these. */
+	if (reason && rings_sum(unchecked)) {
+		hooks_json(out);
+		types_json_drop_reasons(out);
+	}
+	fprintf(out, "\"final\": %s, \"records\": {\"made\": %lu, \"lost\": %lu, \"written\": %lu, \"evicted\": %lu}",
+		reason ? "true" : "false", rings_sum(head) + lost, lost, written, queue_evicted());
 }
 
 void capture_status(void)

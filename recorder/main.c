@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Turns tracing on, drains the rings until something says stop, and turns it off. */
+/* Turns tracing on, writes what is drained until something says stop, and turns it off. */
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -7,6 +7,7 @@
 #include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -23,11 +24,11 @@ static struct options options;
 
 static struct {
 	uint64_t stop_at, save_at, status_at;
-	uint64_t triggers, unreported;
+	uint64_t triggers, unreported, unchecked;
 	const char *reason;
 	pid_t command;
 	int command_status;
-	bool saved;
+	bool saving, closing, saved;	/* a window: is being written, has its last round to come, has been */
 } run = { .stop_at = NEVER, .save_at = NEVER };
 
 static uint64_t earlier(uint64_t a, uint64_t b)
@@ -45,10 +46,27 @@ static void stop_in(uint64_t delay_ns, const char *reason)
 	}
 }
 
-static void save_soon(void)
+/* The window is written at once, and then whatever comes until its part ends. So none of that can push it out. */
+static void begin_window(void)
 {
-	if (options.window_ns)
-		run.save_at = earlier(run.save_at, monotonic_ns() + SETTLE_NS);
+	if (!options.window_ns || run.saving)
+		return;
+	queue_keep();
+	capture_begin_part();
+	run.saving = true;
+	run.save_at = monotonic_ns() + SETTLE_NS;
+}
+
+/* What is saved is forgotten, so no record is in two parts. */
+static void end_window(const char *reason)
+{
+	queue_write();
+	capture_end_part(reason);
+	queue_release(run.triggers);
+	run.saving = run.closing = false;
+	run.saved = true;
+	if (!capture_error())
+		say("saved %s", capture_path());
 }
 
 static int watch_signals(void)
@@ -87,7 +105,7 @@ static void take_signals(int file)
 		int number = info.ssi_signo;
 
 		if (number == SIGUSR1)
-			save_soon();
+			begin_window();
 		else if (number == SIGCHLD)
 			reap_command();
 		else if (number == SIGINT || number == SIGTERM || (number == SIGHUP && !options.pidfile))
@@ -144,29 +162,36 @@ static void go_to_background(FILE *pidfile)
 	close(null);
 }
 
-static void drain_to_window(uint64_t now)
+static void answer_trigger(void)
 {
-	uint64_t triggers = rings_sum(counters[TC_COUNTER_triggers]);
-
-	rings_drain(window_add);
-	if (triggers != run.triggers && run.save_at == NEVER) {
+	if (!run.saving && queue_triggered()) {
 		say("trigger");
-		save_soon();
-	}
-	run.triggers = triggers;
-	if (now >= run.save_at) {
-		window_save("trigger");
-		run.save_at = NEVER;
-		run.saved = true;
-	} else if (run.save_at == NEVER) {
-		/* Names come once a second, so the second before the window names its start. */
-		window_trim(options.window_ns + NS_PER_S);
+		begin_window();
 	}
 }
 
-static void drain_to_file(uint64_t now)
+static void serve_window(uint64_t now)
 {
-	run.unreported += rings_drain(capture_records);
+	answer_trigger();
+	if (!run.saving) {
+		/* Names come once a second, so the second before the window names its start. */
+		queue_trim(options.window_ns + NS_PER_S);
+	} else if (run.closing && drain_answered()) {
+		end_window("trigger");
+	} else {
+		queue_write();
+	}
+	if (now >= run.save_at) {
+		run.triggers = rings_sum(counters[TC_COUNTER_triggers]);
+		run.save_at = NEVER;
+		run.closing = true;
+		drain_ask(false);
+	}
+}
+
+static void serve_file(uint64_t now)
+{
+	run.unreported += queue_write();
 	if (capture_wants_rotation()) {
 		capture_end_part("rotated");
 		capture_begin_part();
@@ -177,18 +202,35 @@ static void drain_to_file(uint64_t now)
 	}
 }
 
-static void record(int rings, int signals)
+static void check_new_hooks(void)
 {
-	struct pollfd files[] = { { rings, POLLIN, 0 }, { signals, POLLIN, 0 } };
-	uint64_t now;
+	if (rings_sum(unchecked) == run.unchecked)
+		return;
+	run.unchecked = rings_sum(unchecked);
+	status_read();
+	hooks_check("unchecked");
+	status_read();
+	hooks_report();
+}
 
-	while ((now = monotonic_ns()) < run.stop_at) {
-		uint64_t wake_at = earlier(earlier(run.stop_at, run.save_at), now + options.flush_ns);
+static void await_news(int news, int signals, uint64_t until)
+{
+	struct pollfd files[] = { { news, POLLIN, 0 }, { signals, POLLIN, 0 } };
+	uint64_t now = monotonic_ns(), unused;
 
-		poll(files, 2, wake_at > now ? (wake_at - now) / 1000000 + 1 : 0);
-		if (files[1].revents)
-			take_signals(signals);
-		(options.window_ns ? drain_to_window : drain_to_file)(monotonic_ns());
+	poll(files, 2, until > now ? earlier(until - now, NS_PER_S) / 1000000 + 1 : 0);
+	if (files[0].revents)
+		eventfd_read(news, &unused);
+	if (files[1].revents)
+		take_signals(signals);
+}
+
+static void record(int news, int signals)
+{
+	while (monotonic_ns() < run.stop_at) {
+		await_news(news, signals, earlier(run.stop_at, run.save_at));
+		(options.window_ns ? serve_window : serve_file)(monotonic_ns());
+		check_new_hooks();
 		if (capture_error())
 			stop_in(0, "write failed");
 		else if (rings_stopped())
@@ -200,17 +242,28 @@ static void record(int rings, int signals)
 	}
 }
 
-static void finish(void)
+static void finish(int news)
 {
 	uint64_t lost;
+	bool drained;
 
 	rings_stop();
 	status_read();
-	rings_drain(options.window_ns ? window_add : capture_records);
+	if (options.window_ns)
+		answer_trigger();
+	if (!run.saved)
+		begin_window();
+	drain_ask(true);
+	do {
+		await_news(news, -1, NEVER);
+		drained = drain_answered();
+		if (!options.window_ns || run.saving)
+			queue_write();
+	} while (!drained);
 	if (!options.window_ns)
 		capture_end_part(run.reason);
-	else if (!run.saved || run.save_at != NEVER)
-		window_save(run.reason);
+	else if (run.saving)
+		end_window(run.reason);
 	lost = rings_sum(lost);
 	say("%s: %lu packets, %lu records written, %lu lost%s", run.reason, rings_sum(counters[TC_COUNTER_legs]),
 	    capture_written(), lost, lost ? "; use --sample, --no-sched or a larger ring_kib" : "");
@@ -223,6 +276,7 @@ static int list_points(void)
 	options.config.carry = TC_ROOM_NONE;
 	filter_compile("len = 0", &options.config);
 	rings_start(&options);
+	hooks_report();
 	status_list_points();
 	return 0;
 }
@@ -230,15 +284,19 @@ static int list_points(void)
 int main(int argc, char **argv)
 {
 	FILE *pidfile = NULL;
-	int rings, signals;
+	int rings, signals, news;
 
 	options_parse(&options, argc, argv);
 	rings = rings_open();
+	hooks_check(NULL);
+	options.config.vhost_work = types_vhost_work();
 	if (options.list_points)
 		return list_points();
 	signals = watch_signals();
 	capture_prepare(&options);
+	queue_prepare(&options);
 	rings_start(&options);
+	hooks_report();
 	if (options.pidfile && !(pidfile = fopen(options.pidfile, "we")))
 		die(EXIT_FAILURE, "%s: %s", options.pidfile, strerror(errno));
 	if (!options.window_ns)
@@ -247,13 +305,14 @@ int main(int argc, char **argv)
 	say("recording");
 	if (pidfile)
 		go_to_background(pidfile);
+	news = drain_start(rings, options.flush_ns);
 	if (options.duration_ns)
 		stop_in(options.duration_ns, "duration reached");
 	if (options.command)
 		start_command();
 
-	record(rings, signals);
-	finish();
+	record(news, signals);
+	finish(news);
 
 	rings_close();
 	if (pidfile)

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The command line. docs/recorder.md describes it. */
+#include <arpa/inet.h>
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -11,6 +12,7 @@
 #include <sys/stat.h>
 #include <sys/utsname.h>
 #include <sys/vfs.h>
+#include <unistd.h>
 
 #include "recorder.h"
 
@@ -25,16 +27,19 @@ static const char usage[] =
 	"  --duration TIME          stop after TIME, such as 500ms, 10s, 5m or 2h\n"
 	"  --points PROFILE         boundary, default or fine\n"
 	"  --no-sched               leave out the scheduler's events\n"
+	"  --sched-cpus LIST        record the scheduler only on these CPUs, such as 0-3,8\n"
 	"  --probe FUNCTION[:ARG]   add a point at a kernel function that takes an skb\n"
 	"  --list-points            print the points and exit\n"
 	"  --carry ROOM             auto, full, last or none: cap what capsules carry\n"
 	"  --arm DEVICE[=ROOM]      let capsules leave by this tap, vif or NIC\n"
+	"  --lifted-to ADDRESS      every node on the way there has always_lift=1\n"
 	"  --path-mtu BYTES         the largest IP packet known to cross the path (1280)\n"
 	"  --interface DEVICE, --netns PATH, --pid PID, --cgroup PATH\n"
 	"                           narrow the filter\n"
 	"  --rotate SIZE            start a new file past SIZE, such as 100M\n"
 	"  --window TIME            keep only the last TIME; save it on SIGUSR1 or a trigger\n"
 	"  --trigger TIME           save the window when a packet waits longer than TIME\n"
+	"  --buffer SIZE            the most memory for the window, or for what waits to be written\n"
 	"  --daemon PIDFILE         go on in the background once recording\n"
 	"  --flush TIME             drain the rings at least this often (250ms)\n"
 	"  --version\n";
@@ -113,6 +118,35 @@ static void add_armed(struct tc_config *config, char *value)
 	config->armed[i].ifindex = device_index("--arm", value);
 }
 
+static void add_lifted(struct options *options, const char *value)
+{
+	struct tc_config *config = &options->config;
+	struct in6_addr *address = options->lifted + config->lifted_count;
+
+	if (config->lifted_count++ == TC_MAX_LIFTED)
+		die(EXIT_USAGE, "--lifted-to: at most %d addresses can be given", TC_MAX_LIFTED);
+	if (inet_pton(AF_INET6, strchr(value, ':') ? value : text("::ffff:%s", value), address) != 1)
+		die(EXIT_USAGE, "--lifted-to %s: give an IPv4 or IPv6 address", value);
+	config->lifted = (uintptr_t)options->lifted;
+}
+
+static void set_sched_cpus(struct options *options, const char *value)
+{
+	if (!cpus_parse(value, &options->watched))
+		die(EXIT_USAGE, "--sched-cpus %s: give CPUs from 0 to %d, as in 0-3,8", value, TC_MAX_CPUS - 1);
+	options->sched_cpus = value;
+	options->config.sched_cpus = (uintptr_t)&options->watched;
+}
+
+/* 16 MiB for each CPU, as if there were at least 16, within a quarter of the memory. */
+static uint64_t default_buffer(void)
+{
+	uint64_t cpus = sysconf(_SC_NPROCESSORS_ONLN), wanted = (cpus < 16 ? 16 : cpus) << 24;
+	uint64_t most = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 4;
+
+	return wanted < most ? wanted : most;
+}
+
 static void add_probe(struct tc_config *config, char *value)
 {
 	static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
@@ -175,7 +209,7 @@ static unsigned int groups_of(const char *profile, bool sched)
 	X(CARRY, "carry", 1) X(ARM, "arm", 1) X(PATH_MTU, "path-mtu", 1) X(INTERFACE, "interface", 1) \
 	X(NETNS, "netns", 1) X(PID, "pid", 1) X(CGROUP, "cgroup", 1) X(ROTATE, "rotate", 1) \
 	X(WINDOW, "window", 1) X(TRIGGER, "trigger", 1) X(DAEMON, "daemon", 1) X(FLUSH, "flush", 1) \
-	X(VERSION, "version", 0)
+	X(VERSION, "version", 0) X(SCHED_CPUS, "sched-cpus", 1) X(LIFTED_TO, "lifted-to", 1) X(BUFFER, "buffer", 1)
 #define OPTION_CODE(code, name, takes_value) OPT_##code,
 #define OPTION_ROW(code, name, takes_value) { name, takes_value, NULL, OPT_##code },
 enum { OPT_FIRST = 255, OPTIONS(OPTION_CODE) };
@@ -200,6 +234,8 @@ static void apply(struct options *options, int code, char *value)
 	case OPT_LIST: options->list_points = true; break;
 	case OPT_CARRY: options->carry = value; break;
 	case OPT_ARM: add_armed(config, value); break;
+	case OPT_LIFTED_TO: add_lifted(options, value); break;
+	case OPT_SCHED_CPUS: set_sched_cpus(options, value); break;
 	case OPT_PATH_MTU: config->path_mtu = whole("--path-mtu", value, 68, 65535); break;
 	case OPT_INTERFACE: config->ifindex = device_index("--interface", value); break;
 	case OPT_NETNS: config->netns = namespace_of(value); break;
@@ -211,6 +247,9 @@ static void apply(struct options *options, int code, char *value)
 		break;
 	case OPT_ROTATE:
 		options->rotate_bytes = quantity("--rotate", value, sizes, 65536, 1e15, "a size of 64K or more");
+		break;
+	case OPT_BUFFER:
+		options->buffer_bytes = quantity("--buffer", value, sizes, 65536, 1e15, "a size of 64K or more");
 		break;
 	case OPT_WINDOW:
 		options->window_ns = quantity("--window", value, times, 1e6, 3600e9, "a time from 1ms to 1h");
@@ -241,7 +280,7 @@ void options_parse(struct options *options, int argc, char **argv)
 	*options = (struct options){
 		.config = { .abi = TC_ABI, .sample = 1, .path_mtu = TC_SAFE_MTU, .cgroup_fd = -1 },
 		.node = system.nodename, .profile = "default", .carry = "auto", .filter = "",
-		.flush_ns = NS_PER_S / 4,
+		.flush_ns = NS_PER_S / 4, .buffer_bytes = default_buffer(),
 	};
 	/* The leading - hands us the filter's words in order, and stops at "--". */
 	while ((code = getopt_long(argc, argv, "-:o:c:h", known, NULL)) != -1) {

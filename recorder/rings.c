@@ -26,6 +26,7 @@ static int file;
 
 int rings_open(void)
 {
+	struct hook_line hook;
 	struct ring ring;
 
 	file = open(PROC_RINGS, O_RDWR | O_CLOEXEC);
@@ -33,9 +34,10 @@ int rings_open(void)
 		die(EXIT_FAILURE, PROC_RINGS ": %s",
 		    errno == ENOENT ? "the modules are not loaded; run `timecapsule load`" :
 		    errno == EBUSY ? "another recorder is running on this node; stop it first" :
-		    errno == EACCES || errno == EPERM ? "only root may record; use sudo" : strerror(errno));
+		    errno == EACCES || errno == EPERM ? "only root may record; use sudo" :
+		    errno == ENOMEM ? "no memory for the rings; load the core with a smaller ring_kib" : strerror(errno));
 	status_read();
-	if (status_number("abi") != TC_ABI)
+	if (status_number("abi") != TC_ABI || !status_hook(0, &hook))
 		die(EXIT_FAILURE, "the loaded modules are of another release; run `timecapsule unload`, then `load`");
 	while (status_ring(ring_count, &ring.cpu, &ring.size)) {
 		ring.page = mmap(NULL, PAGE + ring.size * sizeof(struct tc_record), PROT_READ | PROT_WRITE,
@@ -47,6 +49,17 @@ int rings_open(void)
 		rings[ring_count++] = ring;
 	}
 	return file;
+}
+
+void rings_answer(const struct hook_line *hook, bool allowed)
+{
+	struct tc_check check = { .allowed = allowed };
+
+	snprintf(check.name, sizeof(check.name), "%s", hook->name);
+	snprintf(check.takes, sizeof(check.takes), "%s", hook->takes);
+	snprintf(check.module, sizeof(check.module), "%s", hook->module);
+	if (ioctl(file, TC_IOC_CHECK, &check))
+		die(EXIT_FAILURE, "the kernel refused the check of %s: %s", hook->name, strerror(errno));
 }
 
 void rings_start(const struct options *options)
@@ -80,13 +93,15 @@ bool rings_stopped(void)
 	return __atomic_load_n(&rings[0].page->stopped, __ATOMIC_ACQUIRE);
 }
 
-uint64_t rings_drain(ring_sink sink)
+void rings_drain(const struct cpus *cpus, ring_sink sink)
 {
-	uint64_t total = 0;
-
 	for (const struct ring *ring = rings; ring < rings + ring_count; ring++) {
-		uint64_t head = __atomic_load_n(&ring->page->head, __ATOMIC_ACQUIRE), tail = ring->page->tail;
+		uint64_t head, tail;
 
+		if (!(cpus->words[ring->cpu % TC_MAX_CPUS / 64] >> ring->cpu % 64 & 1))
+			continue;
+		head = __atomic_load_n(&ring->page->head, __ATOMIC_ACQUIRE);
+		tail = ring->page->tail;
 		while (tail != head) {
 			uint64_t start = tail % ring->size, count = head - tail;
 
@@ -96,11 +111,9 @@ uint64_t rings_drain(ring_sink sink)
 				count = BLOCK_RECORDS_MAX;
 			sink(ring->cpu, ring->records + start, count);
 			tail += count;
-			total += count;
 			__atomic_store_n(&ring->page->tail, tail, __ATOMIC_RELEASE);
 		}
 	}
-	return total;
 }
 
 uint64_t rings_sum_at(size_t offset)

@@ -9,6 +9,7 @@
 #define WORDS 9
 
 enum { POINT_NUMBER = 1, POINT_NAME, POINT_GROUP, POINT_KIND, POINT_LAYER, POINT_ACROSS, POINT_STATE };
+enum { HOOK_NAME = 1, HOOK_KIND, HOOK_MODULE, HOOK_TAKES, HOOK_HEADERS, HOOK_NEED, HOOK_STATE };
 enum { DEVICE_NAME = 1, DEVICE_IFINDEX, DEVICE_NETNS, DEVICE_KIND, DEVICE_ROOM, DEVICE_MAC };
 
 struct line {
@@ -57,6 +58,27 @@ bool status_ring(unsigned int index, unsigned int *cpu, uint64_t *size)
 		*size = number(line, 2);
 		if (!index--)
 			return true;
+	}
+	return false;
+}
+
+bool status_hook(unsigned int index, struct hook_line *hook)
+{
+	const struct line *line = lines;
+
+	/* They stand together. */
+	while (line < lines + line_count && strcmp(line->word[0], "hook"))
+		line++;
+	line += index;
+	if (line < lines + line_count && !strcmp(line->word[0], "hook")) {
+		*hook = (struct hook_line){
+			.name = line->word[HOOK_NAME], .takes = line->word[HOOK_TAKES], .state = line->word[HOOK_STATE],
+			.module = strcmp(line->word[HOOK_MODULE], "-") ? line->word[HOOK_MODULE] : "",
+			.tracepoint = !strcmp(line->word[HOOK_KIND], "tracepoint"),
+			.declared = !strcmp(line->word[HOOK_HEADERS], "declared"),
+			.essential = !strcmp(line->word[HOOK_NEED], "essential"),
+		};
+		return true;
 	}
 	return false;
 }

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include <ctype.h>
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -92,6 +93,26 @@ uint64_t monotonic_ns(void)
 
 	clock_gettime(CLOCK_MONOTONIC, &now);
 	return now.tv_sec * NS_PER_S + now.tv_nsec;
+}
+
+bool cpus_parse(const char *list, struct cpus *cpus)
+{
+	char *end;
+
+	*cpus = (struct cpus){};
+	for (; isdigit((unsigned char)*list); list = end + 1) {
+		unsigned long first = strtoul(list, &end, 10), last = first;
+
+		if (*end == '-' && isdigit((unsigned char)end[1]))
+			last = strtoul(end + 1, &end, 10);
+		if (first > last || last >= TC_MAX_CPUS)
+			return false;
+		for (; first <= last; first++)
+			cpus->words[first / 64] |= 1ULL << first % 64;
+		if (*end != ',')
+			return !*end;
+	}
+	return false;
 }
 
 /* Names are bytes, and JSON must be UTF-8: a byte that is not part of a character becomes U+FFFD. */

@@ -4,8 +4,6 @@
 
 #include "vcpu.h"
 
-#define TC_VCPUS 2048
-
 struct tc_vcpu {
 	/* Workers add and the vCPU takes. Each only tries this, so no one ever spins. */
 	unsigned long busy;
@@ -46,30 +44,37 @@ static __always_inline const void *tc_vcpu_key(unsigned int vcpu_id)
 	return (void *)((unsigned long)current->mm ^ vcpu_id * (1UL << 48 | 1));
 }
 
-static bool tc_vcpu_in_guest(const struct tc_vcpu *vcpu)
+/* False also where that is not known. */
+static bool tc_vcpu_outside_guest(const struct tc_vcpu *vcpu)
 {
 	const int *address = READ_ONCE(vcpu->mode);
 	int mode;
 
-	return address && !copy_from_kernel_nofault(&mode, address, sizeof(mode)) && mode == IN_GUEST_MODE;
+	return address && !copy_from_kernel_nofault(&mode, address, sizeof(mode)) && mode != IN_GUEST_MODE;
 }
 
+/*
+ * A vCPU that is in its guest, or holds the lock, is running: there is no wait
+ * to measure. With posted interrupts no entry will follow either, and legs that
+ * were left waiting would take an unrelated one for theirs.
+ */
 __always_inline void tc_vcpu_interrupt(unsigned int vcpu_id, const struct tc_batch *batch)
 {
-	struct tc_vcpu *vcpu = current->mm ? tc_slots_get(&tc_vcpus, tc_vcpu_key(vcpu_id)) : NULL;
+	struct tc_vcpu *vcpu = current->mm ? tc_slots_find(&tc_vcpus, tc_vcpu_key(vcpu_id)) : NULL;
 	unsigned int i, legs = tc_batch_count(batch);
 
 	if (unlikely(batch->groups & TC_GROUP_FINE))
 		tc_batch_stamp(batch, TC_POINT_VCPU_INTERRUPT, tc_now(), vcpu_id);
-	/*
-	 * A vCPU that is in its guest, or holds the lock, is running: there is no
-	 * wait to measure, and with posted interrupts no entry will follow.
-	 */
-	if (!vcpu || !(batch->groups & TC_GROUP_DEFAULT) || tc_vcpu_in_guest(vcpu) ||
-	    test_and_set_bit_lock(0, &vcpu->busy))
+	if (!vcpu || !(batch->groups & TC_GROUP_DEFAULT) || test_and_set_bit_lock(0, &vcpu->busy))
 		return;
 	for (i = 0; i < legs; i++)
 		tc_batch_add(&vcpu->waiting, batch->ids[i], batch->groups, batch->since);
+	clear_bit_unlock(0, &vcpu->busy);
+	/* KVM sets the mode, has a barrier, and then fires kvm_entry. So that sees our legs, or we its mode. */
+	smp_mb__after_atomic();
+	if (tc_vcpu_outside_guest(vcpu) || test_and_set_bit_lock(0, &vcpu->busy))
+		return;
+	vcpu->waiting.count = 0;
 	clear_bit_unlock(0, &vcpu->busy);
 }
 
@@ -87,9 +92,9 @@ static noinline void tc_vcpu_runs(struct tc_vcpu *vcpu, unsigned int vcpu_id)
 }
 
 /* The tracepoint's later arguments have changed, but never its first. */
-void tc_on_vcpu_entry(void *hook, struct kvm_vcpu *entering)
+TC_HANDLER(tc_on_vcpu_entry, (void *hook, struct kvm_vcpu *entering), (hook, entering))
 {
-	struct tc_vcpu *vcpu = tc_slots_find(&tc_vcpus, tc_vcpu_key(entering->vcpu_id));
+	struct tc_vcpu *vcpu = tc_slots_get(&tc_vcpus, tc_vcpu_key(entering->vcpu_id));
 
 	if (!vcpu)
 		return;
@@ -99,21 +104,34 @@ void tc_on_vcpu_entry(void *hook, struct kvm_vcpu *entering)
 }
 
 /* ns is the whole halt, not the delay of the wake-up. */
-void tc_on_vcpu_wakeup(void *hook, u64 ns, bool waited)
+TC_HANDLER(tc_on_vcpu_wakeup, (void *hook, u64 ns, bool waited), (hook, ns, waited))
 {
 	tc_event(TC_POINT_VCPU_HALT, ns, waited, current->pid, 0);
 }
 
-void tc_on_vcpu_exit(void *hook, u32 reason, int error)
+TC_HANDLER(tc_on_vcpu_exit, (void *hook, u32 reason, int error), (hook, reason, error))
 {
 	tc_event(TC_POINT_VCPU_EXIT, 0, error == -EINTR ? KVM_EXIT_INTR : reason, current->pid, 0);
 }
 
-void tc_on_tsc_offset(void *hook, unsigned int vcpu_id, u64 before, u64 after)
+TC_HANDLER(tc_on_tsc_offset, (void *hook, unsigned int vcpu_id, u64 before, u64 after),
+	   (hook, vcpu_id, before, after))
 {
 	if (before != after)
 		tc_event(TC_POINT_TSC_OFFSET, before, vcpu_id, current->tgid, after);
 }
+
+struct tc_hook tc_vcpu_hooks[] = {
+	TC_TRACEPOINT("kvm_entry", "kvm_vcpu", tc_on_vcpu_entry, DEFAULT, .module = "kvm",
+		      .points = { TC_POINT_VCPU_RUN }),
+	TC_TRACEPOINT("kvm_vcpu_wakeup", "number,number", tc_on_vcpu_wakeup, SCHED, .module = "kvm",
+		      .points = { TC_POINT_VCPU_HALT }),
+	TC_TRACEPOINT("kvm_userspace_exit", "number,number", tc_on_vcpu_exit, SCHED, .module = "kvm",
+		      .points = { TC_POINT_VCPU_EXIT }),
+	TC_TRACEPOINT("kvm_write_tsc_offset", "number,number,number", tc_on_tsc_offset, BOUNDARY, .module = "kvm",
+		      .points = { TC_POINT_TSC_OFFSET }),
+	{}
+};
 
 void tc_vcpu_reset(void)
 {
@@ -122,7 +140,7 @@ void tc_vcpu_reset(void)
 
 int tc_vcpu_init(void)
 {
-	return tc_slots_init(&tc_vcpus, TC_VCPUS, sizeof(struct tc_vcpu), 120 * HZ);
+	return tc_slots_init(&tc_vcpus, tc_sizes.threads / 2, sizeof(struct tc_vcpu), 120 * HZ);
 }
 
 void tc_vcpu_uninit(void)

@@ -5,8 +5,8 @@
 
 #include "flight.h"
 
-/* vhost-net signals after at most 64 packets. */
-#define TC_BATCH 64
+/* vhost-net signals once more than 64 packets are done. */
+#define TC_BATCH 65
 
 /* Legs whose skbs are gone, and that wait together for the next handover. */
 struct tc_batch {
@@ -21,7 +21,7 @@ static inline unsigned int tc_batch_count(const struct tc_batch *batch)
 	return min_t(unsigned int, READ_ONCE(batch->count), TC_BATCH);
 }
 
-struct kvm_vcpu;
+extern struct tc_hook tc_vcpu_hooks[];
 
 int tc_vcpu_init(void);
 void tc_vcpu_uninit(void);
@@ -30,10 +30,5 @@ void tc_batch_add(struct tc_batch *batch, u64 id, u8 groups, u64 since);
 void tc_batch_stamp(const struct tc_batch *batch, u8 point, u64 tsc, u32 count);
 /* The current thread raises an interrupt for these legs on a vCPU of its own VM. */
 void tc_vcpu_interrupt(unsigned int vcpu_id, const struct tc_batch *batch);
-
-void tc_on_vcpu_entry(void *hook, struct kvm_vcpu *vcpu);
-void tc_on_vcpu_wakeup(void *hook, u64 ns, bool waited);
-void tc_on_vcpu_exit(void *hook, u32 reason, int error);
-void tc_on_tsc_offset(void *hook, unsigned int vcpu_id, u64 before, u64 after);
 
 #endif

@@ -4,14 +4,12 @@
  * context: a packet that a thread sends belongs to that thread's last start,
  * and the packets that it has dequeued to its next signal.
  */
+#include <linux/if_vlan.h>
 #include <linux/module.h>
 #include <linux/wait.h>
 #include <net/rtnetlink.h>
 
 #include "vcpu.h"
-
-#define TC_KICKS	4096
-#define TC_WORKERS	1024
 
 struct tc_kick {
 	u64 tsc;		/* the first since the worker last started; 0 if none */
@@ -40,12 +38,12 @@ static void tc_on_kick(const struct tc_hook *hook, const struct pt_regs *regs)
 }
 
 /*
- * The kick had &poll->wait and this has &poll->work, the next field. Both are
- * only keys: in a kernel that moves them apart, vhost.kick never fires.
+ * The kick had &poll->wait and this has &poll->work. Without BTF, that is taken
+ * to be the next field. Both are only keys: if it is not, vhost.kick never fires.
  */
 static void tc_on_worker(const struct tc_hook *hook, const struct pt_regs *regs)
 {
-	struct tc_kick *kick = tc_slots_find(&tc_kicks, tc_argument(regs, 1) - sizeof(wait_queue_entry_t));
+	struct tc_kick *kick = tc_slots_find(&tc_kicks, tc_argument(regs, 1) - tc_session.vhost_work);
 	struct tc_worker *worker = tc_slots_get(&tc_workers, current);
 
 	if (!worker)
@@ -105,12 +103,15 @@ static noinline void tc_dequeue_traced(struct tc_device *device, const struct sk
 }
 
 /* Fires for every socket's skbs, whose dev may hold anything. */
-static void tc_on_copy(void *hook, const struct sk_buff *skb)
+TC_HANDLER(tc_on_copy, (void *hook, const struct sk_buff *skb, int length), (hook, skb, length))
 {
 	struct tc_device *device = tc_device_find(skb->dev);
 	struct tc_flight *flight;
 
 	if (!device || (device->kind != TC_TAP && device->kind != TC_MACVTAP))
+		return;
+	/* A tagged frame is copied in two calls, of which the first has only its addresses. */
+	if (unlikely(length == 2 * ETH_ALEN) && skb_vlan_tag_present(skb))
 		return;
 	flight = tc_flight_find(skb);
 	if (flight && flight->state == TC_FLIGHT_BACKEND)
@@ -149,7 +150,7 @@ static noinline void tc_interrupt_traced(struct tc_worker *worker, u32 vcpu_id)
 }
 
 /* An irqfd delivers an MSI in the thread that signalled it. */
-static void tc_on_interrupt(void *hook, u32 vcpu_id)
+TC_HANDLER(tc_on_interrupt, (void *hook, u32 vcpu_id), (hook, vcpu_id))
 {
 	struct tc_worker *worker = tc_slots_find(&tc_workers, current);
 
@@ -185,39 +186,31 @@ static struct tc_hook tc_vhost_hooks[] = {
 	{ .groups = TC_GROUP_BOUNDARY, .points = { TC_POINT_TAP_RECEIVE, TC_POINT_TAP_ENQUEUE } },
 	{ .groups = TC_GROUP_DEFAULT, .points = { TC_POINT_VHOST_WORKER } },
 	{ .groups = TC_GROUP_FINE, .points = { TC_POINT_VCPU_INTERRUPT } },
-	TC_FUNCTION("handle_tx_kick", tc_on_worker, BOUNDARY, .module = "vhost_net"),
-	TC_FUNCTION("vhost_poll_wakeup", tc_on_kick, BOUNDARY, .module = "vhost",
+	TC_FUNCTION("handle_tx_kick", "~vhost_work", tc_on_worker, BOUNDARY, .module = "vhost_net"),
+	TC_FUNCTION("vhost_poll_wakeup", "~wait_queue_entry", tc_on_kick, BOUNDARY, .module = "vhost",
 		    .points = { TC_POINT_VHOST_KICK }),
-	TC_FUNCTION("vhost_add_used_and_signal_n", tc_on_signal, BOUNDARY, .module = "vhost",
+	TC_FUNCTION("vhost_add_used_and_signal_n", "-", tc_on_signal, BOUNDARY, .module = "vhost",
 		    .points = { TC_POINT_VHOST_SIGNAL }),
-	TC_FUNCTION("tap_handle_frame", tc_on_macvtap_enqueue, BOUNDARY, .module = "tap"),
-	TC_TRACEPOINT("skb_copy_datagram_iovec", tc_on_copy, BOUNDARY, .essential = true,
+	TC_FUNCTION("tap_handle_frame", "sk_buff*", tc_on_macvtap_enqueue, BOUNDARY, .module = "tap"),
+	TC_TRACEPOINT("skb_copy_datagram_iovec", "sk_buff,number", tc_on_copy, BOUNDARY, .essential = true,
 		      .points = { TC_POINT_VHOST_DEQUEUE }),
-	TC_TRACEPOINT("kvm_entry", tc_on_vcpu_entry, DEFAULT, .module = "kvm",
-		      .points = { TC_POINT_VCPU_RUN }),
-	TC_TRACEPOINT("kvm_apic_accept_irq", tc_on_interrupt, DEFAULT, .module = "kvm"),
-	TC_TRACEPOINT("kvm_vcpu_wakeup", tc_on_vcpu_wakeup, SCHED, .module = "kvm",
-		      .points = { TC_POINT_VCPU_HALT }),
-	TC_TRACEPOINT("kvm_userspace_exit", tc_on_vcpu_exit, SCHED, .module = "kvm",
-		      .points = { TC_POINT_VCPU_EXIT }),
-	TC_TRACEPOINT("kvm_write_tsc_offset", tc_on_tsc_offset, BOUNDARY, .module = "kvm",
-		      .points = { TC_POINT_TSC_OFFSET }),
+	TC_TRACEPOINT("kvm_apic_accept_irq", "number", tc_on_interrupt, DEFAULT, .module = "kvm"),
 	{}
 };
 
 static struct tc_provider tc_vhost = {
-	.hooks = tc_vhost_hooks,
+	.hooks = { tc_vhost_hooks, tc_vcpu_hooks },
 	.classify = tc_tap_classify,
 	.reset = tc_vhost_reset,
 };
 
 static int __init tc_vhost_init(void)
 {
-	int err = tc_slots_init(&tc_kicks, TC_KICKS, sizeof(struct tc_kick), 120 * HZ);
+	int err = tc_slots_init(&tc_kicks, tc_sizes.threads, sizeof(struct tc_kick), 120 * HZ);
 
 	if (err)
 		return err;
-	err = tc_slots_init(&tc_workers, TC_WORKERS, sizeof(struct tc_worker), 10 * HZ);
+	err = tc_slots_init(&tc_workers, tc_sizes.threads / 4, sizeof(struct tc_worker), 10 * HZ);
 	if (err)
 		goto uninit_kicks;
 	err = tc_vcpu_init();

@@ -9,8 +9,6 @@
 
 #include "receive.h"
 
-#define TC_COPIERS 1024
-
 struct tc_copier {
 	u64 copy;
 	u64 notify;		/* 0 if the guest was polling, and needed none */
@@ -20,7 +18,6 @@ struct tc_copier {
 };
 
 static struct tc_slots tc_copiers __read_mostly;
-static DEFINE_PER_CPU(struct tc_napi *, tc_polling);
 static DEFINE_PER_CPU(const struct net_device *, tc_polled);
 /* The last place that was found to be the flush, and the last that was not. */
 static void *tc_flush_place, *tc_other_place;
@@ -35,21 +32,21 @@ static void tc_on_poll(const struct tc_hook *hook, const struct pt_regs *regs)
 	const struct napi_struct *napi = tc_argument(regs, 1);
 	struct tc_napi *state = tc_napi_of(napi->napi_id);
 
-	state->poll = tc_now();
-	__this_cpu_write(tc_polling, state);
+	if (state)
+		state->poll = tc_now();
+	tc_napi_polling(napi->napi_id);
 	__this_cpu_write(tc_polled, napi->dev);
 }
 
 static struct tc_tally tc_vif_received(const struct sk_buff *skb, struct tc_flight *flight)
 {
-	struct tc_napi *state = __this_cpu_read(tc_polling);
+	struct tc_napi *state = tc_napi_polled();
 
 	/* With RPS the packet may be another vif's, handed up long after its poll. */
 	if (!state || __this_cpu_read(tc_polled) != skb->dev)
 		return (struct tc_tally){};
 	if (flight) {
-		/* Later polls of one run were not asked for by its event. */
-		if (state->interrupt && state->run.packets < NAPI_POLL_WEIGHT)
+		if (state->interrupt)
 			__tc_flight_stamp(flight, TC_POINT_NETBACK_EVENT, state->interrupt, 0, 0, 0);
 		if (state->poll)
 			__tc_flight_stamp(flight, TC_POINT_NETBACK_POLL, state->poll, tc_thread(), 0, 0);
@@ -113,7 +110,7 @@ static bool tc_vif_delivered(struct sk_buff *skb, void *place)
 				     copier->batch);
 		tc_flight_taken(device, skb, flight, TC_POINT_NETBACK_COPY, copier->copy);
 	} else if (flight) {
-		tc_flight_end(flight);
+		tc_flight_end(flight, skb);
 	}
 	if (copier)
 		copier->flushing = false;
@@ -134,13 +131,9 @@ static bool tc_vif_classify(const struct net_device *dev, struct tc_device *devi
 
 static void tc_netback_reset(void)
 {
-	int cpu;
-
 	tc_slots_clear(&tc_copiers);
 	tc_flush_place = NULL;
 	tc_other_place = NULL;
-	for_each_possible_cpu(cpu)
-		per_cpu(tc_polling, cpu) = NULL;
 }
 
 static struct tc_hook tc_netback_hooks[] = {
@@ -148,17 +141,17 @@ static struct tc_hook tc_netback_hooks[] = {
 	  .points = { TC_POINT_VIF_RECEIVE, TC_POINT_NETBACK_ENQUEUE, TC_POINT_NETBACK_EVENT } },
 	{ .groups = TC_GROUP_DEFAULT, .points = { TC_POINT_NETBACK_POLL } },
 	/* With the default points, the core hooks this function. */
-	TC_FUNCTION("__napi_schedule", tc_on_event, BOUNDARY, .unless = TC_GROUP_DEFAULT),
-	TC_FUNCTION("xenvif_poll", tc_on_poll, BOUNDARY, .module = "xen_netback"),
-	TC_FUNCTION("xenvif_rx_skb", tc_on_gather, DEFAULT, .module = "xen_netback"),
-	TC_FUNCTION("xenvif_rx_copy_flush", tc_on_flush, BOUNDARY, .module = "xen_netback",
+	TC_FUNCTION("__napi_schedule", "napi_struct", tc_on_event, BOUNDARY, .unless = TC_GROUP_DEFAULT),
+	TC_FUNCTION("xenvif_poll", "napi_struct", tc_on_poll, BOUNDARY, .module = "xen_netback"),
+	TC_FUNCTION("xenvif_rx_skb", "-", tc_on_gather, DEFAULT, .module = "xen_netback"),
+	TC_FUNCTION("xenvif_rx_copy_flush", "-", tc_on_flush, BOUNDARY, .module = "xen_netback",
 		    .points = { TC_POINT_NETBACK_COPY }),
-	TC_FUNCTION("notify_remote_via_irq", tc_on_notify, BOUNDARY, .points = { TC_POINT_NETBACK_NOTIFY }),
+	TC_FUNCTION("notify_remote_via_irq", "-", tc_on_notify, BOUNDARY, .points = { TC_POINT_NETBACK_NOTIFY }),
 	{}
 };
 
 static struct tc_provider tc_netback = {
-	.hooks = tc_netback_hooks,
+	.hooks = { tc_netback_hooks },
 	.classify = tc_vif_classify,
 	.reset = tc_netback_reset,
 	.delivered = tc_vif_delivered,
@@ -166,7 +159,7 @@ static struct tc_provider tc_netback = {
 
 static int __init tc_netback_init(void)
 {
-	int err = tc_slots_init(&tc_copiers, TC_COPIERS, sizeof(struct tc_copier), 10 * HZ);
+	int err = tc_slots_init(&tc_copiers, tc_sizes.threads / 4, sizeof(struct tc_copier), 10 * HZ);
 
 	if (!err)
 		tc_provider_register(&tc_netback);

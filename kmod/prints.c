@@ -1,0 +1,172 @@
+// SPDX-License-Identifier: GPL-2.0-only
+#include <linux/workqueue.h>
+
+#include "prints.h"
+
+#define TC_NEAR_PRINTS	1024
+#define TC_NEAR_WAYS	2
+#define TC_SHARED_WAYS	4
+
+/* Values of tc_splits. */
+#define TC_SPLITS_OLD	1
+#define TC_SPLITS_NEW	2
+
+/* CPUs may tear one between them. The pointer is always into the table, and the rest is checked. */
+struct tc_print {
+	u32 tag;
+	u32 check;		/* the tag, XORed with the low half of the leg's id */
+	struct tc_flight *flight;
+};
+
+unsigned int tc_splits __read_mostly;
+
+static struct tc_print __percpu *tc_near __read_mostly;
+static struct tc_table tc_shared __read_mostly;
+
+static __always_inline struct tc_print *tc_near_ways(u32 tag)
+{
+	return this_cpu_ptr(tc_near) + tag % (TC_NEAR_PRINTS / TC_NEAR_WAYS) * TC_NEAR_WAYS;
+}
+
+static struct tc_print *tc_shared_ways(u32 tag)
+{
+	return (struct tc_print *)tc_shared.start + (tag & (tc_sizes.flights - 1)) * TC_SHARED_WAYS;
+}
+
+/* The entry's leg, if that can still fork. Only one in the shared table can have been parked. */
+static __always_inline struct tc_flight *tc_print_leg(const struct tc_print *print, u32 tag, bool shared)
+{
+	struct tc_flight *flight = READ_ONCE(print->flight);
+	u32 leg = READ_ONCE(print->check) ^ tag;
+
+	if (!flight)
+		return NULL;
+	if ((u32)flight->id != leg || !READ_ONCE(*flight->key))
+		flight = shared ? tc_slots_find(&tc_flights, (void *)TC_WEAK_KEY(leg)) : NULL;
+	return flight && flight->state <= TC_FLIGHT_UPCALL ? flight : NULL;
+}
+
+static __always_inline struct tc_flight *tc_prints_find(const struct tc_print *ways, u32 tag, bool shared)
+{
+	unsigned int way;
+
+	for (way = 0; way < (shared ? TC_SHARED_WAYS : TC_NEAR_WAYS); way++) {
+		struct tc_flight *flight = ways[way].tag == tag ? tc_print_leg(&ways[way], tag, shared) : NULL;
+
+		if (flight)
+			return flight;
+	}
+	return NULL;
+}
+
+__always_inline void tc_prints_note(struct tc_flight *flight)
+{
+	u32 tag = flight->print ^ flight->flow;
+	struct tc_print *ways = tc_near_ways(tag);
+
+	ways[1] = ways[0];
+	ways[0] = (struct tc_print){ tag, tag ^ flight->id, flight };
+}
+
+/* A clone does not push its original out, which may be cloned again. */
+void tc_prints_follow(struct tc_flight *flight)
+{
+	u32 tag = flight->print ^ flight->flow;
+
+	if (!tc_prints_find(tc_near_ways(tag), tag, false))
+		tc_prints_note(flight);
+}
+
+/* The newest leg with a print wins. A flow of 0 stands for any. */
+void tc_prints_share(struct tc_flight *flight, u32 print, u32 flow)
+{
+	u32 tag = print ^ flow;
+	struct tc_print *ways = tc_shared_ways(tag);
+	unsigned int way = 0;
+
+	while (way < TC_SHARED_WAYS && ways[way].tag != tag && tc_print_leg(&ways[way], ways[way].tag, true))
+		way++;
+	if (way == TC_SHARED_WAYS) {
+		tc_count(displaced);
+		way = flight->id % TC_SHARED_WAYS;
+	}
+	ways[way].tag = tag;
+	WRITE_ONCE(ways[way].check, tag ^ flight->id);
+	WRITE_ONCE(ways[way].flight, flight);
+}
+
+static struct tc_flight *tc_prints_find_shared(u32 print, u32 flow)
+{
+	return tc_prints_find(tc_shared_ways(print ^ flow), print ^ flow, true);
+}
+
+struct tc_flight *tc_prints_parent(const struct sk_buff *skb, const struct tc_packet *packet, const void **key)
+{
+	u32 tag = packet->print ^ packet->flow;
+	struct tc_flight *parent = tc_prints_find(tc_near_ways(tag), tag, false);
+
+	/* Unless this is a clone of it, what is near may be just a like segment of the same parent. */
+	if (!parent || parent->head != skb->head)
+		parent = tc_prints_find_shared(packet->print, packet->flow) ?: parent;
+	/* Between reassembly and the next hook, NAT may have changed the flow unseen. */
+	if (!parent && READ_ONCE(tc_splits))
+		parent = tc_prints_find_shared(packet->print, 0);
+	if (!parent || parent->protocol != packet->protocol)
+		return NULL;
+	*key = (void *)READ_ONCE(*parent->key);
+	return *key ? parent : NULL;
+}
+
+/* The leg is in the table already, and has its flags. */
+void tc_expect_splits(void)
+{
+	/* Either tc_splits_lapse() finds the leg, or we find what it has written. */
+	smp_mb();
+	if (READ_ONCE(tc_splits) != TC_SPLITS_NEW)
+		WRITE_ONCE(tc_splits, TC_SPLITS_NEW);
+}
+
+static bool tc_may_split(const void *value)
+{
+	const struct tc_flight *flight = value;
+
+	return flight->flags & (TC_LEG_GSO | TC_LEG_FRAGMENT) && flight->state <= TC_FLIGHT_UPCALL;
+}
+
+/* While splits are expected, packets with no leg are parsed in search of one. So that must not last. */
+static void tc_splits_lapse(struct work_struct *work)
+{
+	if (cmpxchg(&tc_splits, TC_SPLITS_NEW, TC_SPLITS_OLD) == TC_SPLITS_OLD &&
+	    !tc_slots_any(&tc_flights, tc_may_split))
+		cmpxchg(&tc_splits, TC_SPLITS_OLD, 0);
+	queue_delayed_work(system_power_efficient_wq, to_delayed_work(work), HZ);
+}
+
+static DECLARE_DEFERRABLE_WORK(tc_lapse_work, tc_splits_lapse);
+
+void tc_prints_start(void)
+{
+	tc_splits = 0;
+	queue_delayed_work(system_power_efficient_wq, &tc_lapse_work, HZ);
+}
+
+void tc_prints_stop(void)
+{
+	cancel_delayed_work_sync(&tc_lapse_work);
+}
+
+int tc_prints_init(void)
+{
+	tc_near = __alloc_percpu(TC_NEAR_PRINTS * sizeof(struct tc_print), SMP_CACHE_BYTES);
+	if (tc_near &&
+	    tc_table_alloc(&tc_shared, (size_t)tc_sizes.flights * TC_SHARED_WAYS * sizeof(struct tc_print)))
+		return 0;
+	free_percpu(tc_near);
+	return -ENOMEM;
+}
+
+void tc_prints_uninit(void)
+{
+	tc_table_free(&tc_shared);
+	free_percpu(tc_near);
+}

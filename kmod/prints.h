@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * How a new skb finds the leg that it came from.
+ *
+ * A clone is met on the CPU that last saw its original, so most legs are noted
+ * only in that CPU's own table. Segments, reassembled datagrams and packets back
+ * from Open vSwitch can come later and anywhere; only their parents go into the
+ * table that all CPUs share. Nothing is ever taken out of either: an entry
+ * counts for as long as its leg is in the in-flight table.
+ */
+#ifndef TC_PRINTS_H
+#define TC_PRINTS_H
+
+#include "flight.h"
+
+/* Not 0 while a traced skb may turn up in segments, or reassembled. */
+extern unsigned int tc_splits;
+
+int tc_prints_init(void);
+void tc_prints_uninit(void);
+void tc_prints_start(void);
+void tc_prints_stop(void);
+/* A leg has begun on this CPU, or has come to it. */
+void tc_prints_note(struct tc_flight *flight);
+void tc_prints_follow(struct tc_flight *flight);
+void tc_prints_share(struct tc_flight *flight, u32 print, u32 flow);
+void tc_expect_splits(void);
+/* Also gives the key under which the parent was found. */
+struct tc_flight *tc_prints_parent(const struct sk_buff *skb, const struct tc_packet *packet,
+				   const void **key);
+
+#endif
