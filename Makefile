@@ -22,10 +22,9 @@ quick: ## unit tests only
 	@scripts/setup --tests
 	$(BIN)/pytest -m "not lab and not soak"
 
-soak: ## the long tests, and compiling against other kernels' headers
+soak: ## the long tests, on all of the lab's kernels
 	@scripts/setup --tests
 	$(BIN)/pytest -m soak
-	packaging/compile-suites.sh
 
 bench: setup ## overhead in the lab, and the speed of the analysis; leaves out/bench.json
 	$(BIN)/python -m bench

@@ -169,6 +169,7 @@ class Experiment(Table):
     sample: Positive = 1
     carry: Literal["auto", "full", "last", "none"] = "auto"
     path_probe: bool = True
+    self_test: bool = True
     clock_probes: bool | None = None
     probe_port: Port = 11110
     xentrace: bool = True

@@ -10,13 +10,17 @@ from timecapsule.cli.survey import Facts
 from timecapsule.cli.topology import role_of
 
 OLDEST_KERNEL = (5, 10)
+OLDEST_RHEL_8 = 305  # the build of 4.18.0 in RHEL 8.4
 OPTIONS: dict[str, tuple["Level", str]] = {
     "MODULES": ("fail", "no module can be loaded"),
     "TRACEPOINTS": ("fail", "the points need it"),
     "DYNAMIC_FTRACE": ("fail", "the points need it"),
     "KPROBES": ("fail", "the modules find functions with it"),
     "MODULE_UNLOAD": ("warn", "the modules stay until a reboot"),
-    "DEBUG_INFO_BTF": ("warn", "--probe cannot check a function's arguments"),
+    "DEBUG_INFO_BTF": (
+        "warn",
+        "hooks that the headers do not declare cannot be checked, and may be left out",
+    ),
 }
 
 Level = Literal["ok", "warn", "fail"]
@@ -29,12 +33,19 @@ class Check(NamedTuple):
     mend: str = ""
 
 
+def is_too_old(release: str) -> bool:
+    if rhel := re.match(r"4\.18\.0-(\d+).*\.el8", release):
+        return int(rhel[1]) < OLDEST_RHEL_8
+    return tuple(map(int, re.findall(r"\d+", release)[:2])) < OLDEST_KERNEL
+
+
 def _kernel(facts: Facts) -> Iterator[Check]:
     machine = facts.text("machine")
     if machine != "x86_64":
         yield Check("fail", "architecture", f"{machine} has no TSC", "trace x86-64 nodes only")
-    if tuple(map(int, re.findall(r"\d+", facts.release)[:2])) < OLDEST_KERNEL:
-        yield Check("warn", "kernel", f"Linux {facts.release} is older than any tried", "use 5.10 or later")
+    if is_too_old(facts.release):
+        mend = "use 5.10 or later, or RHEL 8.4 or later"
+        yield Check("fail", "kernel", f"Linux {facts.release} is too old for the modules", mend)
     else:
         yield Check("ok", "kernel", f"Linux {facts.release} on {machine}, as a {role_of(facts)}")
     if not facts.text("config"):
@@ -52,11 +63,11 @@ def _kernel(facts: Facts) -> Iterator[Check]:
         yield Check("fail", "ftrace", "it is switched off", "sysctl kernel.ftrace_enabled=1")
 
 
-def _modules(facts: Facts) -> Iterator[Check]:
+def _modules(facts: Facts, given: bool) -> Iterator[Check]:
     loaded = CORE in facts.words("modules")
     elsewhere = "or build them elsewhere and give --modules"
-    if loaded or facts.text("installed"):
-        yield Check("ok", "modules", "loaded" if loaded else "installed")
+    if loaded or given or facts.text("installed"):
+        yield Check("ok", "modules", "loaded" if loaded else "given" if given else "installed")
     elif not facts.text("headers"):
         yield Check("fail", "headers", "none to build against", f"{headers_mend(facts.release)}, {elsewhere}")
     elif not {"gcc", "make"} <= set(facts.words("tools")):
@@ -133,8 +144,8 @@ def _blind_paths(facts: Facts) -> Iterator[Check]:
         yield Check("ok", "paths", "no vhost-user, SR-IOV, vDPA, offloaded tc or XDP")
 
 
-def examine(facts: Facts) -> list[Check]:
-    checks = [*_kernel(facts), *_modules(facts), *_signing(facts), *_clock(facts)]
+def examine(facts: Facts, modules_given: bool = False) -> list[Check]:
+    checks = [*_kernel(facts), *_modules(facts, modules_given), *_signing(facts), *_clock(facts)]
     checks += _kvm(facts) if facts.hypervisor == "kvm" else []
     checks += _blind_paths(facts)
     if facts.text("user") != "0":

@@ -123,6 +123,17 @@ def unload_command(module: str) -> str:
     return f"[ ! -d /sys/module/{module} ] || rmmod {module}"
 
 
+def lift_until_undone() -> list[str]:
+    """Scripts that have capsules taken off incoming packets whether or not the node's recorder runs."""
+    switch = f"/sys/module/{CORE}/parameters/always_lift"
+    old = "the loaded modules are of another release; run `timecapsule unload`"
+    return [
+        f"[ -e {switch} ] || fail {shlex.quote(old)}",
+        f'read -r lifting <{switch}; echo "[ ! -e {switch} ] || echo $lifting >{switch}" >undo/05-lifting',
+        f"echo Y >{switch}",
+    ]
+
+
 def load(space: Workspace, supply: Supply) -> None:
     """Load the modules, whose files are in the workspace, with the steps that undo it."""
     scripts = []

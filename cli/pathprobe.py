@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from timecapsule.cli.builds import PROBE, RECORDER
 from timecapsule.cli.plan import Plan
 from timecapsule.cli.shell import side_by_side
+from timecapsule.cli.survey import GUEST_DRIVERS
 from timecapsule.cli.topology import Node
 from timecapsule.cli.workspace import Workspace, start_recorder
 
@@ -17,6 +18,7 @@ JOB = "path-probe"
 SWEEP = range(512, 1281, 16)
 # So many flows of each kind that every member of a bond gets some.
 FLOWS = 16
+HARDWARE_MERGING = {"large-receive-offload": "lro", "rx-gro-hw": "rx-gro-hw"}
 
 
 @dataclass
@@ -45,6 +47,21 @@ def judge(tagged: str, plain: str) -> str | None:
     damaged = _passed(plain, "tcp", "tcp-again") - _passed(tagged, "tcp", "tcp-again")
     if damaged or len(_passed(tagged, "tcp")) < len(_passed(plain, "tcp")) / 2:
         return "TCP segments are lost or damaged when they carry a capsule"
+    return None
+
+
+def merging_in_hardware(node: Node, environment: Mapping[str, str]) -> str | None:
+    """Why the node's NICs might merge a capsule into a stream, which no probe can be sure to provoke."""
+    for device in node.uplinks:
+        # What a virtio or Xen device merges, a Linux host has, and that leaves padded frames alone.
+        if node.facts.links[device].driver in GUEST_DRIVERS:
+            continue
+        offloads = environment.get(f"offloads {device}")
+        if offloads is None:
+            return f"{node.name} has no ethtool to tell whether {device} merges packets; install it"
+        for feature, switch in HARDWARE_MERGING.items():
+            if feature in offloads.split(", "):
+                return f"{node.name}'s {device} merges packets itself; `ethtool -K {device} {switch} off`"
     return None
 
 

@@ -56,6 +56,14 @@ class Plan:
         return apart and (self.workload.one_way if wanted is None else wanted)
 
     @property
+    def lifted(self) -> list[str]:
+        """Addresses to which a flow may mix bare datagrams and capsules, and keep its order."""
+        load = self.workload
+        if self.experiment.carry == "none":
+            return []
+        return topology.lifted_addresses(self.nodes[load.client], self.nodes[load.server], load.address)
+
+    @property
     def filter(self) -> str:
         chosen = self.workload.filter if self.experiment.filter is None else self.experiment.filter
         if self.clock_probes and chosen.strip():
@@ -82,6 +90,7 @@ class Plan:
         if experiment.trigger is not None:
             words += ["--trigger", f"{max(1, round(experiment.trigger * 1e6))}us"]
             words += ["--window", f"{max(1, round(experiment.keep * 1e3))}ms"]
+        words += [word for address in self.lifted for word in ("--lifted-to", address)]
         # In brackets, no filter can be taken for an option.
         selection = [f"({self.filter})"] if self.filter.strip() else []
         return [*words, *self.carry_args(node, wire), *node.spec.record_args, *selection]
@@ -98,6 +107,8 @@ class Plan:
 
     def _steps(self, node: Node) -> list[str]:
         steps = [self.supplies[node.name].describe()] if node.spec.trace else []
+        if node.spec.trace and self.experiment.carry != "none":
+            steps.append("take capsules off incoming packets until the run ends")
         steps += [f"prepare: {shlex.join(p.command)}" for p in self.experiment.prepare if p.node == node.name]
         if node.uplinks and self.path_probe:
             steps.append(f"probe the path, and arm {', '.join(node.uplinks)} only if it passes")

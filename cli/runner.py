@@ -19,15 +19,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timecapsule.analysis.tools import read_full_log
-from timecapsule.cli import builds, modules, overhead, runfolder
+from timecapsule.cli import builds, modules, overhead, runfolder, selftest
 from timecapsule.cli.builds import PROBE, RECORDER
 from timecapsule.cli.cluster import reach
 from timecapsule.cli.driver import Driver
 from timecapsule.cli.experiment import Experiment
-from timecapsule.cli.pathprobe import Outcome, probe_path
+from timecapsule.cli.pathprobe import Outcome, merging_in_hardware, probe_path
 from timecapsule.cli.plan import Plan, make_plan
 from timecapsule.cli.progress import Journal
-from timecapsule.cli.shell import Shell, last_line, side_by_side
+from timecapsule.cli.shell import NodeLost, Shell, last_line, side_by_side
 from timecapsule.cli.survey import environment_script, parse_environment
 from timecapsule.cli.topology import Node
 from timecapsule.cli.workloads import FULL_LOG, bind_address
@@ -84,6 +84,10 @@ class Run:
         self.overhead: dict[str, Any] | None = None
         self.started = _now()
         self.claimed = False
+        kernels = {selftest.kernel_of(node.facts): node for node in reversed(plan.traced)}
+        new = (node.name for node in kernels.values() if not selftest.has_passed(node.facts))
+        self.untried = set(new) if self.experiment.self_test else set()
+        """One node for each kernel that has not passed the self-test."""
 
     def new_driver(self) -> Driver:
         return Driver(self.plan, self.spaces, self.events, self.journal)
@@ -104,6 +108,20 @@ class Run:
 
         side_by_side(build_for, by_kernel.values())
 
+    def test(self, node: Node) -> None:
+        self.journal.step(f"{node.name}: a self-test, since Linux {node.facts.release} is new to us")
+        try:
+            faults = selftest.run(self.spaces[node.name], node.facts)
+        except NodeLost:
+            raise
+        except UserError as error:
+            faults = [str(error).removeprefix(f"{node.name}: ")]
+        if faults:
+            raise UserError(
+                f"{node.name}: the self-test failed on Linux {node.facts.release} ({faults[0]}); "
+                "see `timecapsule doctor` there, or trace it anyway with self_test = false"
+            )
+
     def set_up(self, node: Node) -> None:
         """Push the programs, load the modules, run the user's steps and start the servers."""
         plan, experiment, space = self.plan, self.experiment, self.spaces[node.name]
@@ -113,12 +131,16 @@ class Run:
         if supply:
             files = modules.module_files(supply, experiment.sign_key, experiment.sign_cert)
             files[RECORDER] = builds.recorder_program(experiment.recorder).read_bytes()
-        if probing and node.name in (plan.workload.client, plan.workload.server):
+        if node.name in self.untried or (
+            probing and node.name in (plan.workload.client, plan.workload.server)
+        ):
             files[PROBE] = builds.probe_program(experiment.recorder).read_bytes()
         space.create(files)
         if supply:
             modules.load(space, supply)
-        scripts = []
+        if node.name in self.untried:
+            self.test(node)
+        scripts = modules.lift_until_undone() if supply and experiment.carry != "none" else []
         for number, step in enumerate(experiment.prepare, 1):
             if step.node == node.name:
                 log = f"out/prepare-{number}.txt"
@@ -137,7 +159,9 @@ class Run:
 
     def probe(self) -> None:
         self.journal.step("probing the path")
-        self.path = probe_path(self.plan, self.spaces)
+        doubts = (merging_in_hardware(node, self.environments[node.name]) for node in self.plan.traced)
+        doubt = next(filter(None, doubts), None)
+        self.path = Outcome(doubt, {}) if doubt else probe_path(self.plan, self.spaces)
         if self.path.reason:
             self.journal.note(f"the wire goes by key, since the path probe failed: {self.path.reason}")
             return
@@ -277,6 +301,7 @@ class Run:
             "path_probe": (
                 {"passed": not self.path.reason, "reason": self.path.reason} if plan.path_probe else None
             ),
+            "self_test": {node.name: selftest.has_passed(node.facts) for node in plan.traced},
             "armed_uplinks": self.path.wire,
             "triggers": self.driver.triggers,
             "overhead": self.overhead,

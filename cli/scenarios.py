@@ -53,6 +53,7 @@ def summaries() -> dict[str, str]:
 
 def find_scenario(name: str, **machines: Any) -> Scenario:
     """`machines` are fields of LabConfig, which take the place of the scenario's own."""
+    LabConfig(**machines)  # a wrong option is no fault of the file's
     path = Path(name)
     if name in summaries():
         special = FOLDER / machines.get("hypervisor", "kvm") / f"{name}.toml"

@@ -75,16 +75,24 @@ class Facts:
     def addresses(self) -> list[Interface]:
         return [address for link in self.links.values() for address in link.addresses]
 
-    def device_toward(self, address: str) -> str | None:
-        """The device of the main table's best route."""
+    def _route_toward(self, address: str) -> dict[str, Any] | None:
+        """The main table's best route, or its first next hop."""
         target = ipaddress.ip_address(address)
         matches = []
         for route in self.routes:
             network = ipaddress.ip_network(route["dst"], strict=False)
-            device = route.get("dev") or route.get("nexthops", [{}])[0].get("dev")
-            if target in network and device:
-                matches.append((network.prefixlen, -route.get("metric", 0), device))
-        return max(matches)[2] if matches else None
+            hop = route if route.get("dev") else route.get("nexthops", [{}])[0]
+            if target in network and hop.get("dev"):
+                matches.append(((network.prefixlen, -route.get("metric", 0), hop["dev"]), hop))
+        return max(matches, key=lambda match: match[0])[1] if matches else None
+
+    def device_toward(self, address: str) -> str | None:
+        route = self._route_toward(address)
+        return route["dev"] if route else None
+
+    def is_on_link(self, address: str) -> bool:
+        route = self._route_toward(address)
+        return route is not None and "gateway" not in route and "via" not in route
 
 
 def split_sections(output: str) -> dict[str, str]:

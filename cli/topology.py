@@ -161,6 +161,20 @@ def find_path(client: Node, server: Node, address: str) -> None:
         server.edge.uplinks = _uplinks(server, "0.0.0.0")
 
 
+def lifted_addresses(client: Node, server: Node, address: str) -> list[str]:
+    """Both ends' addresses, if every kernel between them is traced, and so lifts capsules before GRO."""
+    hosts = [end.host for end in (client, server) if end.role == "guest"]
+    target = ipaddress.ip_address(address)
+    if (
+        not all(node and node.spec.trace for node in (client, server, *hosts))
+        or all(own.ip != target for own in server.facts.addresses)
+        or not client.facts.is_on_link(address)
+    ):
+        return []
+    sources = [str(own.ip) for own in client.facts.addresses if target in own.network and own.ip != target]
+    return [address, *(source for source in sources[:1] if server.facts.is_on_link(source))]
+
+
 def path_notes(nodes: Mapping[str, Node]) -> list[str]:
     notes = []
     for node in nodes.values():

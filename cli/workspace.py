@@ -103,6 +103,9 @@ class Workspace:
     def collect(self, place: Callable[[str], Path | None]) -> None:
         self.shell.download(self._in_folder("tar -cf - -C out ."), place)
 
+    def fetch(self, name: str, folder: Path) -> None:
+        self.shell.download(self._in_folder(f"tar -cf - {shlex.quote(name)}"), lambda _: folder / name)
+
     def put_back(self, keep_captures: bool) -> list[str]:
         """End all jobs and undo all steps. Returns what could not be undone."""
         last = "abandon" if keep_captures else 'put_back; rm -rf "$PWD"'

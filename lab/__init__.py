@@ -2,6 +2,7 @@
 """The emulated cluster: two hosts with real KVM or Xen, a guest on each, and a wire between them."""
 
 from .cluster import Lab, take_down, using_lab
-from .config import KERNELS, LabConfig, LabError
+from .config import LabConfig, LabError
+from .kernels import KERNELS
 
 __all__ = ["KERNELS", "Lab", "LabConfig", "LabError", "take_down", "using_lab"]

@@ -19,6 +19,7 @@ from .progress import say
 from .qemu import Host
 from .root import find_root, require
 from .state import State
+from .supply import find_kernels
 
 BOOT_SECONDS = 600
 
@@ -31,9 +32,14 @@ def prepare(config: LabConfig, state: State) -> list[Host]:
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         raise LabError("the lab runs only on x86-64 Linux; use such a machine, or a VM")
     require("ssh", "ssh-keygen", "setpriv")
+    kernels = find_kernels(config)
     emulator, root = find_emulator(config), find_root()
-    initramfs = find_initramfs(root)
-    return [Host(node, config, emulator, root, initramfs, state) for node in config.host_nodes]
+    return [
+        Host(
+            node, config, emulator, root, kernels[node.side], find_initramfs(root, kernels[node.side]), state
+        )
+        for node in config.host_nodes
+    ]
 
 
 def launch(hosts: list[Host], state: State, lock: IO[bytes]) -> subprocess.Popen[bytes]:

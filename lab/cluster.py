@@ -19,8 +19,8 @@ from .console import check_consoles, hang, read_console
 from .modules import build_modules
 from .progress import say
 from .relay import Wire
-from .root import find_root
 from .state import State
+from .supply import Kernel, find_kernels
 
 T = TypeVar("T")
 
@@ -52,6 +52,7 @@ class Lab:
         with lock:
             lab.state.clear()
             hosts = boot.prepare(config, lab.state)
+            lab.state.builds.write_text(json.dumps({host.node.side: host.kernel.build for host in hosts}))
             started = time.monotonic()
             lab._supervisor = boot.launch(hosts, lab.state, lock)
         try:
@@ -152,16 +153,30 @@ class Lab:
     def stop_guest(self, name: str) -> None:
         self.guest(name, "stop")
 
+    def kernels(self) -> dict[str, Kernel]:
+        """The kernels that run, by side. Fails if one has been rebuilt since."""
+        kernels = find_kernels(self.config)
+        booted = json.loads(self.state.builds.read_text())
+        for host in self.config.host_nodes:
+            if kernels[host.side].build != booted[host.side]:
+                name = self.config.kernel_of(host)
+                raise LabError(f"{name}: rebuilt since the lab booted it; run `timecapsule lab down`")
+        return kernels
+
+    def release(self, node: str) -> str:
+        """The node's `uname -r`."""
+        return self.kernels()[find_node(node).side].release
+
     def modules(self) -> Path:
         """A folder with RELEASE/*.ko for this lab's kernels."""
-        return build_modules({self.config.kernel_of(host) for host in self.config.host_nodes})
+        return build_modules(self.kernels().values())
 
     def load_modules(self, nodes: Iterable[str] | None = None) -> None:
-        folder, root = self.modules(), find_root()
+        folder = self.modules()
 
         def load(name: str) -> None:
             node = find_node(name)
-            release = root.release(self.config.kernel_of(node))
+            release = self.release(name)
             for module in ("timecapsule", f"timecapsule_{'guest' if node.slot else self.config.hypervisor}"):
                 script = f"cat >/tmp/{module}.ko; [ -d /sys/module/{module} ] || insmod /tmp/{module}.ko"
                 self.run(name, script, input=(folder / release / f"{module}.ko").read_bytes())
@@ -240,5 +255,6 @@ def _borrow(config: LabConfig) -> Lab:
     lab = Lab.attach()
     if lab.config != config:
         raise LabError(f"a lab with {lab.config} is up, and this needs {config}; run `timecapsule lab down`")
+    lab.kernels()
     lab.each(lambda node: lab.run(node, "true", timeout=20))
     return lab

@@ -10,22 +10,27 @@
 The traced network is 10.0.0.0/24 and fd00::/64. SSH goes over a network of its own on each host.
 """
 
+import os
 from dataclasses import dataclass
 from typing import Literal, get_args
 
 from timecapsule.errors import UserError
 
-Kernel = Literal["6.1", "6.12"]
+from .kernels import KERNELS
+
 Hypervisor = Literal["kvm", "xen"]
 Scheduler = Literal["credit", "credit2"]
 Nic = Literal["virtio", "e1000e"]
 
-KERNELS: tuple[Kernel, ...] = get_args(Kernel)
 MANAGEMENT_NET = "192.168.76"
 
 
 class LabError(UserError):
     """The lab cannot be built or booted, or one of its nodes failed or hung."""
+
+
+class GuestGone(LabError):
+    """A guest has ended unasked, and its kernel has not complained."""
 
 
 class LabHang(LabError):
@@ -63,13 +68,21 @@ def find_node(name: str) -> Node:
     return NODES[name]
 
 
+def _name_or_folder(kernel: str) -> str:
+    if kernel in KERNELS:
+        return kernel
+    if "/" in kernel or os.path.isdir(kernel):
+        return os.path.realpath(os.path.expanduser(kernel))
+    raise LabError(f"the lab has no kernel {kernel!r}; choose one of {', '.join(KERNELS)}, or a build tree")
+
+
 @dataclass(frozen=True)
 class LabConfig:
     """Everything that is fixed at boot. Two labs are interchangeable when these are equal."""
 
     hypervisor: Hypervisor = "kvm"
-    kernel: Kernel = "6.1"
-    kernel_b: Kernel | None = None  # for host-b and its guests, where it differs
+    kernel: str = "6.1"  # a name from KERNELS, or the folder of a built kernel
+    kernel_b: str | None = None  # for host-b and its guests, where it differs
     scheduler: Scheduler = "credit"
     native_tsc: bool = False  # for Xen's guests. Xen does not trust the lab's TSC, and so emulates theirs
     hosts: int = 2
@@ -85,10 +98,11 @@ class LabConfig:
     qemu_args: str = ""  # for the hosts' QEMU; such a lab is always booted afresh
 
     def __post_init__(self) -> None:
+        for name in ("kernel", "kernel_b"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, _name_or_folder(getattr(self, name)))
         choices: dict[str, tuple[object, ...]] = {
             "hypervisor": get_args(Hypervisor),
-            "kernel": KERNELS,
-            "kernel_b": (*KERNELS, None),
             "scheduler": get_args(Scheduler),
             "nic": get_args(Nic),
             "hosts": (1, 2),
@@ -97,7 +111,7 @@ class LabConfig:
         }
         for name, allowed in choices.items():
             if getattr(self, name) not in allowed:
-                listed = ", ".join(str(choice) for choice in allowed if choice is not None)
+                listed = ", ".join(str(choice) for choice in allowed)
                 raise LabError(f"the lab has no {name} {getattr(self, name)!r}; choose one of {listed}")
         if self.queues > self.vcpus:
             raise LabError(f"a guest uses one queue for each vCPU at most; ask for {self.queues} vCPUs too")
@@ -106,7 +120,7 @@ class LabConfig:
         if set(self.kernel_args) & set("'\"<>&\n"):
             raise LabError("kernel arguments cannot hold quotes, <, >, & or line breaks; leave them out")
 
-    def kernel_of(self, node: Node) -> Kernel:
+    def kernel_of(self, node: Node) -> str:
         return self.kernel_b if node.side == "b" and self.kernel_b else self.kernel
 
     @property

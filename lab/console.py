@@ -1,17 +1,20 @@
 # SPDX-License-Identifier: MIT
-"""Reads the nodes' consoles. A kernel's complaint there fails whatever the lab was doing."""
+"""Reads the nodes' consoles. A kernel's complaint or a guest's end fails whatever the lab was doing."""
 
 import re
 import time
 
-from .config import NODES, LabError, LabHang
+from .config import NODES, GuestGone, LabError, LabHang
 from .state import State
 
 FAULT = re.compile(
-    r"WARNING: (CPU|possible|suspicious)|\bBUG[: ]|\bOops\b|Kernel panic|general protection fault"
+    r"(^|\] )WARNING: |\bUBSAN: |Invalid wait context|register non-static key"
+    r"|\bBUG[: ]|\bOops\b|Kernel panic|general protection fault"
     r"|rcu.*detected (expedited )?stall|blocked for more than|unregister_netdevice: waiting"
-    r"|hw csum failure|Out of memory: Kill|\(XEN\) .*(Panic|crashed|Xen WARN)|lab: QEMU exited"
+    r"|hw csum failure|Out of memory: Kill|\(XEN\) .*(Panic|crashed|Xen WARN)|lab: QEMU exited",
+    re.MULTILINE,
 )
+GONE = re.compile(r"lab: (guest-\w+) is gone: ")  # by node/watch.py, on the host's console
 LINES_BEFORE, LINES_AFTER = 5, 70
 
 
@@ -45,6 +48,11 @@ def check_consoles(state: State) -> None:
         if FAULT.search(read_console(state, node)):
             fault = excerpt(_settled(state, node))
             raise LabError(f"{node} failed; its console is in {state.console(node)}:\n{fault}")
+    for node in NODES:
+        if gone := GONE.search(read_console(state, node)):
+            lines = _settled(state, node)[gone.end() :].splitlines()
+            why = "\n".join([line for line in lines if line.strip()][: 2 * LINES_AFTER])
+            raise GuestGone(f"{gone[1]} is gone, as {state.console(node)} has it: {why}")
 
 
 def hang(state: State, node: str, what: str) -> LabHang:

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""The one initramfs that every node boots: busybox, the drivers for the root, our scripts and keys."""
+"""The initramfs that a kernel's nodes boot: busybox, the drivers for the root, our scripts and keys."""
 
 import shutil
 import subprocess
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from .cache import cached, digest
 from .root import Root
+from .supply import Kernel
 
 SCRIPTS = Path(__file__).with_name("node")
 
@@ -23,14 +24,19 @@ def find_keys() -> Path:
     return cached("keys", "ed25519", make, keep=1)
 
 
-def find_initramfs(root: Root) -> Path:
+def find_initramfs(root: Root, kernel: Kernel) -> Path:
     keys = find_keys()
-    files = [*sorted(SCRIPTS.glob("*.sh")), SCRIPTS / "fault.py", keys / "client.pub", keys / "server"]
+    files = [
+        *sorted(SCRIPTS.glob("*.sh")),
+        *sorted(SCRIPTS.glob("*.py")),
+        keys / "client.pub",
+        keys / "server",
+    ]
 
     def make(folder: Path) -> None:
         with tempfile.TemporaryDirectory() as temporary, open(folder / "initramfs", "wb") as archive:
             top = Path(temporary)
-            shutil.copytree(root.early_modules, top / "early")
+            shutil.copytree(kernel.early_modules / kernel.release, top / "early")
             shutil.copy(root.boot / "busybox", top)
             (top / "lab").mkdir()
             for file in files:
@@ -42,5 +48,5 @@ def find_initramfs(root: Root) -> Path:
             command = [str(root.boot / "busybox"), "cpio", "-o", "-H", "newc"]
             subprocess.run(command, input=names.encode(), stdout=archive, cwd=top, check=True)
 
-    key = digest(root.folder.name, *(file.read_bytes() for file in files))
-    return cached("initramfs", key, make, keep=4) / "initramfs"
+    key = digest(root.folder.name, kernel.build, *(file.read_bytes() for file in files))
+    return cached("initramfs", key, make, keep=24) / "initramfs"

@@ -10,40 +10,66 @@ from functools import partial
 from pathlib import Path
 
 from .cache import cached, digest
-from .config import Kernel, LabError
+from .config import LabError
+from .needs import read_options
 from .progress import say
-from .root import Root, find_root, require
+from .root import require
+from .supply import Kernel
 
 SOURCE = Path(__file__).parent.parent / "source"
+FOLDERS = ("kmod", "guest", "hypervisor")
+# In namespaces of its own, where any user may mount and change the root. $1 is the root, $2 becomes its /tmp.
+ENTER = """root=$1; mount --bind "$2" "$root/tmp"; shift 2
+    mount --rbind /dev "$root/dev"; mount --rbind /proc "$root/proc"
+    exec unshare --root="$root" --wd=/tmp /usr/bin/env -i PATH=/usr/bin:/bin "$@" """
 
 
 def build_modules(kernels: Iterable[Kernel]) -> Path:
     """Return a folder with RELEASE/*.ko for each of the kernels, built from the sources as they are now."""
-    root = find_root()
-    sources = [path for part in ("kmod", "guest", "hypervisor") for path in (SOURCE / part).rglob("*")]
+    sources = [path for part in FOLDERS for path in (SOURCE / part).rglob("*")]
     key = digest(*(path.read_bytes() for path in (SOURCE / "Kbuild", *sorted(sources)) if path.is_file()))
     builds = {
-        root.release(kernel): cached(
-            "modules", digest(key, root.release(kernel)), partial(_build, root, kernel), keep=16
-        )
-        for kernel in sorted(kernels)
+        kernel.release: cached("modules", digest(key, kernel.build), partial(_build, kernel), keep=16)
+        for kernel in sorted(kernels, key=lambda kernel: kernel.release)
     }
 
     def gather(folder: Path) -> None:
         for release, build in builds.items():
             shutil.copytree(build, folder / release)
 
-    return cached("module-sets", digest(key, *builds), gather, keep=16)
+    return cached("module-sets", digest(*(build.name for build in builds.values())), gather, keep=16)
 
 
-def _build(root: Root, kernel: Kernel, folder: Path) -> None:
-    require("make", "gcc-12", "strip")
-    say(f"building the modules for Linux {root.release(kernel)}")
+def compile_modules(kernel: Kernel, folder: Path, *settings: str) -> list[Path]:
+    """Build in an empty folder, with these settings for `make`. Returns the modules."""
+    require("make", "unshare" if kernel.chroot else "gcc")
+    for part in FOLDERS:
+        shutil.copytree(SOURCE / part, folder / part)
+    shutil.copy(SOURCE / "Kbuild", folder)
+    command = ["make", "-s", f"-j{os.cpu_count()}", "-f", "kmod/Makefile", "BUILD=build", *settings]
+    if kernel.chroot:
+        enter = ["unshare", "--map-root-user", "--mount", "sh", "-ec", ENTER, "sh", str(kernel.chroot)]
+        command = [*enter, str(folder), *command, f"KDIR=/{kernel.headers.relative_to(kernel.chroot)}"]
+    else:
+        command += [f"KDIR={kernel.headers}", *_toolchain(kernel)]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    said = done.stderr.strip()
+    if done.returncode and said.startswith(("unshare:", "mount:")):
+        cause = said.splitlines()[0]
+        raise LabError(f"cannot enter the compiler's folder ({cause}); allow user namespaces on this machine")
+    if done.returncode:
+        raise LabError(f"the modules do not build for Linux {kernel.release}:\n{said[-4000:]}")
+    return sorted(folder.glob("build/*.ko"))
+
+
+def _toolchain(kernel: Kernel) -> list[str]:
+    options = read_options(kernel.config)
+    return ["LLVM=1"] if "LD_IS_LLD" in options else ["CC=clang"] if "CC_IS_CLANG" in options else []
+
+
+def _build(kernel: Kernel, folder: Path) -> None:
+    require("strip")
+    say(f"building the modules for Linux {kernel.release}")
     with tempfile.TemporaryDirectory() as build:
-        command = ["make", "-s", f"-j{os.cpu_count()}", "-f", "kmod/Makefile"]
-        command += [f"KDIR={root.headers(kernel)}", f"BUILD={build}"]
-        done = subprocess.run(command, cwd=SOURCE, capture_output=True, text=True, errors="replace")
-        if done.returncode:
-            raise LabError(f"the modules do not build for Linux {kernel}:\n{done.stderr.strip()[-4000:]}")
-        for module in Path(build).glob("*.ko"):
+        for module in compile_modules(kernel, Path(build)):
             subprocess.run(["strip", "--strip-debug", "-o", folder / module.name, module], check=True)

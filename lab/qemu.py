@@ -20,8 +20,11 @@ from typing import IO, Any
 
 from .cache import cached, digest, entry
 from .config import MANAGEMENT_NET, NODES, LabConfig, LabError, Node
+from .layout import vcpu_layout
+from .needs import read_options
 from .root import Root
 from .state import State
+from .supply import Kernel
 
 SNAPSHOTS_KEPT = 24
 CPU = "max,-la57,-erms"  # five-level paging and bytewise string copies are slow to emulate
@@ -37,6 +40,7 @@ class Host:
     config: LabConfig
     emulator: list[str]
     root: Root
+    kernel: Kernel
     initramfs: Path
     state: State
 
@@ -46,11 +50,13 @@ class Host:
 
     def _boot_options(self) -> list[str]:
         config = self.config
-        release = self.root.release(config.kernel_of(self.node))
+        options = read_options(self.kernel.config)
+        shadowed = "KASAN" in options  # which takes memory from the node
         shared = f"{KERNEL_ARGS}{' nokaslr' * config.counted} {config.kernel_args}".strip()
         settings = {
             "node": self.node.name,
-            "disk": "vda",
+            "disks": "vdc,vda" if self.kernel.disk else "vda",
+            "memory": 1000 if shadowed else 640,
             "hypervisor": config.hypervisor,
             "tsc": "native" if config.native_tsc else "default",
             "nic": config.nic,
@@ -58,18 +64,21 @@ class Host:
             "queues": config.queues,
             "vhost": "on" if config.vhost else "off",
             "libvirt": int(config.libvirt),
+            "vcpu_layout": vcpu_layout(self.kernel) if config.hypervisor == "kvm" else "",
             "args": f'"{shared}"',
         }
         arguments = " ".join([shared, *(f"lab_{name}={value}" for name, value in settings.items())])
         if not config.counted:
             arguments += f" tsc_early_khz={_tsc_mhz()}000"
-        kernel = self.root.boot / f"vmlinux-{release}"
-        # The newer QEMU offers FSRM, and 6.1's memmove() never returns where that comes without ERMS.
-        cpu = CPU + ",-fsrm" * (config.host_cpus > 1 and config.kernel_of(self.node) == "6.1")
+        if "PREEMPT_RT" in options:  # its KVM insists on this, which is true and which QEMU cannot say
+            arguments += " setcpuid=constant_tsc"
+        kernel = self.kernel.vmlinux
+        # The newer QEMU offers FSRM, and memmove() in older kernels never returns where that lacks ERMS.
+        cpu = CPU + ",-fsrm" * (config.host_cpus > 1)
         if config.hypervisor == "kvm":
             return [
-                *("-cpu", cpu, "-m", "3000", "-kernel", str(kernel), "-initrd", str(self.initramfs)),
-                *("-append", f"console=ttyS0 {arguments}"),
+                *("-cpu", cpu, "-m", "4400" if shadowed else "3000", "-kernel", str(kernel)),
+                *("-initrd", str(self.initramfs), "-append", f"console=ttyS0 {arguments}"),
             ]
         if config.queues > 1:  # netback would offer no more than dom0 has CPUs
             arguments += f" xen_netback.max_queues={config.queues}"
@@ -88,8 +97,9 @@ class Host:
         # With sleep=off, idle time would race ahead of SSH's timeouts.
         options += ["-icount", "shift=0,sleep=on"] * self.config.counted
         options += self._boot_options()
-        # The second disk is for the guests: Xen does not share one that dom0 has mounted.
-        options += ["-drive", f"file={self.root.image},format=raw,if=virtio,readonly=on"] * 2
+        # The second of each disk is for the guests: Xen does not share one that dom0 has mounted.
+        for image in filter(None, (self.root.image, self.kernel.disk)):
+            options += ["-drive", f"file={image},format=raw,if=virtio,readonly=on"] * 2
         model = "virtio-net-pci" if self.config.nic == "virtio" else self.config.nic
         nics = [(model, link) for link in range(self.config.links)] + [("virtio-net-pci", 9)]
         for device, network in nics:

@@ -9,16 +9,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .cache import cache_folder, cached, digest
-from .config import Kernel, LabError
+from .config import LabError
 from .progress import say
 
 RECIPE = Path(__file__).with_name("build-root.sh")
 
 
+def locate(program: str) -> str:
+    """Also where only root's PATH would look."""
+    if found := shutil.which(program) or shutil.which(program, path="/usr/sbin:/sbin"):
+        return found
+    raise LabError(f"{program}: not installed, and the lab needs it; run scripts/setup")
+
+
 def require(*programs: str) -> None:
     for program in programs:
-        if not shutil.which(program):
-            raise LabError(f"{program}: not installed, and the lab needs it; run scripts/setup")
+        locate(program)
 
 
 @dataclass(frozen=True)
@@ -37,11 +43,11 @@ class Root:
     def early_modules(self) -> Path:
         return self.folder / "tree/early"
 
-    def release(self, kernel: Kernel) -> str:
+    def release(self, kernel: str) -> str:
         """The `uname -r` that Debian's meta-package stood for when the root was built."""
         return next(self.early_modules.glob(f"{kernel}.*")).name
 
-    def headers(self, kernel: Kernel) -> Path:
+    def headers(self, kernel: str) -> Path:
         """A KDIR for building modules outside the lab."""
         return self.folder / f"tree/usr/src/linux-headers-{self.release(kernel)}"
 

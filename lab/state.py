@@ -22,6 +22,7 @@ class State:
         if found.st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o077:
             raise LabError(f"{self.folder}: not a private folder of yours; remove it, or set TMPDIR")
         self.config = self.folder / "config.json"  # written last, so it also says that the boot is over
+        self.builds = self.folder / "builds.json"  # which build of its kernel each side has booted
         self.control = self.folder / "control"
         self.ssh_config = self.folder / "ssh_config"
 

@@ -6,11 +6,18 @@ from typing import Annotated
 
 import typer
 
-from timecapsule.cli.options import Ssh, SshConfig
+from timecapsule.cli.options import Modules, Ssh, SshConfig
 
 
 def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print the checks as JSON.")] = False,
+    self_test: Annotated[
+        bool,
+        typer.Option(
+            "--self-test", help="Also load the modules, and trace a few packets in a private namespace."
+        ),
+    ] = False,
+    modules: Modules = None,
     ssh: Ssh = None,
     ssh_config: SshConfig = None,
 ) -> None:
@@ -22,7 +29,13 @@ def command(
     with shell_for(ssh, ssh_config) as shell:
         if ssh:
             shell.connect()
-        checks = examine(survey(shell, "survey_health"))
+        facts = survey(shell, "survey_health")
+        folders = (modules / facts.release, modules) if modules else ()
+        checks = examine(facts, any((folder / "timecapsule.ko").is_file() for folder in folders))
+        if self_test:
+            from timecapsule.cli import selftest
+
+            checks += selftest.examine(shell, facts, modules)
     traceable = all(check.level != "fail" for check in checks)
     if as_json:
         print(json.dumps({"traceable": traceable, "checks": [check._asdict() for check in checks]}, indent=2))

@@ -7,11 +7,14 @@ from typing import Annotated, Any
 
 import typer
 
+from timecapsule.lab.kernels import KERNELS
+
 app = typer.Typer(help="An emulated cluster with real KVM or Xen, to try things in.", no_args_is_help=True)
 
 Hypervisor = Annotated[str | None, typer.Option(metavar="kvm|xen", show_default="kvm")]
-Kernel = Annotated[str | None, typer.Option(metavar="6.1|6.12", show_default="6.1")]
-KernelB = Annotated[str | None, typer.Option(metavar="6.1|6.12", help="Another kernel for side b.")]
+KERNEL_HELP = f"{', '.join(KERNELS)}, or the folder of a kernel that you have built."
+Kernel = Annotated[str | None, typer.Option(metavar="NAME|DIR", help=KERNEL_HELP, show_default="6.1")]
+KernelB = Annotated[str | None, typer.Option(metavar="NAME|DIR", help="Another kernel for side b.")]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="credit|credit2", help="Xen's.", show_default="credit")
 ]
@@ -65,7 +68,7 @@ def up(
 
 @app.command()
 def status() -> None:
-    """Show the lab's nodes. Fails, with the console, if a kernel has complained."""
+    """Show the lab's nodes. Fails, with the console, if a kernel has complained or a node is gone."""
     from timecapsule.lab import Lab
 
     lab = Lab.attach()
@@ -147,10 +150,13 @@ def wire(
 
 
 @app.command()
-def headers(kernel: Annotated[str, typer.Argument(metavar="6.1|6.12")]) -> None:
+def headers(kernel: Annotated[str, typer.Argument(metavar="NAME|DIR", help=KERNEL_HELP)]) -> None:
     """Print the folder of a lab kernel's headers, for `make modules KDIR=...`."""
     from timecapsule.lab import LabConfig
-    from timecapsule.lab.root import find_root
+    from timecapsule.lab.progress import say
+    from timecapsule.lab.supply import find_kernel
 
-    config = LabConfig(**_given(kernel=kernel))
-    print(find_root().headers(config.kernel))
+    found = find_kernel(LabConfig(kernel=kernel).kernel)
+    if found.chroot:
+        say(f"these need the compiler and C library of their own Debian release, as in {found.chroot}")
+    print(found.headers)

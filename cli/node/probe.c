@@ -5,6 +5,7 @@
  *   probe serve ADDRESS PORT             answer probes, over UDP and TCP
  *   probe path ADDRESS PORT SIZE...      print "udp SIZE" and "tcp SIZE" for each that came back intact
  *   probe clock ADDRESS PORT RATE        send small probes until killed; the answers give the way back
+ *   probe self ADDRESS PORT COUNT        send ourselves so many datagrams, segments, pings and strays
  *
  * A probe's first byte says whether it asks or answers, so two servers cannot be made to loop.
  * Each UDP probe has a source port of its own, which spreads them over the members of a bond.
@@ -13,6 +14,7 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <netinet/in.h>
+#include <netinet/ip_icmp.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <stdbool.h>
@@ -199,9 +201,52 @@ static int probe_clock(int rate)
 	return 0;
 }
 
+static void pass(int from, int to, int size, int seed)
+{
+	fill(size, seed, ASK);
+	if (send(from, sent, size, 0) != size || recv(to, received, size, MSG_WAITALL) != size)
+		die("loopback");
+}
+
+static void ping(int fd, int number)
+{
+	struct { struct icmphdr header; char data[56]; } echo = { { ICMP_ECHO, 0, 0, { { 0, htons(number) } } }, {} };
+
+	echo.header.checksum = htons(~((ICMP_ECHO << 8) + number));
+	if (sendto(fd, &echo, sizeof(echo), 0, &server.any, sizeof(server)) < 0)
+		die("ping");
+}
+
+/* For cli/selftest.py, which knows each kind by its length. */
+static int probe_self(int count)
+{
+	int listener = open_socket(SOCK_STREAM), writer = open_socket(SOCK_STREAM), reader;
+	int sender = open_socket(SOCK_DGRAM), receiver = open_socket(SOCK_DGRAM), stray = open_socket(SOCK_DGRAM);
+	int raw = socket(AF_INET, SOCK_RAW, IPPROTO_ICMP);
+	struct timeval limit = { .tv_sec = TCP_SECONDS };
+
+	if (bind(listener, &server.any, sizeof(server)) || listen(listener, 1) ||
+	    connect(writer, &server.any, sizeof(server)) || (reader = accept(listener, NULL, NULL)) < 0 ||
+	    bind(receiver, &server.any, sizeof(server)) || connect(sender, &server.any, sizeof(server)) ||
+	    setsockopt(receiver, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit)))
+		die("loopback");
+	for (int i = 1; i <= count; i++) {
+		pass(sender, receiver, 64, i);
+		pass(writer, reader, 64, i);
+		ping(raw, i);
+	}
+	close(receiver);
+	for (int i = 1; i <= count; i++) {
+		fill(65, i, ASK);
+		if (sendto(stray, sent, 65, 0, &server.any, sizeof(server)) < 0)
+			die("loopback");
+	}
+	return 0;
+}
+
 static int usage(void)
 {
-	fputs("usage: probe serve|path|clock ADDRESS PORT [SIZE...|RATE]\n", stderr);
+	fputs("usage: probe serve|path|clock|self ADDRESS PORT [SIZE...|RATE|COUNT]\n", stderr);
 	return 2;
 }
 
@@ -227,6 +272,8 @@ int main(int argc, char **argv)
 		return serve();
 	if (!strcmp(argv[1], "clock") && count == 1)
 		return probe_clock(numbers[0]);
+	if (!strcmp(argv[1], "self") && count == 1)
+		return probe_self(numbers[0]);
 	if (strcmp(argv[1], "path"))
 		return usage();
 	probe_udp(numbers, count);

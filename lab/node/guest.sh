@@ -18,14 +18,27 @@ state=/run/lab/$name
 console=/run/lab/guest-$name.log
 kernel=/boot/vmlinux-$(uname -r)
 initramfs=/boot/lab-initramfs
-memory=640
 
 arguments="$lab_args lab_node=$name lab_hypervisor=$lab_hypervisor"
 if [ "$lab_hypervisor" = xen ]; then
-	arguments="console=hvc0 lab_disk=xvda xen_netfront.max_queues=$lab_queues $arguments"
+	arguments="console=hvc0 xen_netfront.max_queues=$lab_queues $arguments"
+	disks=xvda
 else
-	arguments="console=ttyS0 lab_disk=vda $arguments"
+	arguments="console=ttyS0 $arguments"
+	disks=vda
 fi
+# A kernel that the root does not have is on a disk of its own.
+kernel_disk=
+if [ -b /dev/vdd ]; then
+	kernel_disk=${disks%a}b
+	disks=$kernel_disk,$disks
+fi
+arguments="lab_disks=$disks $arguments"
+
+not_running() {
+	echo "$name: not running" >&2
+	exit 1
+}
 
 monitor() {
 	printf '{"execute":"qmp_capabilities"}\n%s\n' "$1" | socat -t 1 - "UNIX:$state.qmp"
@@ -34,15 +47,17 @@ monitor() {
 run_qemu() {
 	multiqueue=
 	[ "$lab_queues" = 1 ] || multiqueue=,queues=$lab_queues
-	qemu-system-x86_64 -name "$name,debug-threads=on" -accel kvm -cpu host -m $memory -smp "$lab_vcpus" \
-		-nodefaults -display none -no-reboot -daemonize -pidfile "$state.pid" \
+	printf '%s\0' qemu-system-x86_64 -name "$name,debug-threads=on" -accel kvm -cpu host -m "$lab_memory" -smp "$lab_vcpus" \
+		-nodefaults -display none -pidfile "$state.pid" \
 		-qmp "unix:$state.qmp,server=on,wait=off" -serial "file:$console" \
 		-kernel "$kernel" -initrd $initramfs -append "$arguments" \
 		-drive file=/dev/vdb,format=raw,if=virtio,readonly=on \
+		${kernel_disk:+-drive file=/dev/vdd,format=raw,if=virtio,readonly=on} \
 		-netdev "tap,id=traced,ifname=$tap,script=no,downscript=no,vhost=$lab_vhost$multiqueue" \
 		-device "virtio-net-pci,netdev=traced,mac=$(mac 0),romfile=${multiqueue:+,mq=on,vectors=$((2 * lab_queues + 2))}" \
 		-netdev "tap,id=management,ifname=$management_tap,script=no,downscript=no,vhost=off" \
-		-device "virtio-net-pci,netdev=management,mac=$(mac 9),romfile=" "$@"
+		-device "virtio-net-pci,netdev=management,mac=$(mac 9),romfile=" "$@" |
+		/etc/lab/watch qemu "$name"
 	printf 'link set %s master %s up\n' "$tap" br0 "$management_tap" mgmt | ip -batch -
 }
 
@@ -50,9 +65,10 @@ with_qemu() {
 	case $1 in
 	start) run_qemu ;;
 	stop)
-		read -r pid <"$state.pid"
-		kill "$pid"
-		while [ -e "/proc/$pid" ]; do sleep 0.1; done
+		# A guest that is gone may have left its QEMU paused, or not at all.
+		{ read -r pid <"$state.pid" && kill "$pid"; } 2>/dev/null || [ -e "$state.stderr" ] || not_running
+		while [ -e "/proc/${pid:-none}" ]; do sleep 0.1; done
+		rm -f "$state.pid" "$state.stderr"
 		;;
 	pause) monitor '{"execute":"stop"}' >/dev/null ;;
 	resume) monitor '{"execute":"cont"}' >/dev/null ;;
@@ -78,14 +94,16 @@ with_xl() {
 			name = "$name"
 			type = "pv"
 			tsc_mode = "$lab_tsc"
-			memory = $memory
+			memory = $lab_memory
 			vcpus = $lab_vcpus
 			kernel = "$kernel"
 			ramdisk = "$initramfs"
 			cmdline = "$arguments"
-			disk = ["/dev/vdb,raw,xvda,ro"]
+			disk = ["/dev/vdb,raw,xvda,ro"${kernel_disk:+, '/dev/vdd,raw,xvdb,ro'}]
 			vif = ["mac=$(mac 0),bridge=br0", "mac=$(mac 9),bridge=mgmt"]
-			on_reboot = "destroy"
+			on_reboot = "preserve"
+			on_crash = "preserve"
+			on_poweroff = "preserve"
 		END
 		xl create -q "$state.cfg"
 		;;
@@ -97,18 +115,23 @@ with_xl() {
 	esac
 }
 
+# The host's disk $1, as the guest's $2.
+disk_xml() {
+	echo "<disk type='block'><source dev='/dev/$1'/><driver $disk_driver/><target dev='$2' bus='$bus'/><readonly/></disk>"
+}
+
 domain_xml() {
 	if [ "$lab_hypervisor" = xen ]; then
 		os="<type>linux</type>"
 		machine=
-		disk="<driver name='phy'/><target dev='xvda' bus='xen'/>"
+		disk_driver="name='phy'" bus=xen
 		serial="<console type='pty'/>"
 		traced=
 		management=
 	else
 		os="<type arch='x86_64' machine='pc'>hvm</type>"
 		machine="<features><acpi/></features><cpu mode='host-passthrough'/>"
-		disk="<driver name='qemu' type='raw'/><target dev='vda' bus='virtio'/>"
+		disk_driver="name='qemu' type='raw'" bus=virtio
 		serial="<serial type='file'><source path='$console'/></serial>"
 		serial="$serial<controller type='usb' model='none'/><memballoon model='none'/>"
 		driver=vhost
@@ -119,11 +142,11 @@ domain_xml() {
 	fi
 	cat <<-END
 		<domain type='$lab_hypervisor'>
-		  <name>$name</name><memory unit='MiB'>$memory</memory><vcpu>$lab_vcpus</vcpu>
+		  <name>$name</name><memory unit='MiB'>$lab_memory</memory><vcpu>$lab_vcpus</vcpu>
 		  <os>$os<kernel>$kernel</kernel><initrd>$initramfs</initrd><cmdline>$arguments</cmdline></os>
 		  $machine<on_reboot>destroy</on_reboot>
 		  <devices>
-		    <disk type='block'><source dev='/dev/vdb'/>$disk<readonly/></disk>
+		    $(disk_xml vdb "${disks#*,}")${kernel_disk:+$(disk_xml vdd "$kernel_disk")}
 		    <interface type='bridge'><mac address='$(mac 0)'/><source bridge='br0'/>$traced</interface>
 		    <interface type='bridge'><mac address='$(mac 9)'/><source bridge='mgmt'/>$management</interface>
 		    $serial
@@ -148,7 +171,18 @@ start | stop | pause | resume | save | restore) ;;
 *) echo "$action: choose start, stop, pause, resume, save or restore" >&2 && exit 2 ;;
 esac
 case $lab_libvirt:$lab_hypervisor in
-1:*) with_libvirt "$action" ;;
-*:xen) with_xl "$action" ;;
-*) with_qemu "$action" ;;
+1:*) manager=libvirt ;;
+*:xen) manager=xl ;;
+*) manager=qemu ;;
+esac
+# An end that was asked for is no fault.
+if [ "$action" = stop ] || [ "$action" = save ] && [ -e "$state.watch" ]; then
+	read -r watcher <"$state.watch"
+	kill -KILL "$watcher"
+	rm "$state.watch"
+fi
+"with_$manager" "$action"
+case $manager:$action in
+qemu:*) ;; # the watcher is QEMU's parent
+*:start | *:restore) /etc/lab/watch $manager "$name" ;;
 esac

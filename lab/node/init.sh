@@ -12,18 +12,24 @@ set -eu
 /busybox --install -s /bin
 PATH=/bin
 mount -t devtmpfs dev /dev
-for module in /early/"$(uname -r)"/*.ko; do
-	case ${lab_disk:?}:$module in
-	vda:*xen-*) ;;
+for module in /early/*.ko; do
+	case ${lab_disks:?}:$module in
+	*:'/early/*.ko' | vd*:*xen-*) ;;
 	*) insmod "$module" ;;
 	esac
 done
-until [ -b "/dev/$lab_disk" ]; do sleep 0.05; done
 
-mount -t erofs -o ro "/dev/$lab_disk" /lower
+# The root is the last disk. One before it holds a kernel that the root does not have.
+layers=
+for disk in $(echo "$lab_disks" | tr , ' '); do
+	until [ -b "/dev/$disk" ]; do sleep 0.05; done
+	mkdir "/lower/$disk"
+	mount -t erofs -o ro "/dev/$disk" "/lower/$disk"
+	layers=$layers:/lower/$disk
+done
 mount -t tmpfs -o size=75%,mode=755 ram /ram
 mkdir /ram/upper /ram/work
-mount -t overlay -o lowerdir=/lower,upperdir=/ram/upper,workdir=/ram/work root /new
+mount -t overlay -o "lowerdir=${layers#:},upperdir=/ram/upper,workdir=/ram/work" root /new
 
 cp -r /lab /new/etc/lab
 case ${lab_node:?} in
