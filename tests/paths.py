@@ -254,9 +254,10 @@ tried.
 - Small: ping; {small}.
 - Large: {large}.
 
-A row passes when every payload comes back intact, no checksum error is counted, at least 99% of the journeys
-are complete, and the packets travelled as the row says. Its traffic then runs once more with the receiving
-side's modules unloaded, so that capsules arrive at kernels that know nothing of them.
+A row passes when every payload comes back intact, no checksum error is counted, datagrams of mixed sizes
+reach a `UDP_GRO` server in order, at least 99% of the journeys are complete, and the packets travelled as the
+row says. Its traffic then runs once more with the receiving side's modules unloaded, so that capsules arrive
+at kernels that know nothing of them. Every row also runs with the `debug` kernel on side a, on two CPUs.
 
 | Row | Path | Small requests | Small replies | Large |
 |---|---|---|---|---|

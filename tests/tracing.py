@@ -15,7 +15,7 @@ import numpy as np
 import timecapsule
 from timecapsule.analysis.capture import read_block, read_capture
 from timecapsule.analysis.causes import DUPLICATE_REASONS
-from timecapsule.analysis.records import RECORD
+from timecapsule.analysis.records import RECORD, Type
 from timecapsule.cli.builds import recorder_program
 from timecapsule.lab import LabConfig
 from timecapsule.lab.config import find_node
@@ -26,6 +26,9 @@ SINK = 7031  # the port at which `traffic serve` reads and does not answer
 DEBUG = LabConfig(
     kernel="6.12", hosts=1, host_cpus=2, kernel_args="slub_debug=FZPU kfence.sample_interval=10"
 )
+# One side is enough, as traffic goes both ways, and such nodes are very slow.
+KASAN = LabConfig(kernel="debug", kernel_b="6.1", links=2, host_cpus=2)
+NEWEST = LabConfig(kernel="newest")
 _scratch = tempfile.TemporaryDirectory()
 
 
@@ -37,12 +40,12 @@ def program(name):
 
 
 def equip(lab, nodes=None, modules=True):
-    """Put `traffic`, `recorder` and the modules on the nodes unless they are there, and load the modules."""
-    programs = {"/usr/bin/traffic": program("traffic"), "/usr/bin/recorder": recorder_program()}
+    """Put our programs and the modules on the nodes unless they are there, and load the modules."""
+    programs = {f"/usr/bin/{name}": program(name) for name in ("traffic", "order")}
+    programs["/usr/bin/recorder"] = recorder_program()
 
     def one(node):
-        kernel = lab.config.kernel_of(find_node(node))
-        (folder,) = lab.modules().glob(f"{kernel}.*")
+        folder = lab.modules() / lab.release(node)
         role = "guest" if node.startswith("guest") else lab.config.hypervisor
         files = programs | {
             "/run/core.ko": folder / "timecapsule.ko",
@@ -58,20 +61,21 @@ def equip(lab, nodes=None, modules=True):
         load(lab, nodes)
 
 
-def load(lab, nodes=None):
-    script = "[ -d /sys/module/timecapsule ] || insmod /run/core.ko; insmod /run/role.ko"
+def load(lab, nodes=None, parameters=""):
+    script = f"[ -d /sys/module/timecapsule ] || insmod /run/core.ko {parameters}; insmod /run/role.ko"
     lab.each(lambda node: lab.run(node, script), nodes)
 
 
 def restore(lab):
     """Undo what a test of ours may have done, which is far quicker than a new lab."""
     script = """busybox killall -q -CONT recorder
-        busybox killall -q traffic recorder ovs-vswitchd ovsdb-server
+        busybox killall -q traffic order recorder ovs-vswitchd ovsdb-server
         while grep -qs '^recording 1' /proc/timecapsule/status; do sleep 0.1; done
         rmmod $(ls /sys/module | grep ^timecapsule | sort -r) br_netfilter; rm -f /run/ovs.db /tmp/enough
         [ ! -d /sys/module/nf_tables ] || nft flush ruleset
         [ ! -d /sys/module/openvswitch ] || { sleep 0.5; ovs-dpctl del-dp ovs-system; }
         echo 0 | tee /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding
+        echo 0 >/sys/class/net/eth0/gro_flush_timeout
         ip -force -batch -; ! [ -d /sys/module/timecapsule ]"""
 
     def one(name):
@@ -128,9 +132,10 @@ def everywhere(lab, arguments=""):
     return {node: f"{armed(lab, node)} {arguments}" for node in lab.nodes}
 
 
-def records_of(capture):
-    blocks = [np.empty(block.count, RECORD) for block in capture.blocks]
-    for block, into in zip(capture.blocks, blocks, strict=True):
+def records_of(capture, cpu=None):
+    chosen = [block for block in capture.blocks if cpu in (None, block.cpu)]
+    blocks = [np.empty(block.count, RECORD) for block in chosen]
+    for block, into in zip(chosen, blocks, strict=True):
         read_block(block, into)
     return np.concatenate(blocks)
 
@@ -166,6 +171,12 @@ class Recording:
         capture = read_capture(self.path(node))
         return records_of(capture), capture.header
 
+    def at(self, node, point):
+        """The node's stamps or events of one point."""
+        records, header = self.records(node)
+        (number,) = (each["number"] for each in header["points"] if each["name"] == point)
+        return records[np.isin(records["type"], (Type.STAMP, Type.EVENT)) & (records["point"] == number)]
+
     def assert_complete(self, journeys=None):
         """99% are complete, and no segment is negative."""
         journeys = self.journeys[~self.needless] if journeys is None else journeys
@@ -198,6 +209,21 @@ def recording(lab, folder, arguments, match=FILTER) -> Iterator[Recording]:
 CHECKSUM_ERRORS = (
     "{ nstat -asz; ip -all netns exec nstat -asz; } | awk '/CsumErrors/ { sum += $2 } END { print sum }'"
 )
+
+
+def hold_in_gro(lab, node, milliseconds=50, inside=""):
+    """Let GRO keep packets from one poll to the next."""
+    timeouts = "/sys/class/net/eth*/gro_flush_timeout"
+    lab.run(node, f"{inside} sh -c 'echo {milliseconds}000000 | tee {timeouts}'")
+
+
+def misordered(
+    lab, client, address, port=7030, how="connected", sizes=(1400, 1400, 100), bursts=10, inside=""
+):
+    """What was wrong with numbered datagrams to `order serve`, or an empty string."""
+    command = f"{inside} taskset 1 order {how} {address} {port} {bursts} {' '.join(map(str, sizes))}"
+    said = lab.run(client, command, timeout=180).strip()
+    return "" if said == f"{bursts * len(sizes)} received, 0 overtaken, 0 damaged" else said
 
 
 def checksum_errors(lab, nodes=None):

@@ -10,7 +10,7 @@ from timecapsule.cli.domains import Domain, Nic
 from timecapsule.cli.experiment import parse_experiment
 from timecapsule.cli.firstfile import first_file
 from timecapsule.cli.health import OPTIONS, examine
-from timecapsule.cli.pathprobe import judge, probe_sizes
+from timecapsule.cli.pathprobe import judge, merging_in_hardware, probe_sizes
 from timecapsule.cli.plan import make_plan
 from timecapsule.cli.survey import TOOLS, Facts, Link
 from timecapsule.cli.topology import link_nodes
@@ -92,6 +92,49 @@ def test_a_guest_without_its_host_carries_only_after_the_probe(cluster):
     assert plan.carry_args(node, ["eth0"]) == ["--carry", "last", "--arm", "eth0=last"]
 
 
+def test_capsules_are_said_to_be_lifted_only_where_every_kernel_on_the_way_is_traced(cluster):
+    plan = plan_for(cluster)
+    assert plan.lifted == ["10.0.0.2", "10.0.0.1"]
+    assert " --lifted-to 10.0.0.2 " in " ".join(plan.recorder_args(plan.nodes["host-a"], []))
+    for name in cluster:
+        assert plan_for(cluster, {name: {"ssh": name, "trace": False}}).lifted == [], name
+    assert plan_for({name: facts for name, facts in cluster.items() if name != "host-b"}).lifted == []
+    assert plan_for(cluster, workload={"address": "10.0.0.99"}).lifted == []
+    cluster["guest-a"].routes.append({"dst": "10.0.0.2", "dev": "eth0", "gateway": "10.0.0.254"})
+    assert plan_for(cluster).lifted == []
+
+
+@pytest.mark.parametrize(
+    ("offloads", "doubt"),
+    [
+        ("generic-receive-offload, rx-gro-list", ""),
+        ("generic-receive-offload, large-receive-offload", "ethtool -K ens2 lro off"),
+        ("rx-gro-hw", "ethtool -K ens2 rx-gro-hw off"),
+        (None, "no ethtool"),
+    ],
+)
+def test_a_nic_that_merges_packets_itself_gets_no_capsule(cluster, offloads, doubt):
+    environment = {"offloads ens1": "rx-checksumming"} | ({"offloads ens2": offloads} if offloads else {})
+    found = merging_in_hardware(plan_for(cluster).nodes["host-b"], environment)
+    assert doubt in found if doubt else found is None
+
+
+@pytest.mark.parametrize(
+    ("release", "level"),
+    [
+        ("4.18.0-240.22.1.el8_3.x86_64", "fail"),
+        ("4.18.0-305.el8.x86_64", "ok"),
+        ("4.18.0-553.16.1.el8_10.x86_64", "ok"),
+        ("4.19.0+1", "fail"),
+        ("5.4.0-200-generic", "fail"),
+        ("5.10.0-46-amd64", "ok"),
+    ],
+)
+def test_the_oldest_kernels(release, level):
+    checks = examine(facts([], {}, release=release))
+    assert [check.level for check in checks if check.topic == "kernel"] == [level]
+
+
 def test_one_way_workloads_get_clock_probes(cluster):
     plan = plan_for(cluster, workload={"tool": "netperf", "mode": "TCP_STREAM"})
     assert plan.filter == "(tcp port 11111) or (udp port 11110)"
@@ -151,7 +194,7 @@ HEALTHY = {
     [
         ({}, set()),
         ({"machine": "aarch64"}, {("fail", "architecture")}),
-        ({"release": "4.18.0-553.el8"}, {("warn", "kernel")}),
+        ({"release": "4.18.0-240.el8"}, {("fail", "kernel")}),
         ({"headers": ""}, {("fail", "headers")}),
         ({"headers": "", "installed": "extra/timecapsule.ko"}, set()),
         ({"config": HEALTHY["config"].replace("DYNAMIC", "")}, {("fail", "options")}),

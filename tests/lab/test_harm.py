@@ -4,21 +4,16 @@
 One build of the core has a switch in front of every rule. With no switch set it is the product's code.
 """
 
-import shutil
-import subprocess
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 from lab_support import KVM, XEN, on
 from tracing import SINK, checksum_errors, equip, everywhere, load, recording, start_recorder, status
+from variants import edited, load_core
 
 from timecapsule.analysis.records import Flag, Type
-from timecapsule.cli.builds import MODULE_FOLDERS, cached, source_files
 from timecapsule.lab import LabConfig, LabError
-from timecapsule.lab.root import find_root
 
-ROOT = Path(__file__).parents[2]
 SERVER = "10.0.0.12"
 
 # The text of each rule in kmod/capsule.c, and the same with the switch OFF.
@@ -34,6 +29,7 @@ RULES = {
     "push": ("!packet->push", "(!OFF && !packet->push)"),
     "unshare": ("|| skb_cloned(skb))", "|| (!OFF && skb_cloned(skb)))"),
     "timestamp": ("if (skb_shinfo(skb)->tx_flags", "if (!OFF && skb_shinfo(skb)->tx_flags"),
+    "zerocopy": ("&& skb_zcopy(skb))", "&& !OFF && skb_zcopy(skb))"),
     "shaper": ("pkt_len += size;", "pkt_len += OFF ? 0 : size;"),
     "frame_limit": ("if (skb->len <= device->frame_limit)", "if (!OFF && skb->len <= device->frame_limit)"),
     "read_only": (
@@ -45,31 +41,17 @@ RULES = {
 
 
 def switched_source():
-    source = (ROOT / "kmod/capsule.c").read_text()
-    for bit, (rule, switched) in enumerate(RULES.values()):
-        assert source.count(rule) == 1, rule
-        source = source.replace(rule, switched.replace("OFF", f"(without & {1 << bit})"))
-    include = '#include "capsule.h"\n'
-    return source.replace(include, f"{include}static int without;\nmodule_param(without, int, 0600);\n")
+    include = '#include "order.h"\n'
+    switches = [
+        (rule, switched.replace("OFF", f"(without & {1 << bit})"))
+        for bit, (rule, switched) in enumerate(RULES.values())
+    ]
+    parameter = (include, f"{include}static int without;\nmodule_param(without, int, 0600);\n")
+    return edited("kmod/capsule.c", *switches, parameter)
 
 
 def load_switched(lab, node):
-    def build(folder):
-        source = folder / "source"
-        for part in ("kmod", "guest", "hypervisor"):
-            shutil.copytree(ROOT / part, source / part)
-        shutil.copy(ROOT / "Kbuild", source)
-        (source / "kmod/capsule.c").write_text(switched_source())
-        settings = [f"KDIR={find_root().headers('6.1')}", f"BUILD={source}/build"]
-        subprocess.run(["make", "-s", "-j2", "-f", source / "kmod/Makefile", *settings], check=True)
-        subprocess.run(["strip", "-g", "-o", folder / "core.ko", source / "build/timecapsule.ko"], check=True)
-        shutil.rmtree(source)
-
-    built = cached(
-        "switched-core", [RULES, source_files(*MODULE_FOLDERS), str(find_root().headers("6.1"))], build
-    )
-    lab.push(node, built / "core.ko", "/tmp/core.ko")
-    lab.run(node, "insmod /tmp/core.ko")
+    load_core(lab, node, switched_source())
     load(lab, [node])
 
 
@@ -100,7 +82,28 @@ def sent(lab):
 
 
 def test_every_rule_is_where_the_switches_expect():
-    assert switched_source().count("(without & ") == len(RULES)
+    assert switched_source()["kmod/capsule.c"].count(b"(without & ") == len(RULES)
+
+
+def test_a_shaper_is_charged_for_the_capsule(equipped_lab):
+    lab = equipped_lab
+    lone_sender(lab)
+    lab.run("guest-a", "tc qdisc replace dev eth0 root tbf rate 1gbit burst 100k limit 100k")
+    # The two counters cannot be read at once, so a reading stands only if nothing was sent during it.
+    script = f"""driver() {{ cat /sys/class/net/eth0/statistics/tx_bytes; }}
+        gap() {{
+            until bytes=$(driver); shaper=$(tc -s qdisc show dev eth0 | awk '/Sent/ {{ print $2 }}')
+                [ $bytes = $(driver) ]; do :; done
+            echo $((bytes - shaper))
+        }}
+        before=$(gap); traffic udp,{SERVER},7000,50,64; echo $(($(gap) - before))"""
+
+    # The driver counts a packet once it is completed. A stray ARP or ND packet is worth less than this.
+    assert abs(int(lab.run("guest-a", script))) < 200
+    assert sent(lab) == 50
+    with without(lab, "guest-a", "shaper"):
+        assert int(lab.run("guest-a", script)) > 1000
+    assert sent(lab) == 100
 
 
 def test_rules_of_the_sender(equipped_lab):
@@ -120,6 +123,10 @@ def test_rules_of_the_sender(equipped_lab):
     assert not outcome(lab, "stamps,7000,3,64")
     with without(lab, "guest-a", "timestamp"):
         assert outcome(lab, "stamps,7000,3,64") == "wrong bytes in the error queue"
+
+    assert not outcome(lab, "zerocopy,7005,3,1000")
+    with without(lab, "guest-a", "zerocopy"):
+        assert outcome(lab, "zerocopy,7005,3,1000") == "the data was copied"
 
     # A small segment size makes a GSO skb that is short enough for a capsule. host-a segments it for a
     # container, which trusts the checksum.
@@ -152,21 +159,6 @@ def test_rules_of_the_sender(equipped_lab):
     with without(lab, "guest-a", "push"):
         assert not outcome(lab, "more,7004,1,500")
     assert sent(lab) - after["capsules_sent"] >= 5
-
-    lab.run("guest-a", "tc qdisc replace dev eth0 root tbf rate 1gbit burst 100k limit 100k")
-
-    def undercount():
-        script = (
-            "count() { echo $(($(cat /sys/class/net/eth0/statistics/tx_bytes) -"
-            " $(tc -s qdisc show dev eth0 | awk '/Sent/ { print $2 }'))); };"
-            f"before=$(count); traffic udp,{SERVER},7000,50,64; echo $(($(count) - before))"
-        )
-        return int(lab.run("guest-a", script))
-
-    # A stray ARP or ND packet between the two readings is worth less than this.
-    assert abs(undercount()) < 200
-    with without(lab, "guest-a", "shaper"):
-        assert undercount() > 1000
 
     lab.wire(mtu=1400)
     assert not outcome(lab, "udp,7000,3,1372")
@@ -264,7 +256,8 @@ def test_other_kinds_of_tcp_and_ipsec_pass_unharmed(equipped_lab, tmp_path):
         ):
             before = status(lab, node)["capsules_sent"]
             lab.run(node, f"traffic {kind},{server},7000,4,1,64,1000 {kind},{server},7001,1,200000")
-            assert status(lab, node)["capsules_sent"] >= before + 12, kind
+            carried = status(lab, node)["capsules_sent"] - before
+            assert carried == 0 if kind == "zerocopy" else carried >= 12, kind
         assert "MPTcpExtMPCapableACKRX 2" in " ".join(lab.run("guest-b", "nstat -as").split())
 
         keys = f"enc cbc(aes) 0x{'7' * 32} auth hmac(sha1) 0x{'7' * 40}"

@@ -3,14 +3,15 @@
 
 import pytest
 from lab_support import KVM, on
-from tracing import DEBUG, armed, load, our_allocations, program, recording
+from tracing import DEBUG, KASAN, armed, load, our_allocations, program, recording
 
 
 def forger(lab):
     lab.push("guest-a", program("forge"), "/usr/bin/forge")
 
 
-@on(KVM, soak=(DEBUG,))
+@on(KVM, soak=(DEBUG, KASAN))
+@pytest.mark.timeout(7200)
 def test_broken_and_forged_capsules_do_the_host_no_harm(equipped_lab, tmp_path):
     lab = equipped_lab
     load(lab, ["host-a"])

@@ -1,18 +1,23 @@
 # SPDX-License-Identifier: MIT
 """The lab's parts that need no boot."""
 
+import re
 import struct
+from pathlib import Path
 
 import pytest
+from cli_support import timecapsule
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from timecapsule.cli.scenarios import FOLDER, find_scenario, summaries
 from timecapsule.errors import UserError
-from timecapsule.lab import LabConfig, LabError, relay
+from timecapsule.lab import KERNELS, LabConfig, LabError, relay
 from timecapsule.lab.cache import cached
 from timecapsule.lab.console import excerpt
+from timecapsule.lab.debug import OPTIONS
 from timecapsule.lab.relay import Link, Wire
+from timecapsule.lab.supply import find_kernel
 
 
 def framed(*frames):
@@ -80,6 +85,17 @@ def test_impossible_labs_are_refused(config):
     "line",
     [
         "[    4.6] WARNING: CPU: 0 PID: 0 at net/core/skbuff.c:608 skb_put+0x1/0x2",
+        "[    4.6] WARNING: net/core/skbuff.c:608 at skb_put+0x1/0x2, CPU#1: ping/99",
+        "[    4.6] WARNING: suspicious RCU usage",
+        "[    4.6] WARNING: possible circular locking dependency detected",
+        "[    4.6] WARNING: HARDIRQ-safe -> HARDIRQ-unsafe lock order detected",
+        "WARNING: inconsistent lock state",
+        "[    4.6] [ BUG: Invalid wait context ]",
+        "[    4.6] INFO: trying to register non-static key.",
+        "[    4.6] BUG: KASAN: slab-use-after-free in f+0x1/0x2 [timecapsule]",
+        "[    4.6] UBSAN: shift-out-of-bounds in kmod/ring.c:1:2",
+        "[    4.6] BUG: using smp_processor_id() in preemptible [00000000] code: vhost-99/100",
+        "[    4.6] BUG: sleeping function called from invalid context at mm/slab.h:1",
         "[   12.0] BUG: kernel NULL pointer dereference, address: 0000000000000008",
         "[   12.0] BUG kmalloc-64 (Tainted: G OE): Redzone overwritten",
         "[   12.0] BUG: KFENCE: use-after-free read in f+0x1/0x2",
@@ -94,6 +110,45 @@ def test_faults_are_found_on_a_console(line):
     harmless = "[    8.0] timecapsule: loading out-of-tree module taints kernel.\r\nlab: host-a is up\r\n"
     assert excerpt(harmless) is None
     assert excerpt(f"{harmless}{line}\r\n Call Trace:\r\n").endswith(f"{line}\n Call Trace:")
+
+
+def test_the_docs_and_the_help_follow_the_table_of_kernels():
+    page = (Path(__file__).parents[2] / "docs/lab.md").read_text()
+    section = page.partition("\n## Kernels\n")[2].partition("\n#")[0]
+    rows = re.findall(r"^\| `(.+?)` \| (.+?) \|", section, re.MULTILINE)
+    assert rows == [(name, kernel.about) for name, kernel in KERNELS.items()]
+    for command in ("up", "run", "headers"):
+        assert set(KERNELS) <= set(re.findall(r"[\w.]+", timecapsule("lab", command, "--help").stdout))
+
+
+def test_a_kernel_s_folder_is_the_same_however_it_is_named(tmp_path, monkeypatch):
+    (tmp_path / "linux").mkdir()
+    monkeypatch.chdir(tmp_path)
+    assert {
+        LabConfig(kernel=name).kernel for name in ("linux", "./linux/", "../" + tmp_path.name + "/linux")
+    } == {str(tmp_path / "linux")}
+
+
+ENOUGH = OPTIONS.read_text() + "".join(f"CONFIG_{name}=y\n" for name in ("X86_64", "PROC_FS", "SYSFS"))
+
+
+@pytest.mark.parametrize(
+    ("config", "hypervisor", "said"),
+    [
+        (None, "kvm", "it has no .config"),
+        (ENOUGH, "kvm", "it has no vmlinux; run `make"),
+        (re.sub("CONFIG_(EROFS_FS|PVH)=y", "", ENOUGH), "kvm", "with CONFIG_PVH=y CONFIG_EROFS_FS=y$"),
+        (ENOUGH + "CONFIG_MODULE_SIG_FORCE=y\n", "kvm", "with CONFIG_MODULE_SIG_FORCE=n$"),
+        (ENOUGH, "xen", "with CONFIG_XEN_PV=y "),
+    ],
+    ids=["no-kernel", "not-built", "lacking", "harmful", "not-for-xen"],
+)
+def test_a_tree_that_cannot_boot_is_refused(tmp_path, config, hypervisor, said):
+    if config:
+        (tmp_path / ".config").write_text(config)
+    with pytest.raises(LabError, match=f"^{tmp_path}: .*{said}") as error:
+        find_kernel(str(tmp_path), LabConfig(hypervisor=hypervisor))
+    assert "\n" not in str(error.value)
 
 
 def test_the_cache_keeps_no_failed_entry_and_only_the_last_used(tmp_path, monkeypatch):

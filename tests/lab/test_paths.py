@@ -3,7 +3,7 @@
 
 import pytest
 from paths import DOCUMENT, ROUTES, TRAFFIC, document
-from tracing import armed, checksum_errors, equip, load, recording
+from tracing import KASAN, armed, checksum_errors, equip, hold_in_gro, load, misordered, recording
 
 PINGS = 5
 
@@ -19,7 +19,16 @@ def send_all(lab, route):
             sizes = ",".join(str(size or route.mtu - (28, 48)[family]) for size in traffic.sizes)
             cases.append(f"{traffic.kind},{address},{port_of(index, family)},{traffic.count},{sizes}")
     pings = [f"{route.inside} ping -qA -c {PINGS} -w 20 {address}" for address in route.addresses]
-    lab.run(route.nodes[0], " && ".join([*pings, f"{route.inside} traffic {' '.join(cases)}"]), timeout=240)
+    lab.run(route.nodes[0], " && ".join([*pings, f"{route.inside} traffic {' '.join(cases)}"]), timeout=900)
+
+
+def assert_order(lab, route):
+    """Bare datagrams and short ones, in turn, to a server for which GRO holds them."""
+    client, server = route.nodes[0], route.nodes[-1]
+    hold_in_gro(lab, server)
+    for address in route.addresses:
+        assert not misordered(lab, client, address, sizes=(1380, 1380, 100), bursts=6, inside=route.inside)
+    hold_in_gro(lab, server, 0)
 
 
 def assert_carriage(route, journeys):
@@ -46,7 +55,13 @@ def row(route):
     return pytest.param(route.config, route, id=route.name, marks=() if route.daily else pytest.mark.soak)
 
 
-@pytest.mark.parametrize(("lab_config", "route"), [row(route) for route in ROUTES])
+def checked_row(route):
+    return pytest.param(
+        KASAN, route, id=f"{route.name}-debug", marks=[pytest.mark.soak, pytest.mark.timeout(7200)]
+    )
+
+
+@pytest.mark.parametrize(("lab_config", "route"), [*map(row, ROUTES), *map(checked_row, ROUTES)])
 def test_path(equipped_lab, labs, route, tmp_path):
     lab, client, server = equipped_lab, route.nodes[0], route.nodes[-1]
     traced = [node for node in route.nodes if node != route.bare]
@@ -54,7 +69,7 @@ def test_path(equipped_lab, labs, route, tmp_path):
     equip(lab, [node for node in route.nodes if node not in lab.nodes], modules=False)
     load(lab, traced)
     errors = checksum_errors(lab, route.nodes)
-    lab.run(server, f"{route.inside} traffic serve")
+    lab.run(server, f"{route.inside} traffic serve; {route.inside} order serve")
     for address in route.addresses:
         lab.run(client, f"until {route.inside} ping -c 1 -W 1 {address}; do sleep 0.1; done")
 
@@ -66,6 +81,7 @@ def test_path(equipped_lab, labs, route, tmp_path):
 
     with recording(lab, tmp_path / "all", {node: arguments(node) for node in traced}) as run:
         send_all(lab, route)
+        assert_order(lab, route)
 
     journeys, stamps = run.journeys, run.trace.stamps.groupby("journey")
     if route.bare:
@@ -86,6 +102,7 @@ def test_path(equipped_lab, labs, route, tmp_path):
     lab.unload_modules([node for node in traced if node not in senders])
     with recording(lab, tmp_path / "senders", {node: arguments(node) for node in senders}) as run:
         send_all(lab, route)
+        assert_order(lab, route)
     assert run.counters(senders[-1])["capsules_sent"] or route.name == "carry-none"
     assert checksum_errors(lab, route.nodes) == errors
     if route.lasting:

@@ -2,7 +2,7 @@
 """Applications get exactly the bytes that were sent while the modules leave one node after another."""
 
 from lab_support import KVM, KVM_612, XEN, background, capsules, exchange, on
-from tracing import armed, equip, start_recorder
+from tracing import equip, everywhere, start_recorder
 
 PORT = 7000
 
@@ -14,7 +14,9 @@ def test_unloading_node_by_node_in_mid_run(lab, tmp_path):
         return capsules(lab.pull("guest-b", "/tmp/frames.pcap", tmp_path / "frames.pcap"), PORT)
 
     equip(lab)
-    lab.each(lambda node: start_recorder(lab, node, armed(lab, node)))
+    # Waive the order rule, under which a flow's first large datagram would end its capsules.
+    arguments = everywhere(lab, f"--lifted-to {lab.address('guest-b')}")
+    lab.each(lambda node: start_recorder(lab, node, arguments[node]))
     program, _ = lab.each(lambda node: exchange(lab, node), ["guest-a", "guest-b"])
     place = f"{lab.address('guest-b')} {PORT}"
     with (

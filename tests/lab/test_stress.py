@@ -5,9 +5,11 @@ import time
 
 import pytest
 from lab_support import KVM, on
-from tracing import DEBUG, SINK, load, our_allocations, start_recorder, status, stop_recorder
+from tracing import DEBUG, KASAN, SINK, equip, load, our_allocations, start_recorder, status, stop_recorder
+from variants import edited, load_core
 
 from timecapsule.analysis.capture import read_capture
+from timecapsule.lab import LabError
 
 HOST = "host-a"
 ARM = "--arm tap-a --arm eth0"
@@ -113,8 +115,8 @@ def test_recorders_that_end_badly(busy_lab, tmp_path):
     assert counters["legs"] + counters["throttled"] >= 700
 
 
-@on(soak=(DEBUG,))
-@pytest.mark.timeout(1800)
+@on(soak=(DEBUG, KASAN))
+@pytest.mark.timeout(7200)
 def test_guests_come_and_go(busy_lab, tmp_path):
     lab = busy_lab
     start_recorder(lab, HOST, f"{ARM} --no-sched")
@@ -127,3 +129,38 @@ def test_guests_come_and_go(busy_lab, tmp_path):
     capture = pulled(lab, tmp_path)
     assert capture.finished
     assert capture.statuses[-1]["hits"]["icmp.receive"] > 0
+
+
+@on(soak=(KASAN,))
+@pytest.mark.timeout(7200)
+def test_devices_and_cpus_come_and_go(busy_lab, tmp_path):
+    lab = busy_lab
+    start_recorder(lab, HOST, f"{ARM} --points fine")
+    cpu = "/sys/devices/system/cpu/cpu1/online"
+    replug = f"set -e; for round in 1 2 3 4; do echo 0 >{cpu}; sleep 1; echo 1 >{cpu}; sleep 1; done"
+    with lab.start(HOST, f"for round in 1 2 3 4; do {DEVICES}; done >/dev/null") as churn:
+        lab.run(HOST, replug, timeout=600)
+        churn.communicate(timeout=600)
+    stop_recorder(lab, HOST)
+    capture = pulled(lab, tmp_path)
+    assert capture.finished
+    assert {block.cpu for block in capture.blocks} == {0, 1}
+    assert capture.statuses[-1]["hits"]["vhost.dequeue"] > 0
+    # A CPU that is away as a recording starts has a ring when it comes back.
+    lab.run(HOST, f"{UNLOAD}; echo 0 >{cpu}; {LOAD.format('always_lift=1')}")
+    start_recorder(lab, HOST, ARM)
+    lab.run(HOST, f"echo 1 >{cpu}; taskset 2 traffic udp,10.0.0.11,7002,5,64; {UNLOAD}", timeout=300)
+    assert 1 in {block.cpu for block in pulled(lab, tmp_path).blocks}
+
+
+@on(soak=(KASAN,))
+@pytest.mark.timeout(7200)
+@pytest.mark.kills_a_node
+def test_handlers_that_can_be_preempted_make_the_kernel_warn(scratch_lab):
+    lab = scratch_lab
+    equip(lab, [HOST], modules=False)
+    bare = (("preempt_disable_notrace();", ""), ("preempt_enable_notrace();", ""))
+    load_core(lab, HOST, edited("kmod/hook.h", *bare))
+    with pytest.raises(LabError, match=r"in preemptible .* code|suspicious RCU usage"):
+        start_recorder(lab, HOST)
+        lab.run(HOST, "traffic serve; traffic tcp,127.0.0.1,7000,5,64")

@@ -2,7 +2,7 @@
 /*
  * An echo server, and a client that checks every byte that comes back.
  *
- *   traffic serve [md5|mptcp]      returns once it listens on ports 7000 to 7031, UDP and TCP
+ *   traffic serve [md5|mptcp]      returns once it listens on ports 7000 to 7031 but for order.c's, UDP and TCP
  *   traffic CASE...                each is KIND,ADDRESS,PORT,COUNT,SIZE[,SIZE...]
  *
  * KIND is udp, gso (SIZE in datagrams of 1000), flood (one way, unchecked), stamps (UDP that prints
@@ -90,6 +90,9 @@ static void serve(void)
 	for (int i = 0; i < 2 * PORTS; i++) {
 		struct sockaddr_in6 address = { AF_INET6, htons(FIRST_PORT + i / 2) };
 
+		socks[i].fd = -1;
+		if (FIRST_PORT + i / 2 == 7029 || FIRST_PORT + i / 2 == 7030)
+			continue;
 		socks[i] = (struct pollfd){ open_socket(AF_INET6, i % 2 ? SOCK_STREAM : SOCK_DGRAM), POLLIN };
 		set(socks[i].fd, SOL_SOCKET, SO_REUSEADDR, i % 2);
 		must(bind(socks[i].fd, (void *)&address, sizeof(address)));
@@ -162,6 +165,9 @@ static ssize_t receive(int sock, void *into, size_t room, int flags)
 
 	if (got >= 0 && strstr(kind, "stamps"))
 		print_stamp(&message);
+	if (got >= 0 && flags & MSG_ERRQUEUE && is("zerocopy") &&
+	    ((struct sock_extended_err *)CMSG_DATA(CMSG_FIRSTHDR(&message)))->ee_code == SO_EE_CODE_ZEROCOPY_COPIED)
+		fail("the data was copied");
 	return got;
 }
 
@@ -237,7 +243,7 @@ static void exchange_stream(int sock, size_t size)
 	}
 	if (done != size || memcmp(in, out, size))
 		fail("wrong bytes");
-	if (is("tcpstamps"))
+	if (is("tcpstamps") || is("zerocopy"))
 		drain_errors(sock, size);
 }
 

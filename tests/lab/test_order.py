@@ -1,0 +1,156 @@
+# SPDX-License-Identifier: MIT
+"""UDP keeps its order and its journeys through every kind of GRO. tests/lab/test_paths.py has the paths."""
+
+import tomllib
+from pathlib import Path
+
+import pytest
+from lab_support import KVM, NODES, XEN, assert_whole, on, run_in
+from tracing import (
+    NEWEST,
+    armed,
+    everywhere,
+    hold_in_gro,
+    load,
+    misordered,
+    recording,
+    start_recorder,
+    status,
+    stop_recorder,
+)
+
+import timecapsule
+
+CASES = Path(__file__).with_name("cases")
+SERVERS = ("10.0.0.12", "fd00::12")
+SERVER = SERVERS[0]
+PROMISE = " ".join(f"--lifted-to {address}" for address in SERVERS)
+# Where GRO holds datagrams, the device's feature that makes it, and the server's port.
+KINDS = (
+    ("guest-b", None, 7030),
+    ("guest-b", "rx-gro-list", 7029),
+    ("host-b", "rx-gro-list", 7029),
+    ("host-b", "rx-udp-gro-forwarding", 7029),
+)
+
+
+@pytest.fixture
+def ready(equipped_lab):
+    equipped_lab.run("guest-b", "order serve")
+    equipped_lab.run("guest-a", "; ".join(f"ping -c 1 {address}" for address in SERVERS))
+    return equipped_lab
+
+
+def through_each_kind(lab, milliseconds=50, **sending):
+    """What was wrong under each kind of GRO, over IPv4 and IPv6."""
+    found = []
+    for node, feature, port in KINDS:
+        hold_in_gro(lab, node, milliseconds)
+        lab.run(node, f"ethtool -K eth0 {feature} on" if feature else ":")
+        found += [misordered(lab, "guest-a", address, port, **sending) for address in SERVERS]
+        lab.run(node, f"ethtool -K eth0 {feature} off" if feature else ":")
+        hold_in_gro(lab, node, 0)
+    return found
+
+
+@on(KVM, soak=(NEWEST,))
+def test_receivers_without_modules(ready):
+    lab = ready
+    load(lab, ["guest-a"])
+    start_recorder(lab, "guest-a")
+    assert not any(through_each_kind(lab))
+    hold_in_gro(lab, "guest-b", 2000)
+    assert not misordered(lab, "guest-a", SERVER)
+    assert status(lab, "guest-a")["keyed_order"] >= 90
+    stop_recorder(lab, "guest-a")
+
+    hold_in_gro(lab, "guest-b", 0)
+    start_recorder(lab, "guest-a", "--sample 4")
+    assert not any(through_each_kind(lab, sizes=(100, 100, 100)))
+    stop_recorder(lab, "guest-a")
+
+    # A false promise takes the rule out, and shows that each kind does hold datagrams.
+    start_recorder(lab, "guest-a", PROMISE)
+    assert all(found and " 0 overtaken" not in found for found in through_each_kind(lab))
+
+
+def test_a_flow_that_is_under_way_when_recording_starts(ready):
+    lab = ready
+    load(lab, ["guest-a"])
+    hold_in_gro(lab, "guest-b", 500)
+    with lab.start("guest-a", f"order connected {SERVER} 7030 400 100") as client:
+        lab.run("guest-a", "until ss -u | grep -q :7030; do sleep 0.05; done")
+        start_recorder(lab, "guest-a")
+        assert client.communicate(timeout=120)[0] == "400 received, 0 overtaken, 0 damaged\n"
+    counters = status(lab, "guest-a")
+    assert counters["keyed_order"] > 0
+    assert counters["capsules_sent"] == 0
+
+
+@on(KVM, soak=(NEWEST,))
+def test_nodes_that_lift_before_gro_keep_their_capsules(ready, tmp_path):
+    lab = ready
+    load(lab, parameters="always_lift=1")
+    with recording(lab, tmp_path, everywhere(lab, f"--sample 4 {PROMISE}"), "dst portrange 7029-7030") as run:
+        assert not any(through_each_kind(lab, sizes=(100, 100, 100)))
+    run.assert_complete()
+    assert run.counters("guest-a")["capsules_sent"] == run.counters("guest-a")["legs"] > 30
+    assert run.counters("guest-b")["lifted_early"] > 0
+
+    # The receivers' recorders have ended, and the sender still relies on them.
+    start_recorder(lab, "guest-a", PROMISE)
+    assert not any(through_each_kind(lab))
+    assert status(lab, "guest-a")["keyed_order"] == 0
+    assert status(lab, "host-a")["capsules_lifted"] - run.counters("host-a")["capsules_lifted"] >= 80
+
+
+def test_merged_datagrams_are_joined_by_key_whatever_their_ids(ready, tmp_path):
+    lab = ready
+    load(lab)
+    hold_in_gro(lab, "guest-b")
+    with recording(lab, tmp_path, everywhere(lab, "--carry none"), "dst port 7030") as run:
+        for how, size in (("unconnected", 1200), ("unconnected", 16), ("connected", 16), ("gso", 1200)):
+            assert not misordered(lab, "guest-a", SERVER, how=how, sizes=(size,) * 3)
+    assert run.counters("guest-b")["legs"] < 100, "GRO merged too little to tell"
+    assert len(run.journeys) == 4 * 32
+    run.assert_complete()
+
+
+@pytest.mark.soak
+@on(XEN)
+def test_xen(ready, tmp_path):
+    lab = ready
+    load(lab, ["guest-a", "host-a", "host-b"])
+    hold_in_gro(lab, "guest-b")
+    with recording(lab, tmp_path, {node: armed(lab, node) for node in ("guest-a", "host-a", "host-b")}):
+        assert not misordered(lab, "guest-a", SERVER)
+        assert not misordered(lab, "guest-a", SERVER, sizes=(1400, 1400, 40))
+
+
+def case(name):
+    return tomllib.loads((CASES / f"{name}.toml").read_text())
+
+
+BARE_SERVER = {"nodes": NODES | {"guest-b": NODES["guest-b"] | {"trace": False}}}
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        pytest.param({}, id="all", marks=pytest.mark.soak),
+        pytest.param({"sample": 4}, id="sampled"),
+        pytest.param(BARE_SERVER, id="bare-server", marks=pytest.mark.soak),
+    ],
+)
+def test_a_run_keeps_the_order(lab, tmp_path, keys):
+    run = run_in(lab, tmp_path / "run", **case("udp-gro-order") | keys)
+    assert (run / "workload/client.txt").read_text() == "received 120, overtaken 0\n"
+    sender = timecapsule.load(run).nodes["guest-a"].counters
+    assert bool(sender["keyed_order"]) == (keys is BARE_SERVER)
+    assert bool(sender["capsules_sent"]) != (keys is BARE_SERVER)
+
+
+def test_udp_gso_does_not_fill_the_table(lab, tmp_path):
+    trace = timecapsule.load(run_in(lab, tmp_path / "run", **case("udp-gso-table")))
+    assert_whole(trace, 11111, at_least=2400)
+    assert not any(node.counters["table_full"] + node.counters["displaced"] for node in trace.nodes.values())
