@@ -184,12 +184,21 @@ class Host:
 
 
 def _stop_when_idle(monitor: IO[str]) -> None:
-    """QEMU cannot restore a CPU that it saved inside a nested guest. One that has halted is in the host."""
-    for _ in range(200):
-        _execute(monitor, "stop")
-        if "HLT=0" not in _execute(monitor, "human-monitor-command", **{"command-line": "info registers -a"}):
-            return
-        _execute(monitor, "cont")
+    """QEMU cannot restore a CPU that it saved inside a nested guest. One that has halted is in the host.
+
+    Even stopping there does harm: the guest's latest interrupt can be delivered again. So look first.
+    """
+
+    def halted() -> bool:
+        registers = _execute(monitor, "human-monitor-command", **{"command-line": "info registers -a"})
+        return "HLT=0" not in registers
+
+    for _ in range(600):
+        if halted():
+            _execute(monitor, "stop")
+            if halted():
+                return
+            _execute(monitor, "cont")
         time.sleep(0.1)
     _execute(monitor, "stop")
 
