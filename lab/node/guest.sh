@@ -35,6 +35,11 @@ if [ -b /dev/vdd ]; then
 fi
 arguments="lab_disks=$disks $arguments"
 
+# The emulator reports a guest's last page fault at its next exit, and the KVM of newer kernels ends the guest
+# if that is its first use of a device's page. With this, the driver first rings a NIC as it probes it,
+# when no such fault can come between.
+early_doorbell='virtio-net-pci.mq=on'
+
 not_running() {
 	echo "$name: not running" >&2
 	exit 1
@@ -48,13 +53,13 @@ run_qemu() {
 	multiqueue=
 	[ "$lab_queues" = 1 ] || multiqueue=,queues=$lab_queues
 	printf '%s\0' qemu-system-x86_64 -name "$name,debug-threads=on" -accel kvm -cpu host -m "$lab_memory" -smp "$lab_vcpus" \
-		-nodefaults -display none -pidfile "$state.pid" \
+		-nodefaults -display none -global $early_doorbell -pidfile "$state.pid" \
 		-qmp "unix:$state.qmp,server=on,wait=off" -serial "file:$console" \
 		-kernel "$kernel" -initrd $initramfs -append "$arguments" \
 		-drive file=/dev/vdb,format=raw,if=virtio,readonly=on \
 		${kernel_disk:+-drive file=/dev/vdd,format=raw,if=virtio,readonly=on} \
 		-netdev "tap,id=traced,ifname=$tap,script=no,downscript=no,vhost=$lab_vhost$multiqueue" \
-		-device "virtio-net-pci,netdev=traced,mac=$(mac 0),romfile=${multiqueue:+,mq=on,vectors=$((2 * lab_queues + 2))}" \
+		-device "virtio-net-pci,netdev=traced,mac=$(mac 0),romfile=${multiqueue:+,vectors=$((2 * lab_queues + 2))}" \
 		-netdev "tap,id=management,ifname=$management_tap,script=no,downscript=no,vhost=off" \
 		-device "virtio-net-pci,netdev=management,mac=$(mac 9),romfile=" "$@" |
 		/etc/lab/watch qemu "$name"
@@ -131,6 +136,7 @@ domain_xml() {
 	else
 		os="<type arch='x86_64' machine='pc'>hvm</type>"
 		machine="<features><acpi/></features><cpu mode='host-passthrough'/>"
+		machine="$machine<q:commandline><q:arg value='-global'/><q:arg value='$early_doorbell'/></q:commandline>"
 		disk_driver="name='qemu' type='raw'" bus=virtio
 		serial="<serial type='file'><source path='$console'/></serial>"
 		serial="$serial<controller type='usb' model='none'/><memballoon model='none'/>"
@@ -141,7 +147,7 @@ domain_xml() {
 		management="$virtio<target dev='$management_tap'/><driver name='qemu'/>"
 	fi
 	cat <<-END
-		<domain type='$lab_hypervisor'>
+		<domain type='$lab_hypervisor' xmlns:q='http://libvirt.org/schemas/domain/qemu/1.0'>
 		  <name>$name</name><memory unit='MiB'>$lab_memory</memory><vcpu>$lab_vcpus</vcpu>
 		  <os>$os<kernel>$kernel</kernel><initrd>$initramfs</initrd><cmdline>$arguments</cmdline></os>
 		  $machine<on_reboot>destroy</on_reboot>
