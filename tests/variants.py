@@ -14,7 +14,7 @@ from timecapsule.lab.supply import find_kernel
 ROOT = Path(__file__).parent.parent
 
 
-def _load(lab, node, name, files, make_arguments, parameters=""):
+def _load(lab, node, names, files, make_arguments, parameters=""):
     kernel = find_kernel(lab.config.kernel_of(find_node(node)))
 
     def build(folder):
@@ -23,11 +23,14 @@ def _load(lab, node, name, files, make_arguments, parameters=""):
             (source / path).parent.mkdir(parents=True, exist_ok=True)
             (source / path).write_bytes(content)
         subprocess.run(["make", "-s", "-j2", *make_arguments(source, kernel.headers)], cwd=source, check=True)
-        subprocess.run(["strip", "-g", "-o", folder / name, next(source.rglob(name))], check=True)
+        for name in names:
+            subprocess.run(["strip", "-g", "-o", folder / name, next(source.rglob(name))], check=True)
         shutil.rmtree(source)
 
-    lab.push(node, cached("test-module", [files, kernel.build], build) / name, f"/tmp/{name}")
-    lab.run(node, f"insmod /tmp/{name} {parameters}")
+    built = cached("test-module", [files, kernel.build, names], build)
+    for name in names:
+        lab.push(node, built / name, f"/tmp/{name}")
+        lab.run(node, f"insmod /tmp/{name} {parameters}")
 
 
 def edited(path, *edits):
@@ -39,10 +42,11 @@ def edited(path, *edits):
     return {path: source.encode()}
 
 
-def load_core(lab, node, changed):
-    """Load the core, built with these files in place of its own."""
+def load_core(lab, node, changed, *roles):
+    """Load the core, and the modules of any roles, built with these files in place of their own."""
     files = source_files(*MODULE_FOLDERS) | changed
-    _load(lab, node, "timecapsule.ko", files, lambda _, headers: ["-f", "kmod/Makefile", f"KDIR={headers}"])
+    names = ["timecapsule.ko", *(f"timecapsule_{role}.ko" for role in roles)]
+    _load(lab, node, names, files, lambda _, headers: ["-f", "kmod/Makefile", f"KDIR={headers}"])
 
 
 def load_nic(lab, node, parameters=""):
@@ -52,7 +56,7 @@ def load_nic(lab, node, parameters=""):
     def arguments(source, headers):
         return ["-C", headers, f"M={source}", "CONFIG_DEBUG_INFO_BTF_MODULES=", "modules"]
 
-    _load(lab, node, "nic.ko", files, arguments, parameters)
+    _load(lab, node, ["nic.ko"], files, arguments, parameters)
     lab.run(
         node,
         """set -e; ip netns add box; ip link set far netns box up; ip link set near up; ip link set upper up

@@ -145,8 +145,9 @@ BARE_SERVER = {"nodes": NODES | {"guest-b": NODES["guest-b"] | {"trace": False}}
 def test_a_run_keeps_the_order(lab, tmp_path, keys):
     run = run_in(lab, tmp_path / "run", **case("udp-gro-order") | keys)
     assert (run / "workload/client.txt").read_text() == "received 120, overtaken 0\n"
-    # The first of 121 datagrams has no room for a capsule. Toward a bare server, the others then go without too.
-    assert timecapsule.load(run).nodes["guest-a"].counters["keyed_order"] == (120 if keys is BARE_SERVER else 0)
+    sender = timecapsule.load(run).nodes["guest-a"].counters
+    # The first of 121 datagrams has no room for a capsule. Toward a bare server, the rest then go without.
+    assert sender["keyed_order"] == (120 if keys is BARE_SERVER else 0)
 
 
 def test_udp_gso_does_not_fill_the_table(lab, tmp_path):

@@ -160,7 +160,7 @@ def test_handlers_that_can_be_preempted_make_the_kernel_warn(scratch_lab):
     lab = scratch_lab
     equip(lab, [HOST], modules=False)
     bare = (("preempt_disable_notrace();", ""), ("preempt_enable_notrace();", ""))
-    load_core(lab, HOST, edited("kmod/hook.h", *bare))
+    load_core(lab, HOST, edited("kmod/hook.h", *bare), "kvm")
     with pytest.raises(LabError, match=r"in preemptible .* code|suspicious RCU usage"):
-        start_recorder(lab, HOST)
-        lab.run(HOST, "traffic serve; traffic tcp,127.0.0.1,7000,5,64")
+        start_recorder(lab, HOST, ARM)
+        lab.run(HOST, "ping -c 3 10.0.0.11")  # vhost reads the tap, and the handler looks that device up
