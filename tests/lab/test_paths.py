@@ -5,6 +5,8 @@ import pytest
 from paths import DOCUMENT, ROUTES, TRAFFIC, document
 from tracing import KASAN, armed, checksum_errors, equip, hold_in_gro, load, misordered, recording
 
+from timecapsule.lab.console import FAULT
+
 PINGS = 5
 
 
@@ -43,12 +45,29 @@ def assert_carriage(route, journeys):
                     carried = way == "capsule" or (way != "key" and traffic.kind != "tcp")
                     assert set(these.joined) == {"capsule" if carried else "key"}, (traffic.name, family)
                 elif traffic.kind == "tcp":
-                    assert set(these.joined[these.length > 1280]) == {"key"}, (traffic.name, family)
+                    # The guest itself cuts up what its NIC cannot take, and the last piece ends the journey.
+                    last_piece = (these.length - 1) % (route.mtu - (52, 72)[family]) + 1
+                    sent = these.length.where(these.length <= 65536, last_piece)
+                    assert set(these.joined[sent > 1280]) == {"key"}, (traffic.name, family)
                 elif traffic.kind == "udp":
                     assert set(these.joined) == {"key"}, (traffic.name, family)
     pings = journeys[journeys.protocol == "icmp"]
     assert len(pings) >= 4 * PINGS - 1
     assert set(pings.joined) == {route.out}
+
+
+def spend_the_switch_s_warnings(lab, route):
+    """DEBUG_NET warns, once for each family, when Open vSwitch cuts up a packet again for a tunnel.
+
+    Here that happens off the console, before our modules are loaded, so that any later warning counts.
+    """
+    assert "timecapsule" not in lab.run("host-a", "cat /proc/modules")
+    lab.run("host-a", "dmesg -C; dmesg -n 1")
+    for address in route.addresses:
+        lab.run("guest-a", f"until ping -c 1 -W 2 -s 4000 {address}; do :; done")
+    faults = [line for line in lab.run("host-a", "dmesg -n 5; dmesg").splitlines() if FAULT.search(line)]
+    print(*faults, sep="\n")
+    assert all(" at ovs_fragment+" in line for line in faults)
 
 
 def row(route):
@@ -67,6 +86,8 @@ def test_path(equipped_lab, labs, route, tmp_path):
     traced = [node for node in route.nodes if node != route.bare]
     route.set_up(lab)
     equip(lab, [node for node in route.nodes if node not in lab.nodes], modules=False)
+    if (route.name, lab.config) == ("cloud", KASAN):
+        spend_the_switch_s_warnings(lab, route)
     load(lab, traced)
     errors = checksum_errors(lab, route.nodes)
     lab.run(server, f"{route.inside} traffic serve; {route.inside} order serve")
