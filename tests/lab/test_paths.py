@@ -29,6 +29,8 @@ def assert_order(lab, route):
     client, server = route.nodes[0], route.nodes[-1]
     hold_in_gro(lab, server)
     for address in route.addresses:
+        # Open vSwitch lets packets overtake those that wait for its upcall, so one goes ahead alone.
+        assert not misordered(lab, client, address, sizes=(100,), bursts=1, inside=route.inside)
         assert not misordered(lab, client, address, sizes=(1380, 1380, 100), bursts=6, inside=route.inside)
     hold_in_gro(lab, server, 0)
 
