@@ -98,7 +98,8 @@ survey_processes() {
 survey_guests() {
 	if have virsh; then survey_libvirt; fi
 	if have xl && [ -d /sys/module/xen_netback ]; then survey_xl; fi
-	if [ -d /sys/module/tun ] || [ -d /sys/module/macvtap ]; then survey_processes; fi
+	# Not /sys/module, where a built-in driver shows only if it has parameters. Ubuntu builds tun in.
+	if [ -d /sys/class/misc/tun ] || [ -d /sys/class/macvtap ]; then survey_processes; fi
 	return 0
 }
 

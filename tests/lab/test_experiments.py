@@ -11,7 +11,8 @@ from cli_support import NODES, left_behind, manifest_of, reaching, run_words, ti
 from lab_support import LIBVIRT, on, run_in
 
 from timecapsule import load
-from timecapsule.cli.shell import NodeLost
+from timecapsule.cli.shell import NodeLost, SshShell
+from timecapsule.cli.survey import survey
 from timecapsule.lab import LabConfig
 
 SHORT = {"duration": "2s", "rate": 50}
@@ -46,6 +47,18 @@ def test_init_finds_the_guests_and_its_file_runs_through_to_a_report(lab, tmp_pa
     assert (tmp_path / "run/report/report.html").exists()
     assert "holds a run already" in timecapsule(*words, status=1).stderr
     assert manifest_of(tmp_path / "run") == manifest and not left_behind(lab)
+
+
+def test_guests_are_found_where_tun_is_built_in(lab):
+    """As on Ubuntu. A built-in driver that has no parameters has no folder in /sys/module."""
+    lab.run("host-a", "mount -t tmpfs none /sys/module")
+    try:
+        with contextlib.closing(SshShell("host-a", "host-a", lab.ssh_config, 60)) as shell:
+            shell.connect()
+            domains = survey(shell).domains
+    finally:
+        lab.run("host-a", "umount /sys/module")
+    assert [(domain.name, domain.nics[0].device) for domain in domains] == [("guest-a", "tap-a")]
 
 
 @on(LIBVIRT)
