@@ -24,7 +24,8 @@ NUMA = LabConfig(
     hosts=1,
     host_cpus=2,
     kernel="6.12",
-    qemu_args=" ".join(
+    qemu_args="-smp 2,sockets=2 "  # the kernel warns of two nodes that share a cache
+    + " ".join(
         f"-object memory-backend-ram,id=m{n},size=1500M -numa node,memdev=m{n},cpus={n}" for n in (0, 1)
     ),
 )
