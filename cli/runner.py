@@ -180,7 +180,7 @@ class Run:
             "[ -e jobs/recorder.pid ] || exit 0",
             "stop_job recorder TERM 1200",
             "stop_job xentrace INT 300",
-            "cat jobs/recorder.status 2>/dev/null || echo killed",
+            "grep -s . jobs/recorder.status || echo killed",
             "tail -n 1 out/recorder.txt",
         ).split("\n")
         if status[0] not in ("", "0"):

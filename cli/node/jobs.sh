@@ -23,8 +23,9 @@ start_job() {
 	echo $! >"jobs/$1.pid"
 }
 
+# The file exists a moment before the status is in it.
 job_ended() {
-	[ -e "jobs/$1.status" ]
+	[ -s "jobs/$1.status" ]
 }
 
 # signal_job NAME SIGNAL

@@ -50,6 +50,17 @@ def test_a_job_that_does_not_start_is_quoted(space):
         space.run(start_job("server", "echo no such port; exit 1"), "await_job server false")
 
 
+def test_a_job_is_not_killed_while_its_status_is_being_written(space):
+    """The job holds open the moment at which its status file exists and is empty."""
+    status = space.run(
+        start_job("slow", "trap ': >jobs/slow.status; sleep 1; exit 7' TERM; : >ready; sleep 600 & wait"),
+        "await_job slow test -e ready",
+        "stop_job slow TERM 300",
+        "cat jobs/slow.status",
+    )
+    assert status == "7\n"
+
+
 @pytest.mark.timeout(60)
 def test_putting_back_ends_children_and_undoes_in_reverse(space, tmp_path):
     log = tmp_path / "log"
