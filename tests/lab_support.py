@@ -9,6 +9,7 @@ from typing import Any
 
 import pytest
 
+from timecapsule.analysis.causes import DUPLICATE_REASONS
 from timecapsule.cli.experiment import parse_experiment
 from timecapsule.cli.runner import RunOptions, run_experiment
 from timecapsule.lab import Lab, LabConfig
@@ -87,8 +88,10 @@ def assert_whole(trace: Any, port: int, at_least: int = 30) -> None:
     assert trace.lost_records == 0
     stamps, segments = (frame[frame.journey.isin(journeys.index)] for frame in (trace.stamps, trace.segments))
     by_journey = segments.groupby("journey")
+    # A stall on the wire makes TCP resend a segment that was not lost. That copy's journey ends in a drop.
+    needless = journeys.retransmit & journeys.drop_reason.isin(DUPLICATE_REASONS)
     whole = (
-        (journeys.status == "complete")
+        ((journeys.status == "complete") | needless)
         & (stamps.groupby("journey").node.nunique() == 4)
         & (by_journey.layer.nunique() == 5)
     )
