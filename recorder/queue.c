@@ -2,7 +2,7 @@
 /*
  * The blocks that have been drained and not yet written, oldest first. A slow
  * disk holds up only this queue, until it is full. For a flight recorder it is
- * the window, whose oldest blocks are dropped, but never while a trigger waits.
+ * the window, whose oldest records are dropped, but never while a trigger waits.
  */
 #include <pthread.h>
 #include <stdlib.h>
@@ -54,6 +54,28 @@ static bool may_drop(void)
 	return oldest && !kept && !queue_triggered();
 }
 
+/*
+ * A block may hold most of a small window, so only its start goes then. That is
+ * at least an eighth of the window, as what stays has to be moved.
+ */
+static void make_room(void)
+{
+	size_t excess = bytes - most_bytes, each = sizeof(*oldest->records);
+	size_t count = ((excess > most_bytes / 8 ? excess : most_bytes / 8) + each - 1) / each;
+
+	if (count >= oldest->count) {
+		evicted += oldest->count;
+		free(take_oldest());
+		return;
+	}
+	evicted += count;
+	bytes -= count * each;
+	oldest->count -= count;
+	memmove(oldest->records, oldest->records + count, oldest->count * each);
+	/* Another block follows, so `end` does not point into this one. */
+	oldest = allocated(realloc(oldest, sizeof(*oldest) + oldest->count * each));
+}
+
 void queue_add(unsigned int cpu, const struct tc_record *records, size_t count)
 {
 	size_t size = count * sizeof(*records);
@@ -72,8 +94,7 @@ void queue_add(unsigned int cpu, const struct tc_record *records, size_t count)
 			if (!evicted)
 				say("the window has filled its memory and is shorter than asked for; "
 				    "use a larger --buffer, --sample or --no-sched");
-			evicted += oldest->count;
-			free(take_oldest());
+			make_room();
 		} else {
 			drain_notify();
 			pthread_cond_wait(&changed, &lock);
