@@ -113,11 +113,13 @@ def test_a_flight_recorder_keeps_its_trigger_and_is_woken_sparingly(equipped_lab
 def test_a_full_window_keeps_the_end_of_a_burst(equipped_lab, tmp_path):
     lab = equipped_lab
     load(lab, [HOST])
-    signal = "os.kill(int(open('/tmp/recorder.pid').read()), {})\n".format
-    trips = "for _ in range({}): send(os.urandom(64)); reader.recv(99)\n".format
+    trips = "for _ in range({}): send(os.urandom(64)); reader.recv(99)"
     with recording(lab, tmp_path, {HOST: "--window 60s --buffer 64K --no-sched"}, "port 7100") as run:
         # The burst is drained in one piece that is larger than the window.
-        python(lab, f"{signal(19)}{trips(1000)}{signal(18)}time.sleep(1.5)\n{trips(1)}")
+        lab.run(HOST, "kill -STOP $(cat /tmp/recorder.pid)")
+        python(lab, trips.format(1000))
+        lab.run(HOST, "kill -CONT $(cat /tmp/recorder.pid); sleep 1.5")
+        python(lab, trips.format(1))
     assert 56 * 1024 <= run.records(HOST)[0].nbytes <= 64 * 1024
     assert (run.journeys.status == "complete").sum() > 400
 
