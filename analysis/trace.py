@@ -14,19 +14,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from timecapsule.analysis.formats.capture import read_capture
+from timecapsule.analysis.formats.flows import flow_table
+from timecapsule.analysis.formats.nodes import gather_nodes
+from timecapsule.analysis.journeys.batching import BATCH_RECORDS, assemble, plan
+from timecapsule.analysis.journeys.clockfit import Calibrator, RoughClocks
+from timecapsule.analysis.journeys.clocktable import clock_table, clock_warnings
+from timecapsule.analysis.journeys.groups import Group
+from timecapsule.analysis.waits.vcpus import XenTraces
+from timecapsule.analysis.window import Progress, Window
 from timecapsule.calib import Relation
 from timecapsule.calib.timeline import METHODS
 from timecapsule.errors import UserError
-
-from .capture import read_capture
-from .clocks import clock_table, clock_warnings
-from .flows import flow_table
-from .groups import Group
-from .nodes import gather_nodes
-from .timeline import Calibrator, RoughClocks
-from .vcpus import XenTraces
-from .window import Progress, Window
-from .windowing import BATCH_RECORDS, assemble, plan
 
 Source = str | os.PathLike[str]
 

@@ -9,20 +9,19 @@ import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
+from timecapsule.analysis.arrays import Array, categories, find, labels, split_by
+from timecapsule.analysis.formats.records import HELD_BACK, HELD_BACK_SHIFT, LOW_HALF, Flag, Name, high_half
+from timecapsule.analysis.journeys import roundtrips
+from timecapsule.analysis.journeys.assembly import COMPLETE, DROPPED, STATUSES, Assembly
+from timecapsule.analysis.journeys.groups import Group, Source
+from timecapsule.analysis.journeys.joins import By
+from timecapsule.analysis.journeys.places import LAYERS
+from timecapsule.analysis.journeys.tcp import ASIDE, socket_stamps
+from timecapsule.analysis.waits.events import event_frame
+from timecapsule.analysis.waits.explain import Waits
+from timecapsule.analysis.waits.threads import Threads
+from timecapsule.analysis.waits.vcpus import XenTraces
 from timecapsule.errors import UserError
-
-from . import roundtrips
-from .arrays import Array, categories, find, labels, split_by
-from .assembly import COMPLETE, DROPPED, STATUSES, Assembly
-from .events import event_frame
-from .groups import Group, Source
-from .joins import By
-from .layers import LAYERS
-from .records import HELD_BACK, HELD_BACK_SHIFT, LOW_HALF, Flag, Name, high_half
-from .scheduling import Waits
-from .sockets import ASIDE, socket_stamps
-from .threads import Threads
-from .vcpus import XenTraces
 
 JOINED = ("local", "capsule", "key")
 

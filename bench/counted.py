@@ -12,8 +12,8 @@ import jinja2
 import numpy as np
 from numpy.typing import NDArray
 
-from timecapsule.analysis.capture import read_capture
-from timecapsule.cli.builds import recorder_program
+from timecapsule.analysis.formats.capture import read_capture
+from timecapsule.cli.node.builds import recorder_program
 from timecapsule.lab import Lab, LabConfig, LabError
 from timecapsule.lab.config import Hypervisor, LabHang
 from timecapsule.lab.progress import say

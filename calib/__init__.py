@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: MIT
 """Clocks in, one timeline with error bounds out."""
 
-from .model import CalibrationError, Clock, Crossings, ExactLink, Relation
-from .steps import find_steps
-from .timeline import Timeline, calibrate
+from timecapsule.calib.model import CalibrationError, Clock, Crossings, ExactLink, Relation
+from timecapsule.calib.steps import find_steps
+from timecapsule.calib.timeline import Timeline, calibrate
 
 __all__ = [
     "CalibrationError",

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .model import Floats, Ints
+from timecapsule.calib.model import Floats, Ints
 
 MAX_WANDER = 1e-15
 """The bounds hold while two clocks' relative rate changes by at most 1 ppm a second (in 1/ns)."""

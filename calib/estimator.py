@@ -17,9 +17,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
-from . import envelope
-from .envelope import Samples
-from .model import Floats
+from timecapsule.calib import envelope
+from timecapsule.calib.envelope import Samples
+from timecapsule.calib.model import Floats
 
 TYPICAL_WANDER = 2e-16
 TYPICAL_RATE_ERROR = 2e-4

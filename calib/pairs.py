@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from .model import CalibrationError, Clock, Crossings, Ints, Relation, ticks_since
-from .steps import find_steps
-from .timeline import calibrate
+from timecapsule.calib.model import CalibrationError, Clock, Crossings, Ints, Relation, ticks_since
+from timecapsule.calib.steps import find_steps
+from timecapsule.calib.timeline import calibrate
 
 COLUMNS = ("src", "dst", "tx_tsc", "rx_tsc")
 MAX_BYTES = 1 << 30

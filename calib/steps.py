@@ -9,7 +9,7 @@ shorter than a round trip cannot be seen this way; they show as windows with no 
 import numpy as np
 from numpy.typing import NDArray
 
-from .model import Floats, Ints
+from timecapsule.calib.model import Floats, Ints
 
 MAX_RATE_ERROR = 5e-3
 WITNESSES = 3

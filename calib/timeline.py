@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from .estimator import Curves, Pair, Tie, Trips
-from .model import CalibrationError, Clock, Crossings, ExactLink, Floats, Ints, Relation
+from timecapsule.calib.estimator import Curves, Pair, Tie, Trips
+from timecapsule.calib.model import CalibrationError, Clock, Crossings, ExactLink, Floats, Ints, Relation
 
 METHODS = ("auto", "paper")
 

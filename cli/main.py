@@ -1,9 +1,8 @@
 # SPDX-License-Identifier: MIT
-"""The `timecapsule` command: finds the subcommands, and turns expected failures into one line."""
+"""The `timecapsule` command: registers the subcommands, and turns expected failures into one line."""
 
 import importlib
 import os
-import pkgutil
 import signal
 import sys
 from typing import Annotated
@@ -13,8 +12,8 @@ import typer
 from timecapsule.cli import commands
 from timecapsule.errors import UserError
 
-# The order of `--help`: one node, then a cluster, then results.
-ORDER = "doctor load unload record top init run calibrate report show compare export inspect lab"
+# The modules of commands/, in the order of `--help`: one node, then a cluster, then results.
+COMMANDS = "doctor load unload record top init run calibrate report show compare export inspect lab"
 ANALYSING = ("report", "show", "compare", "export")
 
 
@@ -38,8 +37,8 @@ def build_app(only: str | None = None) -> typer.Typer:
     """Register every subcommand, or just `only` if there is one of that name, which starts faster."""
     app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
     app.callback()(_root)
-    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
-    for name in [only] if only in names else [name for name in ORDER.split() if name in names]:
+    names = COMMANDS.split()
+    for name in [only] if only in names else names:
         module = importlib.import_module(f"{commands.__name__}.{name}")
         if hasattr(module, "app"):
             app.add_typer(module.app, name=name)

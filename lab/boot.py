@@ -11,15 +11,15 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import IO
 
-from .config import NODES, LabConfig, LabError
-from .console import check_consoles, hang, read_console
-from .emulator import find_emulator
-from .initramfs import find_initramfs, find_keys
-from .progress import say
-from .qemu import Host
-from .root import find_root, require
-from .state import State
-from .supply import find_kernels
+from timecapsule.lab.config import NODES, LabConfig, LabError
+from timecapsule.lab.console import check_consoles, hang, read_console
+from timecapsule.lab.emulator import find_emulator
+from timecapsule.lab.initramfs import find_initramfs, find_keys
+from timecapsule.lab.progress import say
+from timecapsule.lab.qemu import Host
+from timecapsule.lab.root import find_root, require
+from timecapsule.lab.state import State
+from timecapsule.lab.supply import find_kernels
 
 BOOT_SECONDS = 600
 

@@ -13,14 +13,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from . import boot
-from .config import LabConfig, LabError, find_node
-from .console import check_consoles, hang, read_console
-from .modules import build_modules
-from .progress import say
-from .relay import Wire
-from .state import State
-from .supply import Kernel, find_kernels
+from timecapsule.lab import boot
+from timecapsule.lab.config import LabConfig, LabError, find_node
+from timecapsule.lab.console import check_consoles, hang, read_console
+from timecapsule.lab.modules import build_modules
+from timecapsule.lab.progress import say
+from timecapsule.lab.relay import Wire
+from timecapsule.lab.state import State
+from timecapsule.lab.supply import Kernel, find_kernels
 
 T = TypeVar("T")
 

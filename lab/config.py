@@ -15,8 +15,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from timecapsule.errors import UserError
-
-from .kernels import KERNELS
+from timecapsule.lab.kernels import KERNELS
 
 Hypervisor = Literal["kvm", "xen"]
 Scheduler = Literal["credit", "credit2"]

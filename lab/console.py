@@ -4,8 +4,8 @@
 import re
 import time
 
-from .config import NODES, GuestGone, LabError, LabHang
-from .state import State
+from timecapsule.lab.config import NODES, GuestGone, LabError, LabHang
+from timecapsule.lab.state import State
 
 FAULT = re.compile(
     r"(^|\] )WARNING: |\bUBSAN: |Invalid wait context|register non-static key"

@@ -6,8 +6,8 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from .config import LabError
-from .root import require
+from timecapsule.lab.config import LabError
+from timecapsule.lab.root import require
 
 MIRROR = "http://deb.debian.org/debian"
 

@@ -7,12 +7,12 @@ import subprocess
 from functools import partial
 from pathlib import Path
 
-from .cache import cache_folder, cached, digest
-from .config import LabError
-from .debian import unpack
-from .kernels import Named
-from .progress import say
-from .root import require
+from timecapsule.lab.cache import cache_folder, cached, digest
+from timecapsule.lab.config import LabError
+from timecapsule.lab.debian import unpack
+from timecapsule.lab.kernels import Named
+from timecapsule.lab.progress import say
+from timecapsule.lab.root import require
 
 OPTIONS = Path(__file__).with_name("debug.config")
 

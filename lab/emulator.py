@@ -10,10 +10,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from .cache import cached
-from .config import LabConfig, LabError
-from .progress import say
-from .root import require
+from timecapsule.lab.cache import cached
+from timecapsule.lab.config import LabConfig, LabError
+from timecapsule.lab.progress import say
+from timecapsule.lab.root import require
 
 QEMU = "qemu-system-x86_64"
 SUITE = "trixie"

@@ -6,9 +6,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from .cache import cached, digest
-from .root import Root
-from .supply import Kernel
+from timecapsule.lab.cache import cached, digest
+from timecapsule.lab.root import Root
+from timecapsule.lab.supply import Kernel
 
 SCRIPTS = Path(__file__).with_name("node")
 

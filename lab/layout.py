@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from .cache import cached, digest
-from .root import locate
-from .supply import Kernel
+from timecapsule.lab.cache import cached, digest
+from timecapsule.lab.root import locate
+from timecapsule.lab.supply import Kernel
 
 STRUCT = 4
 # By kind of type, the bytes that follow its header: so many in all, or so many for each member.

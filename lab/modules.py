@@ -9,14 +9,14 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from .cache import cached, digest
-from .config import LabError
-from .needs import read_options
-from .progress import say
-from .root import require
-from .supply import Kernel
+from timecapsule.lab.cache import cached, digest
+from timecapsule.lab.config import LabError
+from timecapsule.lab.needs import read_options
+from timecapsule.lab.progress import say
+from timecapsule.lab.root import require
+from timecapsule.lab.supply import Kernel
+from timecapsule.sources import SOURCE
 
-SOURCE = Path(__file__).parent.parent / "source"
 FOLDERS = ("kmod", "guest", "hypervisor")
 # In namespaces of its own, where any user may mount and change the root. $1 is the root, $2 becomes its /tmp.
 ENTER = """root=$1; mount --bind "$2" "$root/tmp"; shift 2

@@ -4,7 +4,7 @@
 import re
 from pathlib import Path
 
-from .config import LabConfig
+from timecapsule.lab.config import LabConfig
 
 # To reach the first shell script, before any module can be loaded.
 BUILT_IN = """X86_64 PVH PCI ACPI BLK_DEV_INITRD BINFMT_ELF BINFMT_SCRIPT DEVTMPFS TMPFS PROC_FS SYSFS

@@ -7,12 +7,12 @@ import subprocess
 from functools import partial
 from pathlib import Path
 
-from .cache import cached, digest
-from .debian import unpack
-from .kernels import KERNELS, Named
-from .progress import say
-from .root import locate, relocate_headers
-from .stage import call, modules_of, stage
+from timecapsule.lab.cache import cached, digest
+from timecapsule.lab.debian import unpack
+from timecapsule.lab.kernels import KERNELS, Named
+from timecapsule.lab.progress import say
+from timecapsule.lab.root import locate, relocate_headers
+from timecapsule.lab.stage import call, modules_of, stage
 
 TOOLS = ("make", "gcc", "dash", "bash", "coreutils", "sed", "grep", "mawk", "findutils", "diffutils")
 UNUSED = (

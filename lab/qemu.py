@@ -18,13 +18,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
-from .cache import cached, digest, entry
-from .config import MANAGEMENT_NET, NODES, LabConfig, LabError, Node
-from .layout import vcpu_layout
-from .needs import read_options
-from .root import Root
-from .state import State
-from .supply import Kernel
+from timecapsule.lab.cache import cached, digest, entry
+from timecapsule.lab.config import MANAGEMENT_NET, NODES, LabConfig, LabError, Node
+from timecapsule.lab.layout import vcpu_layout
+from timecapsule.lab.needs import read_options
+from timecapsule.lab.root import Root
+from timecapsule.lab.state import State
+from timecapsule.lab.supply import Kernel
 
 SNAPSHOTS_KEPT = 24
 CPU = "max,-la57,-erms"  # five-level paging and bytewise string copies are slow to emulate

@@ -12,7 +12,7 @@ from collections import Counter, deque
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from .config import LabError
+from timecapsule.lab.config import LabError
 
 LENGTH = struct.Struct("!I")
 QUEUE_BYTES = 8 << 20  # in each direction; frames beyond it are dropped and counted

@@ -8,9 +8,9 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from .cache import cache_folder, cached, digest
-from .config import LabError
-from .progress import say
+from timecapsule.lab.cache import cache_folder, cached, digest
+from timecapsule.lab.config import LabError
+from timecapsule.lab.progress import say
 
 RECIPE = Path(__file__).with_name("build-root.sh")
 

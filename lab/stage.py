@@ -9,8 +9,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from .config import LabError
-from .root import locate
+from timecapsule.lab.config import LabError
+from timecapsule.lab.root import locate
 
 EARLY_MODULES = ("virtio_pci", "virtio_blk", "xen-blkfront", "crc32c_generic", "erofs", "overlay")
 

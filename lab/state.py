@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import IO, Any
 
-from .config import LabError
+from timecapsule.lab.config import LabError
 
 
 class State:

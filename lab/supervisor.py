@@ -21,8 +21,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypedDict
 
-from .relay import Link, Wire
-from .state import State
+from timecapsule.lab.relay import Link, Wire
+from timecapsule.lab.state import State
 
 
 class Plan(TypedDict):

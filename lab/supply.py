@@ -4,13 +4,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from .config import LabConfig, LabError
-from .debug import find_debug_tree
-from .kernels import KERNELS
-from .needs import read_options, unmet
-from .packaged import find_packaged
-from .root import find_root
-from .tree import config_of, find_built
+from timecapsule.lab.config import LabConfig, LabError
+from timecapsule.lab.debug import find_debug_tree
+from timecapsule.lab.kernels import KERNELS
+from timecapsule.lab.needs import read_options, unmet
+from timecapsule.lab.packaged import find_packaged
+from timecapsule.lab.root import find_root
+from timecapsule.lab.tree import config_of, find_built
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ import shutil
 from functools import partial
 from pathlib import Path
 
-from .cache import cached, digest
-from .config import LabError
-from .progress import say
-from .stage import call, modules_of, stage
+from timecapsule.lab.cache import cached, digest
+from timecapsule.lab.config import LabError
+from timecapsule.lab.progress import say
+from timecapsule.lab.stage import call, modules_of, stage
 
 RELEASE = "include/config/kernel.release"
 PRODUCTS = ("vmlinux", RELEASE, "Module.symvers", "modules.order", "modules.builtin")

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from timecapsule.analysis.groups import Group
+from timecapsule.analysis.journeys.groups import Group
 from timecapsule.analysis.output import replacing
-from timecapsule.analysis.selection import Selection, windows
-from timecapsule.analysis.single import cut
+from timecapsule.analysis.summary.detail import cut
+from timecapsule.analysis.summary.selection import Selection, windows
 from timecapsule.analysis.trace import Trace
 from timecapsule.analysis.window import Window
 from timecapsule.errors import UserError

@@ -12,9 +12,9 @@ from typing import Any, BinaryIO
 from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as protos
 
 from timecapsule.analysis.export import Part
-from timecapsule.analysis.groups import Group
-from timecapsule.analysis.names import Names
-from timecapsule.analysis.single import packets_ahead, waits_of
+from timecapsule.analysis.journeys.groups import Group
+from timecapsule.analysis.summary.anonymize import Names
+from timecapsule.analysis.summary.detail import packets_ahead, waits_of
 from timecapsule.analysis.trace import Trace
 from timecapsule.analysis.units import printable
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import jinja2
 
-from timecapsule.analysis.direction import Direction
 from timecapsule.analysis.output import replacing
 from timecapsule.analysis.report import document, plots, sections
 from timecapsule.analysis.report.model import Report
+from timecapsule.analysis.summary.direction import Direction
 from timecapsule.analysis.units import format_ns
 
 

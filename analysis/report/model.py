@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
-from timecapsule.analysis import patterns
-from timecapsule.analysis.direction import STACKS
-from timecapsule.analysis.findings import Finding, find
-from timecapsule.analysis.manifest import manifest_of
-from timecapsule.analysis.names import Anonymous, Names
-from timecapsule.analysis.selection import Selection
-from timecapsule.analysis.summary import Summary, summarize
-from timecapsule.analysis.tools import read_benchmark, read_full_log
-from timecapsule.analysis.tools.benchmark import Benchmark
+from timecapsule.analysis.findings import patterns
+from timecapsule.analysis.findings.rank import Finding, find
+from timecapsule.analysis.formats.benchmarks import read_benchmark, read_full_log
+from timecapsule.analysis.formats.benchmarks.benchmark import Benchmark
+from timecapsule.analysis.formats.manifest import manifest_of
+from timecapsule.analysis.summary.agreement import Match, match, workload_file
+from timecapsule.analysis.summary.anonymize import Anonymous, Names
+from timecapsule.analysis.summary.direction import STACKS
+from timecapsule.analysis.summary.selection import Selection
+from timecapsule.analysis.summary.summarize import Summary, summarize
 from timecapsule.analysis.trace import Trace
-from timecapsule.analysis.workload import Match, match, workload_file
 from timecapsule.errors import UserError
 
 
@@ -156,13 +156,13 @@ def nodes_of(trace: Trace, names: Names) -> dict[str, dict[str, Any]]:
 def environment_of(trace: Trace, names: Names) -> dict[str, dict[str, str]]:
     return {
         names.name(name): {names.name(key): names.text(str(text)) for key, text in facts.environment.items()}
-        for name, facts in manifest_of(trace).nodes.items()
+        for name, facts in manifest_of(trace.manifest, trace.folder).nodes.items()
         if facts.environment
     }
 
 
 def _run_warnings(trace: Trace, names: Names) -> list[str]:
-    manifest, warnings = manifest_of(trace), []
+    manifest, warnings = manifest_of(trace.manifest, trace.folder), []
     if manifest.status in ("failed", "interrupted"):
         warnings.append(f"The run did not finish: its status is {manifest.status}.")
     messages = manifest.errors + manifest.notes
@@ -176,7 +176,7 @@ def _workload(trace: Trace, summary: Summary, warnings: list[str]) -> tuple[Benc
     workload = agreement = None
     output, log = workload_file(trace, "output"), workload_file(trace, "full_log")
     try:
-        if output and manifest_of(trace).workload.tool != "command":
+        if output and manifest_of(trace.manifest, trace.folder).workload.tool != "command":
             workload = read_benchmark(output)
         if log and summary.trips is not None and not (agreement := match(summary.trips, read_full_log(log))):
             warnings.append(
@@ -194,7 +194,7 @@ def _workload(trace: Trace, summary: Summary, warnings: list[str]) -> tuple[Benc
 
 
 def _commands(trace: Trace, names: Names) -> list[str]:
-    manifest = manifest_of(trace)
+    manifest = manifest_of(trace.manifest, trace.folder)
     commands = [manifest.command] if manifest.command else []
     if manifest.workload.command:
         commands.append(f"# The workload, on {manifest.workload.client}: {manifest.workload.command}")

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from timecapsule.analysis.direction import SERVER, STACKS, Direction, Segment
-from timecapsule.analysis.distribution import Distribution
-from timecapsule.analysis.patterns import Change
+from timecapsule.analysis.findings.patterns import Change
 from timecapsule.analysis.report.canvas import Canvas, Font
 from timecapsule.analysis.report.panel import PLAIN, Panel, round_ticks
+from timecapsule.analysis.summary.direction import SERVER, STACKS, Direction, Segment
+from timecapsule.analysis.summary.distribution import Distribution
 from timecapsule.analysis.units import counted, format_ns, format_share, unit_for
 
 # Okabe and Ito's colours, which stay apart for readers who are colour-blind.

@@ -3,11 +3,11 @@
 
 from collections import defaultdict
 
-from timecapsule.analysis.direction import SERVER, STACKS, Direction, Segment
-from timecapsule.analysis.findings import Finding
+from timecapsule.analysis.findings.rank import Finding
 from timecapsule.analysis.report.document import Block, Bullets, Code, Section, Table
 from timecapsule.analysis.report.model import Report
-from timecapsule.analysis.single import Journey
+from timecapsule.analysis.summary.detail import Journey
+from timecapsule.analysis.summary.direction import SERVER, STACKS, Direction, Segment
 from timecapsule.analysis.units import counted, format_ns, format_share
 
 MOST_DIRECTIONS = 4

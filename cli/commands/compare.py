@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from timecapsule.cli import selecting
+from timecapsule.cli.commands import options
 
 SLOWER = 3
 
@@ -27,17 +27,17 @@ def command(
     split: Annotated[
         str | None, typer.Option(metavar="TIME", help="Take BEFORE up to this time, and AFTER from it.")
     ] = None,
-    as_json: selecting.Json = False,
-    text: selecting.Text = False,
-    flow: selecting.Flow = None,
-    direction: selecting.Way = None,
-    since: selecting.Since = None,
-    until: selecting.Until = None,
+    as_json: options.Json = False,
+    text: options.Text = False,
+    flow: options.Flow = None,
+    direction: options.Way = None,
+    since: options.Since = None,
+    until: options.Until = None,
 ) -> None:
     """Say which segments moved between two runs. Exits with 3 if AFTER is slower."""
-    from timecapsule.analysis.compare import Comparison, side
     from timecapsule.analysis.report import document
-    from timecapsule.analysis.selection import Selection
+    from timecapsule.analysis.report.compare import Comparison, side
+    from timecapsule.analysis.summary.selection import Selection
     from timecapsule.analysis.units import parse_duration
 
     first = second = Selection.parse(flow, direction, since, until, None)
@@ -45,8 +45,8 @@ def command(
         at = parse_duration(split, "--split")
         first, second = dataclasses.replace(first, to_ns=at), dataclasses.replace(second, from_ns=at)
     comparison = Comparison(
-        side(selecting.open_trace([before]), first, str(before)),
-        side(selecting.open_trace([after]), second, str(after)),
+        side(options.open_trace([before]), first, str(before)),
+        side(options.open_trace([after]), second, str(after)),
         tolerance / 100,
     )
     if as_json:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from timecapsule.cli.options import Modules, Ssh, SshConfig
+from timecapsule.cli.commands.options import Modules, Ssh, SshConfig
 
 
 def command(
@@ -22,9 +22,9 @@ def command(
     ssh_config: SshConfig = None,
 ) -> None:
     """Say whether this node can be traced, and if not, what to do."""
-    from timecapsule.cli.health import examine
-    from timecapsule.cli.onenode import shell_for
-    from timecapsule.cli.survey import survey
+    from timecapsule.cli.node.health import examine
+    from timecapsule.cli.node.single import shell_for
+    from timecapsule.cli.node.survey import survey
 
     with shell_for(ssh, ssh_config) as shell:
         if ssh:
@@ -33,7 +33,7 @@ def command(
         folders = (modules / facts.release, modules) if modules else ()
         checks = examine(facts, any((folder / "timecapsule.ko").is_file() for folder in folders))
         if self_test:
-            from timecapsule.cli import selftest
+            from timecapsule.cli.node import selftest
 
             checks += selftest.examine(shell, facts, modules)
     traceable = all(check.level != "fail" for check in checks)

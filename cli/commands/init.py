@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from timecapsule.cli.options import SshConfig
+from timecapsule.cli.commands.options import SshConfig
 from timecapsule.errors import UserError
 
 
@@ -22,10 +22,10 @@ def command(
     ssh_config: SshConfig = None,
 ) -> None:
     """Find the guests on some hosts, and write a first experiment file."""
-    from timecapsule.cli.cluster import reach
-    from timecapsule.cli.experiment import parse_experiment
-    from timecapsule.cli.firstfile import first_file, node_name
-    from timecapsule.cli.topology import link_nodes
+    from timecapsule.cli.experiment.connect import reach
+    from timecapsule.cli.experiment.file import parse_experiment
+    from timecapsule.cli.experiment.template import first_file, node_name
+    from timecapsule.cli.experiment.topology import link_nodes
 
     to_file = str(output) != "-"
     if to_file and output.exists() and not force:

@@ -13,7 +13,7 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Describe a capture, the output of sockperf, netperf or ping, or xentrace data."""
-    from timecapsule.analysis.inspection import describe, outline
+    from timecapsule.analysis.formats.inspection import describe, outline
 
     facts = describe(file)
     print(json.dumps(facts, indent=2) if as_json else "\n".join(outline(facts)))

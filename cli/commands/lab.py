@@ -110,8 +110,8 @@ def run(
     force: Annotated[bool, typer.Option("--force", help="Replace a run that is there.")] = False,
 ) -> None:
     """Trace a scenario in the lab, and report. Uses the lab that is up, or boots one for the run."""
-    from timecapsule.cli.runfolder import check_free
-    from timecapsule.cli.scenarios import find_scenario, run_scenario
+    from timecapsule.cli.run.runfolder import check_free
+    from timecapsule.cli.run.scenarios import find_scenario, run_scenario
     from timecapsule.lab import using_lab
 
     machines = _given(hypervisor=hypervisor, kernel=kernel, kernel_b=kernel_b, scheduler=scheduler)
@@ -124,7 +124,7 @@ def run(
 @app.command()
 def scenarios() -> None:
     """List what `lab run` can run."""
-    from timecapsule.cli.scenarios import summaries
+    from timecapsule.cli.run.scenarios import summaries
 
     for name, summary in summaries().items():
         print(f"{name:16} {summary}")

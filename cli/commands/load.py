@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from timecapsule.cli.options import Modules, Ssh, SshConfig
+from timecapsule.cli.commands.options import Modules, Ssh, SshConfig
 from timecapsule.errors import UserError
 
 
@@ -26,7 +26,7 @@ def command(
     ssh_config: SshConfig = None,
 ) -> None:
     """Build if needed, and load the modules that fit this node."""
-    from timecapsule.cli.onenode import loaded, shell_for
+    from timecapsule.cli.node.single import loaded, shell_for
 
     if (sign_key is None) != (sign_cert is None):
         raise UserError("--sign-key and --sign-cert go together; give both")

@@ -11,7 +11,7 @@ CONTEXT = {"allow_extra_args": True, "ignore_unknown_options": True, "help_optio
 
 def command() -> None:
     """Record this node's stamps into a capture: [OPTION...] [FILTER] [-- COMMAND]."""
-    from timecapsule.cli.builds import recorder_program
+    from timecapsule.cli.node.builds import recorder_program
 
     program = recorder_program()
     # Python ignores these, and a recorded command would inherit that.

@@ -8,22 +8,22 @@ from typing import Annotated
 
 import typer
 
-from timecapsule.cli import selecting
+from timecapsule.cli.commands import options
 from timecapsule.errors import UserError
 
 
 def command(
-    sources: selecting.Sources,
+    sources: options.Sources,
     output: Annotated[
         Path | None,
         typer.Option(
             "--output", "-o", metavar="FOLDER", help="Where the files go.", show_default="RUN/report"
         ),
     ] = None,
-    as_json: selecting.Json = False,
-    text: selecting.Text = False,
+    as_json: options.Json = False,
+    text: options.Text = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a bug tracker.")] = False,
-    anonymize: selecting.Anonymize = False,
+    anonymize: options.Anonymize = False,
     bundle: Annotated[
         bool, typer.Option("--bundle", help="Also pack the report and the run into one archive to attach.")
     ] = False,
@@ -31,18 +31,18 @@ def command(
         str | None, typer.Option(metavar="SEGMENT", help="Only print histograms of the segments named so.")
     ] = None,
     bin_width: Annotated[str, typer.Option("--bin", metavar="DURATION", help="A histogram's bin.")] = "1us",
-    flow: selecting.Flow = None,
-    direction: selecting.Way = None,
-    since: selecting.Since = None,
-    until: selecting.Until = None,
-    min_latency: selecting.MinLatency = None,
-    method: selecting.Method = "auto",
+    flow: options.Flow = None,
+    direction: options.Way = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    min_latency: options.MinLatency = None,
+    method: options.Method = "auto",
 ) -> None:
     """Say where the time went, and write the page, the summaries and the plots."""
-    from timecapsule.analysis.histogram import histograms
-    from timecapsule.analysis.names import Anonymous, Names
     from timecapsule.analysis.report import document, model, sections
-    from timecapsule.analysis.selection import Selection, waiting
+    from timecapsule.analysis.report.histogram import histograms
+    from timecapsule.analysis.summary.anonymize import Anonymous, Names
+    from timecapsule.analysis.summary.selection import Selection, waiting
     from timecapsule.analysis.units import parse_duration
 
     if as_json + text + markdown > 1:
@@ -52,7 +52,7 @@ def command(
     selection = Selection.parse(flow, direction, since, until, min_latency)
     bin_ns = parse_duration(bin_width, "--bin")
     with waiting("Checking the captures"):
-        trace = selecting.open_trace(sources, method)
+        trace = options.open_trace(sources, method)
     facts: object
     if histogram is not None:
         found = histograms(trace, selection, histogram, bin_ns, Anonymous(trace) if anonymize else Names())

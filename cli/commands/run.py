@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from timecapsule.cli.options import Modules, SshConfig
+from timecapsule.cli.commands.options import Modules, SshConfig
 
 
 def command(
@@ -27,8 +27,8 @@ def command(
     """Trace a workload across the nodes of an experiment file, and report on it."""
     import time
 
-    from timecapsule.cli.experiment import load_experiment
-    from timecapsule.cli.runner import RunOptions, describe_run, run_experiment
+    from timecapsule.cli.experiment.file import load_experiment
+    from timecapsule.cli.run.runner import RunOptions, describe_run, run_experiment
 
     experiment = load_experiment(file)
     options = RunOptions(ssh_config=ssh_config, modules=modules, force=force, source=file)

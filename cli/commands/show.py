@@ -7,43 +7,43 @@ from typing import Annotated
 
 import typer
 
-from timecapsule.cli import selecting
+from timecapsule.cli.commands import options
 from timecapsule.errors import UserError
 
 
 def command(
-    sources: selecting.Sources,
+    sources: options.Sources,
     slowest: Annotated[int, typer.Option(metavar="N", min=1, max=10_000, help="How many to show.")] = 5,
     journey: Annotated[
         list[int] | None,
         typer.Option(metavar="NUMBER", help="This journey, as a finding names it. Repeatable."),
     ] = None,
-    as_json: selecting.Json = False,
-    text: selecting.Text = False,
-    anonymize: selecting.Anonymize = False,
-    flow: selecting.Flow = None,
-    direction: selecting.Way = None,
-    since: selecting.Since = None,
-    until: selecting.Until = None,
-    min_latency: selecting.MinLatency = None,
-    method: selecting.Method = "auto",
+    as_json: options.Json = False,
+    text: options.Text = False,
+    anonymize: options.Anonymize = False,
+    flow: options.Flow = None,
+    direction: options.Way = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    min_latency: options.MinLatency = None,
+    method: options.Method = "auto",
 ) -> None:
     """Print single journeys, stamp by stamp."""
-    from timecapsule.analysis import single
-    from timecapsule.analysis.names import Anonymous, Names
     from timecapsule.analysis.report import document, sections
-    from timecapsule.analysis.selection import Selection, windows
+    from timecapsule.analysis.summary import detail
+    from timecapsule.analysis.summary.anonymize import Anonymous, Names
+    from timecapsule.analysis.summary.selection import Selection, windows
 
     selection = Selection.parse(flow, direction, since, until, min_latency)
-    trace = selecting.open_trace(sources, method)
+    trace = options.open_trace(sources, method)
     names, count = Anonymous(trace) if anonymize else Names(), len(journey) if journey else slowest
-    found: list[single.Journey] = []
+    found: list[detail.Journey] = []
     for window in windows(trace):
         keep = selection.mask(trace, window.journeys)
         if journey:
             keep &= window.journeys["journey"].isin(journey).to_numpy()
-        found = single.keep_slowest(
-            found + single.slowest(trace, window, keep.nonzero()[0], count, names), count
+        found = detail.keep_slowest(
+            found + detail.slowest(trace, window, keep.nonzero()[0], count, names), count
         )
     if missing := set(journey or ()) - {one.journey for one in found}:
         raise UserError(

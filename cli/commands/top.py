@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from timecapsule.cli.options import Modules, Ssh, SshConfig
+from timecapsule.cli.commands.options import Modules, Ssh, SshConfig
 
 
 def command(
@@ -24,15 +24,16 @@ def command(
     """Show live percentiles of each segment on this node. No packet is changed."""
     import sys
 
-    from timecapsule.cli import builds, metrics, onenode, top
+    from timecapsule.cli.node import builds, single
+    from timecapsule.cli.top import metrics, screen
 
     arguments = ["--carry", "none", "--no-sched", "--sample", str(sample), "--points", points]
     arguments += [f"({' '.join(words)})"] if words else []
-    with onenode.shell_for(ssh, ssh_config) as shell:
+    with single.shell_for(ssh, ssh_config) as shell:
         totals = metrics.Histograms(shell.name)
         if prometheus:
             host, port = metrics.serve(totals, prometheus).server_address[:2]
             print(f"serving /metrics on {host!s} port {port}", file=sys.stderr)
         files = {builds.RECORDER: builds.recorder_program().read_bytes()}
-        with onenode.loaded(shell, files, modules) as space:
-            top.watch(space, arguments, interval, count, totals)
+        with single.loaded(shell, files, modules) as space:
+            screen.watch(space, arguments, interval, count, totals)

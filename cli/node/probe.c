@@ -217,7 +217,7 @@ static void ping(int fd, int number)
 		die("ping");
 }
 
-/* For cli/selftest.py, which knows each kind by its length. */
+/* For selftest.py, which knows each kind by its length. */
 static int probe_self(int count)
 {
 	int listener = open_socket(SOCK_STREAM), writer = open_socket(SOCK_STREAM), reader;

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 import pytest
-from analysis.scene import Scene
+
+from tests.support.scene import Scene
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from timecapsule.analysis.arrays import Children, find, is_sorted_by, sort_by, split_by
-from timecapsule.analysis.distribution import Distribution
+from timecapsule.analysis.summary.distribution import Distribution
 
 NUMBERS = st.sampled_from([3, 300, 70_000, 1 << 40]).flatmap(
     lambda most: st.lists(st.integers(-most, most), max_size=40)

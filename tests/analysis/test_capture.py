@@ -5,14 +5,14 @@ import shutil
 
 import numpy as np
 import pytest
-from analysis.scene import FIRST_TSC, Scene, key
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import timecapsule
-from timecapsule.analysis.capture import read_capture
-from timecapsule.analysis.records import RECORD
-from timecapsule.analysis.synthetic import CaptureWriter, points
+from tests.support.scene import FIRST_TSC, Scene, key
+from timecapsule.analysis.formats.capture import read_capture
+from timecapsule.analysis.formats.records import RECORD
+from timecapsule.analysis.formats.synthetic import CaptureWriter, points
 from timecapsule.errors import UserError
 
 

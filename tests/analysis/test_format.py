@@ -10,9 +10,13 @@ import lzma
 from pathlib import Path
 
 import pytest
-from analysis.accounts import assert_agrees_with_schedstat, assert_agrees_with_stolen_time, assert_new_epoch
 
 import timecapsule
+from tests.support.accounts import (
+    assert_agrees_with_schedstat,
+    assert_agrees_with_stolen_time,
+    assert_new_epoch,
+)
 
 
 def unpack(name, folder):

@@ -3,9 +3,9 @@
 
 import numpy as np
 import pytest
-from analysis.scene import IN, OUT, RECEIVE, SEND, Scene, journeys, key, route
 
-from timecapsule.analysis.records import Flag, Name, Type
+from tests.support.scene import IN, OUT, RECEIVE, SEND, Scene, journeys, key, route
+from timecapsule.analysis.formats.records import Flag, Name, Type
 
 WHOLE = list((SEND | OUT | IN | RECEIVE).items())
 LAYER_COLUMNS = ["guest_ns", "backend_ns", "hypervisor_ns", "host_ns", "wire_ns"]

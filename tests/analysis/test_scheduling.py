@@ -4,9 +4,9 @@
 import struct
 
 import pytest
-from analysis.scene import IN, OUT, QEMU, RECEIVE, SEND, VCPU, key
 
-from timecapsule.analysis.records import Name, Type
+from tests.support.scene import IN, OUT, QEMU, RECEIVE, SEND, VCPU, key
+from timecapsule.analysis.formats.records import Name, Type
 
 WORKER, HOG, KWORKER = 810, 900, 40
 

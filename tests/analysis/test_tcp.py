@@ -2,9 +2,9 @@
 """TCP: a journey is one skb of the sender, and follows its last byte."""
 
 import pytest
-from analysis.scene import IN, OUT, TCP, journeys, key, route
 
-from timecapsule.analysis.records import Flag, Type
+from tests.support.scene import IN, OUT, TCP, journeys, key, route
+from timecapsule.analysis.formats.records import Flag, Type
 
 LEAVE, ARRIVE = {"driver.transmit": 2}, {"driver.receive": 25}
 

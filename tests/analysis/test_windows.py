@@ -3,10 +3,10 @@
 
 import numpy as np
 import pytest
-from analysis.scene import IN, OUT, RECEIVE, SEND, TCP, Scene, journeys, key
 
 import timecapsule
-from timecapsule.analysis.synthetic import write_run
+from tests.support.scene import IN, OUT, RECEIVE, SEND, TCP, Scene, journeys, key
+from timecapsule.analysis.formats.synthetic import write_run
 
 
 def test_a_generated_run_is_the_same_in_many_windows(tmp_path):

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from timecapsule.analysis.synthetic import write_run
+from timecapsule.analysis.formats.synthetic import write_run
 from timecapsule.cli.main import build_app
 from timecapsule.errors import UserError
 

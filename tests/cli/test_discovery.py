@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from timecapsule.cli.domains import Nic, parse_libvirt, parse_qemu, parse_threads, parse_xl
+from timecapsule.cli.node.domains import Nic, parse_libvirt, parse_qemu, parse_threads, parse_xl
 from timecapsule.errors import UserError
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "samples"

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from timecapsule.cli.experiment import Experiment, NodeSpec, Workload, load_experiment, parse_experiment
+from timecapsule.cli.experiment.file import Experiment, NodeSpec, Workload, load_experiment, parse_experiment
 from timecapsule.errors import UserError
 
 NODES = '[nodes]\nhost-a = "root@one"\nguest-a = { host = "host-a", domain = "wéb 1" }\n'

@@ -8,9 +8,10 @@ import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
 import timecapsule
-from timecapsule.analysis.synthetic import write_run
-from timecapsule.cli import metrics, overhead
-from timecapsule.cli.live import LiveCapture
+from timecapsule.analysis.formats.synthetic import write_run
+from timecapsule.cli.run import overhead
+from timecapsule.cli.top import metrics
+from timecapsule.cli.top.live import LiveCapture
 
 
 def test_a_stream_gives_each_segment_of_the_file_once(tmp_path):

@@ -6,14 +6,14 @@ import tomllib
 
 import pytest
 
-from timecapsule.cli.domains import Domain, Nic
-from timecapsule.cli.experiment import parse_experiment
-from timecapsule.cli.firstfile import first_file
-from timecapsule.cli.health import OPTIONS, examine
-from timecapsule.cli.pathprobe import judge, merging_in_hardware, probe_sizes
-from timecapsule.cli.plan import make_plan
-from timecapsule.cli.survey import TOOLS, Facts, Link
-from timecapsule.cli.topology import link_nodes
+from timecapsule.cli.experiment.file import parse_experiment
+from timecapsule.cli.experiment.plan import make_plan
+from timecapsule.cli.experiment.template import first_file
+from timecapsule.cli.experiment.topology import link_nodes
+from timecapsule.cli.node.domains import Domain, Nic
+from timecapsule.cli.node.health import OPTIONS, examine
+from timecapsule.cli.node.survey import TOOLS, Facts, Link
+from timecapsule.cli.run.pathprobe import judge, merging_in_hardware, probe_sizes
 from timecapsule.errors import UserError
 
 

@@ -12,9 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from timecapsule.cli import builds, runfolder
-from timecapsule.cli.shell import Shell, side_by_side
-from timecapsule.cli.workspace import Event, Workspace, add_undo, start_job
+from timecapsule.cli.node import builds
+from timecapsule.cli.node.shell import Shell, side_by_side
+from timecapsule.cli.node.workspace import Event, Workspace, add_undo, start_job
+from timecapsule.cli.run import runfolder
 from timecapsule.errors import UserError
 
 ODD = ["a b", "it's", '"$(echo no)"', "`echo no`; }", "two\nlines", "\\n*", "é✓", "-n", ""]

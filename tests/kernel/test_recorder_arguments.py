@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from timecapsule.cli.builds import recorder_program
+from timecapsule.cli.node.builds import recorder_program
 
 
 @pytest.mark.parametrize(

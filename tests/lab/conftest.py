@@ -13,8 +13,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
-from tracing import equip, restore
 
+from tests.support.tracing import equip, restore
 from timecapsule.lab import Lab, LabConfig, LabError, using_lab
 
 

@@ -7,12 +7,12 @@ import shlex
 import time
 
 import pytest
-from cli_support import NODES, left_behind, manifest_of, reaching, run_words, timecapsule
-from lab_support import LIBVIRT, on, run_in
 
+from tests.support.cli import NODES, left_behind, manifest_of, reaching, run_words, timecapsule
+from tests.support.lab import LIBVIRT, on, run_in
 from timecapsule import load
-from timecapsule.cli.shell import NodeLost, SshShell
-from timecapsule.cli.survey import survey
+from timecapsule.cli.node.shell import NodeLost, SshShell
+from timecapsule.cli.node.survey import survey
 from timecapsule.lab import LabConfig
 
 SHORT = {"duration": "2s", "rate": 50}

@@ -7,8 +7,8 @@ import signal
 import subprocess
 
 import pytest
-from cli_support import COMMAND, NODES, left_behind, manifest_of, run_words, timecapsule
 
+from tests.support.cli import COMMAND, NODES, left_behind, manifest_of, run_words, timecapsule
 from timecapsule import load
 
 LONG = f'path_probe = false\nnode_timeout = "15s"\n{NODES}[workload]\nduration = "5m"\nrate = 50\n'

@@ -1,17 +1,17 @@
 # SPDX-License-Identifier: MIT
-"""Real faults, live, and what the report makes of them. tests/faults.py has the table."""
+"""Real faults, live, and what the report makes of them. tests/support/faults.py has the table."""
 
 from dataclasses import replace
 
 import pytest
-from faults import FAULTS, config_of, expected, findings_of, keep_guests, variant
-from lab_support import KVM, on
-from rerun import Rerunner
 
 import timecapsule
-from timecapsule.analysis.compare import Comparison, side
-from timecapsule.analysis.selection import Selection
-from timecapsule.cli.scenarios import find_scenario, run_scenario
+from tests.support.faults import FAULTS, config_of, expected, findings_of, keep_guests, variant
+from tests.support.lab import KVM, on
+from tests.support.rerun import Rerunner
+from timecapsule.analysis.report.compare import Comparison, side
+from timecapsule.analysis.summary.selection import Selection
+from timecapsule.cli.run.scenarios import find_scenario, run_scenario
 from timecapsule.lab.relay import Wire
 
 RUNS, WRONG_AT_MOST = 10, 1

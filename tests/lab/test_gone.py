@@ -5,9 +5,9 @@ import re
 import time
 
 import pytest
-from cli_support import timecapsule
-from lab_support import KVM, LIBVIRT, XEN, on
 
+from tests.support.cli import timecapsule
+from tests.support.lab import KVM, LIBVIRT, XEN, on
 from timecapsule.lab.config import GuestGone
 
 # Linux's last resort for a reboot: it loads an empty table of interrupts, and runs int3.

@@ -7,11 +7,20 @@ One build of the core has a switch in front of every rule. With no switch set it
 from contextlib import contextmanager
 
 import pytest
-from lab_support import KVM, XEN, on
-from tracing import SINK, checksum_errors, equip, everywhere, load, recording, start_recorder, status
-from variants import edited, load_core
 
-from timecapsule.analysis.records import Flag, Type
+from tests.support.lab import KVM, XEN, on
+from tests.support.tracing import (
+    SINK,
+    checksum_errors,
+    equip,
+    everywhere,
+    load,
+    recording,
+    start_recorder,
+    status,
+)
+from tests.support.variants import edited, load_core
+from timecapsule.analysis.formats.records import Flag, Type
 from timecapsule.lab import LabConfig, LabError
 
 SERVER = "10.0.0.12"

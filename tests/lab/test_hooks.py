@@ -3,10 +3,10 @@
 
 import json
 
-from cli_support import NODES, left_behind, manifest_of, reaching, run_words, timecapsule
-from lab_support import KVM, on
-from tracing import NEWEST, SINK, Recording, load, recording
-from variants import edited, load_core
+from tests.support.cli import NODES, left_behind, manifest_of, reaching, run_words, timecapsule
+from tests.support.lab import KVM, on
+from tests.support.tracing import NEWEST, SINK, Recording, load, recording
+from tests.support.variants import edited, load_core
 
 HOST = "host-a"
 TRAFFIC = "traffic udp,127.0.0.1,7000,5,64 tcp,127.0.0.1,7001,5,64"

@@ -2,8 +2,9 @@
 """A guest is not trusted: not with the host, its memory, or other guests' journeys."""
 
 import pytest
-from lab_support import KVM, on
-from tracing import DEBUG, KASAN, armed, load, our_allocations, program, recording
+
+from tests.support.lab import KVM, on
+from tests.support.tracing import DEBUG, KASAN, armed, load, our_allocations, program, recording
 
 
 def forger(lab):

@@ -8,12 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from cli_support import reaching, timecapsule
 
+from tests.support.cli import reaching, timecapsule
 from timecapsule import load
-from timecapsule.cli import modules, signing
-from timecapsule.cli.shell import Shell
-from timecapsule.cli.survey import Facts
+from timecapsule.cli.node import modules, signing
+from timecapsule.cli.node.shell import Shell
+from timecapsule.cli.node.survey import Facts
 from timecapsule.lab.root import find_root
 
 TOP = Path(__file__).parents[2]

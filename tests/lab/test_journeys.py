@@ -12,22 +12,12 @@ import sys
 
 import numpy as np
 import pytest
-from lab_support import (
-    KVM,
-    KVM_612,
-    XEN,
-    assert_whole,
-    background,
-    capsules,
-    exchange,
-    journeys_of,
-    on,
-)
-from tracing import equip, everywhere, recording
 
 import timecapsule
-from timecapsule.analysis.tools import read_full_log
-from timecapsule.analysis.workload import match, match_run
+from tests.support.lab import KVM, KVM_612, XEN, assert_whole, background, capsules, exchange, journeys_of, on
+from tests.support.tracing import equip, everywhere, recording
+from timecapsule.analysis.formats.benchmarks import read_full_log
+from timecapsule.analysis.summary.agreement import match, match_run
 
 GUEST_POINTS = {
     "socket.send",

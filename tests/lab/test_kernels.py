@@ -5,9 +5,9 @@ import os
 from dataclasses import replace
 
 import pytest
-from cli_support import timecapsule
-from lab_support import assert_whole, on
 
+from tests.support.cli import timecapsule
+from tests.support.lab import assert_whole, on
 from timecapsule import load
 from timecapsule.lab import KERNELS, LabConfig, LabError, using_lab
 from timecapsule.lab.modules import compile_modules

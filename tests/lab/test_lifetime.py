@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 import pytest
-from lab_support import KVM, XEN, on
 
+from tests.support.lab import KVM, XEN, on
 from timecapsule.lab import Lab, LabError, take_down
 from timecapsule.lab.state import State
 

@@ -4,11 +4,20 @@
 import re
 
 import pytest
-from lab_support import on
-from tracing import SINK, Recording, load, recording, records_of, start_recorder, status, stop_recorder
 
-from timecapsule.analysis.capture import read_capture
-from timecapsule.analysis.records import Type
+from tests.support.lab import on
+from tests.support.tracing import (
+    SINK,
+    Recording,
+    load,
+    recording,
+    records_of,
+    start_recorder,
+    status,
+    stop_recorder,
+)
+from timecapsule.analysis.formats.capture import read_capture
+from timecapsule.analysis.formats.records import Type
 from timecapsule.lab import LabConfig
 
 HOST = "host-a"

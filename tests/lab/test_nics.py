@@ -2,8 +2,9 @@
 """What real NICs do and the lab's do not, with the device in programs/nic.c."""
 
 import pytest
-from tracing import SINK, checksum_errors, equip, load, misordered, recording, status
-from variants import load_nic
+
+from tests.support.tracing import SINK, checksum_errors, equip, load, misordered, recording, status
+from tests.support.variants import load_nic
 
 HOST, FAR, BOX = "host-a", "10.7.0.2", "ip netns exec box"
 

@@ -5,8 +5,10 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from lab_support import KVM, NODES, XEN, assert_whole, on, run_in
-from tracing import (
+
+import timecapsule
+from tests.support.lab import KVM, NODES, XEN, assert_whole, on, run_in
+from tests.support.tracing import (
     NEWEST,
     armed,
     everywhere,
@@ -18,8 +20,6 @@ from tracing import (
     status,
     stop_recorder,
 )
-
-import timecapsule
 
 CASES = Path(__file__).with_name("cases")
 SERVERS = ("10.0.0.12", "fd00::12")

@@ -6,11 +6,11 @@ import struct
 from pathlib import Path
 
 import pytest
-from cli_support import timecapsule
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from timecapsule.cli.scenarios import FOLDER, find_scenario, summaries
+from tests.support.cli import timecapsule
+from timecapsule.cli.run.scenarios import FOLDER, find_scenario, summaries
 from timecapsule.errors import UserError
 from timecapsule.lab import KERNELS, LabConfig, LabError, relay
 from timecapsule.lab.cache import cached

@@ -1,10 +1,19 @@
 # SPDX-License-Identifier: MIT
-"""Every kind of traffic over every path, with default offloads. tests/paths.py has the table."""
+"""Every kind of traffic over every path, with default offloads. tests/support/paths.py has the table."""
 
 import pytest
-from paths import DOCUMENT, ROUTES, TRAFFIC, document
-from tracing import KASAN, armed, checksum_errors, equip, hold_in_gro, load, misordered, recording
 
+from tests.support.paths import DOCUMENT, ROUTES, TRAFFIC, document
+from tests.support.tracing import (
+    KASAN,
+    armed,
+    checksum_errors,
+    equip,
+    hold_in_gro,
+    load,
+    misordered,
+    recording,
+)
 from timecapsule.lab.console import FAULT
 
 PINGS = 5
@@ -134,4 +143,4 @@ def test_path(equipped_lab, labs, route, tmp_path):
 
 
 def test_the_document_is_the_table():
-    assert DOCUMENT.read_text() == document(), "run python tests/paths.py"
+    assert DOCUMENT.read_text() == document(), "run python -m tests.support.paths"

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: MIT
 """Applications get exactly the bytes that were sent while the modules leave one node after another."""
 
-from lab_support import KVM, KVM_612, XEN, background, capsules, exchange, on
-from tracing import equip, everywhere, start_recorder
+from tests.support.lab import KVM, KVM_612, XEN, background, capsules, exchange, on
+from tests.support.tracing import equip, everywhere, start_recorder
 
 PORT = 7000
 

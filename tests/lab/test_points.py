@@ -3,10 +3,10 @@
 
 import numpy as np
 import pytest
-from lab_support import KVM, KVM_612, on
-from tracing import SINK, everywhere, load, recording
 
-from timecapsule.analysis.records import Type
+from tests.support.lab import KVM, KVM_612, on
+from tests.support.tracing import SINK, everywhere, load, recording
+from timecapsule.analysis.formats.records import Type
 
 SERVER = "10.0.0.12"
 

@@ -4,13 +4,13 @@
 from dataclasses import replace
 
 import pytest
-from lab_support import KVM, LIBVIRT, XEN, assert_whole, journeys_of, on
 
 import timecapsule
-from timecapsule.analysis.layers import LAYERS
+from tests.support.lab import KVM, LIBVIRT, XEN, assert_whole, journeys_of, on
+from timecapsule.analysis.journeys.places import LAYERS
 from timecapsule.analysis.report.model import build
-from timecapsule.analysis.selection import Selection
-from timecapsule.cli.scenarios import find_scenario, run_scenario
+from timecapsule.analysis.summary.selection import Selection
+from timecapsule.cli.run.scenarios import find_scenario, run_scenario
 
 pytestmark = pytest.mark.soak
 

@@ -4,9 +4,14 @@
 import json
 
 import pytest
-from analysis.accounts import assert_agrees_with_schedstat, assert_agrees_with_stolen_time, assert_new_epoch
-from lab_support import KVM, XEN, on
-from tracing import equip, everywhere, recording
+
+from tests.support.accounts import (
+    assert_agrees_with_schedstat,
+    assert_agrees_with_stolen_time,
+    assert_new_epoch,
+)
+from tests.support.lab import KVM, XEN, on
+from tests.support.tracing import equip, everywhere, recording
 
 pytestmark = pytest.mark.soak
 

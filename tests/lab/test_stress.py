@@ -4,11 +4,21 @@
 import time
 
 import pytest
-from lab_support import KVM, on
-from tracing import DEBUG, KASAN, SINK, equip, load, our_allocations, start_recorder, status, stop_recorder
-from variants import edited, load_core
 
-from timecapsule.analysis.capture import read_capture
+from tests.support.lab import KVM, on
+from tests.support.tracing import (
+    DEBUG,
+    KASAN,
+    SINK,
+    equip,
+    load,
+    our_allocations,
+    start_recorder,
+    status,
+    stop_recorder,
+)
+from tests.support.variants import edited, load_core
+from timecapsule.analysis.formats.capture import read_capture
 from timecapsule.lab import LabError
 
 HOST = "host-a"

@@ -14,8 +14,8 @@ from collections import Counter
 
 import pytest
 from scipy.stats import binom
-from tracing import FILTER, equip, program
 
+from tests.support.tracing import FILTER, equip, program
 from timecapsule.lab import LabConfig, LabError
 
 CONFIG = LabConfig(hosts=1, host_cpus=2, vcpus=2, queues=2)

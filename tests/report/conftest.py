@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from timecapsule.analysis.synthetic import write_run
+from timecapsule.analysis.formats.synthetic import write_run
 from timecapsule.cli.main import main
 
 

@@ -6,11 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.signal import lfilter
 
-from timecapsule.analysis import bootstrap, patterns
-from timecapsule.analysis.distribution import Distribution
-from timecapsule.analysis.tools.sockperf import FullLog
+from timecapsule.analysis.findings import patterns
+from timecapsule.analysis.formats.benchmarks.sockperf import FullLog
+from timecapsule.analysis.report import bootstrap
+from timecapsule.analysis.summary.agreement import match
+from timecapsule.analysis.summary.distribution import Distribution
 from timecapsule.analysis.units import format_ns, parse_duration
-from timecapsule.analysis.workload import match
 from timecapsule.errors import UserError
 
 

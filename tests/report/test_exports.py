@@ -10,10 +10,10 @@ from pathlib import Path
 import duckdb
 import pandas as pd
 import pytest
-from analysis.scene import TCP, Scene, key
 from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as protos
 
 import timecapsule
+from tests.support.scene import TCP, Scene, key
 from timecapsule.analysis import export
 from timecapsule.analysis.export.perfetto import SHIFT_NS
 

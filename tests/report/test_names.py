@@ -10,11 +10,11 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
-from report.scenes import hog, traffic
 
 import timecapsule
-from analysis import scene as scenes
-from timecapsule.analysis.names import Anonymous
+from tests.support import scene as scenes
+from tests.support.scenes import hog, traffic
+from timecapsule.analysis.summary.anonymize import Anonymous
 
 TASK = "<script>alert(1)</script>[b]\x1b[2J"
 NODES = {"guest-a": "=1+1", "guest-b": "<img src=x>|$x^$*"}

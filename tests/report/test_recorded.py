@@ -1,15 +1,14 @@
 # SPDX-License-Identifier: MIT
-"""Findings on real captures of faults in the lab. tests/faults.py records them."""
+"""Findings on real captures of faults in the lab. tests/support/faults.py records them."""
 
-import case_studies
-import faults
 import pytest
-from faults import FAULTS, RECORDED, expected, findings_of, kept
-from tracing import records_of
 
-from timecapsule.analysis.capture import read_capture
-from timecapsule.analysis.records import Type
-from timecapsule.analysis.synthetic import CaptureWriter
+from tests.support import case_studies, faults
+from tests.support.faults import FAULTS, RECORDED, expected, findings_of, kept
+from tests.support.tracing import records_of
+from timecapsule.analysis.formats.capture import read_capture
+from timecapsule.analysis.formats.records import Type
+from timecapsule.analysis.formats.synthetic import CaptureWriter
 
 
 def unpack(name, folder):
@@ -71,7 +70,9 @@ def test_a_slow_exit_from_idle_in_an_edited_capture(tmp_path):
 
 def test_the_case_studies_are_those_of_the_kept_runs():
     reports = {name: case_studies.report_of(name) for name in case_studies.CASES}
-    assert case_studies.DOCUMENT.read_text() == case_studies.page(reports), "run python tests/case_studies.py"
+    assert case_studies.DOCUMENT.read_text() == case_studies.page(reports), (
+        "run python -m tests.support.case_studies"
+    )
 
 
 def test_a_fault_of_no_known_kind_is_placed_and_left_unexplained(tmp_path):

@@ -7,14 +7,14 @@ import zipfile
 
 import numpy as np
 import pytest
-from analysis.scene import IN, OUT, RECEIVE, SEND, Scene, key
 
 import timecapsule
-from timecapsule.analysis import summary
-from timecapsule.analysis.layers import LAYERS
+from tests.support.scene import IN, OUT, RECEIVE, SEND, Scene, key
+from timecapsule.analysis.formats.synthetic import write_run
+from timecapsule.analysis.journeys.places import LAYERS
 from timecapsule.analysis.report import model
-from timecapsule.analysis.selection import Selection
-from timecapsule.analysis.synthetic import write_run
+from timecapsule.analysis.summary import summarize
+from timecapsule.analysis.summary.selection import Selection
 
 SPIKE = "host-b: vhost.signal → vcpu.run"
 THERE = "guest-a → guest-b"
@@ -44,7 +44,7 @@ def test_a_long_run_is_sampled_without_losing_a_rare_stall(tmp_path, monkeypatch
     extra = {("host-a", "tap.receive"): lambda trip: (trip == 12_345) * 5e6}
     run = write_run(tmp_path, 40_000, extra_ns=extra)
     whole = model.build(timecapsule.load(run), Selection()).as_json()
-    monkeypatch.setattr(summary, "SAMPLE", 4000)
+    monkeypatch.setattr(summarize, "SAMPLE", 4000)
     trace = timecapsule.load(run, window_records=400_000)
     report = model.build(trace, Selection())
     assert len(trace.windows()) > 2

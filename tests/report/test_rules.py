@@ -2,14 +2,14 @@
 """Each rule of the findings, and what it must not claim, on generated captures."""
 
 import pytest
-from analysis.scene import IN, OUT, QEMU, RECEIVE, SEND, VCPU, key
-from report.scenes import HOG, delayed, hog, traffic
 
 import timecapsule
-from timecapsule.analysis.records import Name, Type
+from tests.support.scene import IN, OUT, QEMU, RECEIVE, SEND, VCPU, key
+from tests.support.scenes import HOG, delayed, hog, traffic
+from timecapsule.analysis.formats.records import Name, Type
+from timecapsule.analysis.formats.synthetic import points, write_run
 from timecapsule.analysis.report import model
-from timecapsule.analysis.selection import Selection
-from timecapsule.analysis.synthetic import points, write_run
+from timecapsule.analysis.summary.selection import Selection
 
 
 def report(run):

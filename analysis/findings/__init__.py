@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: MIT
+"""Names the cause of each delay."""

@@ -1,0 +1,170 @@
+# SPDX-License-Identifier: MIT
+"""Share out the excess time of each slow journey among causes.
+
+A segment's excess is what it took beyond its median in the fastest quarter (or tenth) of the journeys. One
+that dwarfs the others even there, or has a long queue there, is slow throughout, and all of it is excess.
+TCP's reason for holding a send back has the first claim on an excess, and the scheduler's record the next.
+What is left goes to the segment's own rule if it has one, and is otherwise unexplained. This can be wrong
+where a machine stops as a whole (an SMI, or a hypervisor below the host): the pause lands in whatever segment
+the packet was in.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from timecapsule.analysis.findings.causes import UNEXPLAINED
+from timecapsule.analysis.summary.direction import Direction, Segment, counts_a_run
+from timecapsule.analysis.summary.distribution import weighted_quantile
+
+WAIT_CAUSES = {
+    "vcpu": "vcpu-wait",
+    "backend": "backend-wait",
+    "softirq": "softirq-wait",
+    "reader": "slow-reader",
+}
+_LEAST_EXCESS_NS = 20_000
+_LEAST_STEADY_NS = 200_000
+_LEAST_AHEAD = 3
+_LEAST_STANDING = 10
+_SENDING = ("socket.send", "socket.copied")
+_PIECE = ["row", "column", "cause", "node", "thread", "culprit", "detail", "ns"]
+
+
+@dataclass(frozen=True)
+class Blame:
+    direction: Direction
+    usual_ns: float
+    """A fast journey, without the segments that are slow throughout."""
+    steady: NDArray[np.bool_]
+    """By segment: whether it is slow throughout."""
+    pieces: pd.DataFrame
+    """row (of the sample), column (the segment), cause, node, thread, culprit, detail, ns"""
+
+
+def blame(direction: Direction, lossy: bool) -> Blame:
+    """`lossy` says that TCP segments were lost, which is then why a congestion window is small."""
+    totals, weights = direction.sample["total_ns"].to_numpy(), direction.sample["weight"].to_numpy()
+    fast_share = _fast_share(totals, weights)
+    fast = totals <= weighted_quantile(totals, weights, fast_share)
+    baseline = pd.DataFrame(direction.durations[fast]).median().fillna(0).to_numpy()
+    durations = np.nan_to_num(direction.durations)
+    means = durations[fast].mean(axis=0)
+    steady = _dwarfing(means) | _standing_queues(direction, means, direction.ahead[fast])
+    rest = totals - durations[:, steady].sum(axis=1)
+    usual = weighted_quantile(rest, weights, fast_share)
+    slow = rest > usual + max(usual, _LEAST_EXCESS_NS)
+    excess = np.where(steady, durations, np.maximum(durations - baseline, 0) * slow[:, None])
+    held = _held_back(direction, excess, lossy)
+    excess[held["row"], held["column"]] = 0
+    scheduled = _scheduled(direction, excess)
+    np.subtract.at(
+        excess, (scheduled["row"].to_numpy(int), scheduled["column"].to_numpy(int)), scheduled["ns"]
+    )
+    pieces = [found for found in (held, scheduled) if len(found)]
+    for column, segment in enumerate(direction.segments):
+        # Crumbs would only make every segment a small finding.
+        rows = np.flatnonzero(excess[:, column] > usual / 20)
+        causes = _by_place(direction, column, segment, rows)
+        found = {
+            "row": rows,
+            "column": column,
+            "cause": causes,
+            "node": segment.node,
+            "ns": excess[rows, column],
+        }
+        pieces.append(pd.DataFrame(found).assign(thread="", culprit="", detail=""))
+    return Blame(direction, usual, steady, pd.concat(pieces, ignore_index=True)[_PIECE])
+
+
+def _fast_share(totals: NDArray[np.int64], weights: NDArray[np.float64]) -> float:
+    """A quarter, or a tenth where the fault reaches into that quarter and would pass for the usual."""
+    tenth, quarter = (weighted_quantile(totals, weights, share) for share in (0.1, 0.25))
+    return 0.1 if len(totals) >= 50 and quarter > 4 * tenth else 0.25
+
+
+def _dwarfing(means: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """The one, two or three segments that each take twice as long as all the others together."""
+    order = np.argsort(-means)
+    steady = np.zeros(len(means), bool)
+    for count in range(1, min(4, (means > 0).sum() // 3 + 1)):
+        if means[order[count - 1]] >= max(2 * means[order[count:]].sum(), _LEAST_STEADY_NS):
+            steady[order[:count]] = True
+    return steady
+
+
+def _standing_queues(
+    direction: Direction, means: NDArray[np.float64], ahead: NDArray[np.float64]
+) -> NDArray[np.bool_]:
+    """The segments in which even the fastest journeys spend a quarter of their time behind a long queue."""
+    known = np.array([not counts_a_run(segment) for segment in direction.segments], bool)
+    long = np.median(ahead, axis=0) >= _LEAST_STANDING
+    return known & long & (means >= max(means.sum() / 4, _LEAST_STEADY_NS))
+
+
+def _held_back(direction: Direction, excess: NDArray[np.float64], lossy: bool) -> pd.DataFrame:
+    segments, why = list(direction.segments), direction.sample["held_back"].to_numpy(object)
+    in_socket = np.array([s.start[1] in _SENDING and s.end[1] not in _SENDING for s in segments])
+    row, column = np.nonzero((excess > 0) & in_socket & pd.notna(why)[:, None])
+    loss = lossy & (why[row] == "congestion window")
+    found = {"row": row, "column": column, "ns": excess[row, column], "thread": "", "detail": ""}
+    return pd.DataFrame(found).assign(
+        cause=np.where(loss, "tcp-loss", "tcp-held-back"),
+        node=[segments[at].node for at in column],
+        culprit=np.where(loss, "", why[row]),
+    )
+
+
+def _scheduled(direction: Direction, excess: NDArray[np.float64]) -> pd.DataFrame:
+    """The waits that the scheduler's record explains, cut down to the excess of their segments."""
+    waits = direction.waits
+    if waits.empty:
+        return pd.DataFrame({name: np.zeros(0) for name in _PIECE})
+    columns = {segment.name: at for at, segment in enumerate(direction.segments)}
+    foreign = (waits["culprit"] != "") & ~waits.get("own", pd.Series(False, waits.index))
+    cause = waits["kind"].map(WAIT_CAUSES).fillna(UNEXPLAINED).where((waits["state"] == "runnable") & foreign)
+    cause = cause.mask(waits["detail"].str.startswith("idle") & ~foreign, "idle-exit")
+    cause = cause.mask(waits["state"] == "throttled", "cpu-throttled")
+    pieces = waits.assign(
+        row=pd.Index(direction.sample["journey"]).get_indexer(waits["journey"]),
+        column=waits["segment"].map(columns),
+        cause=cause,
+    ).dropna(subset=["cause", "column"])
+    pieces = pieces.astype({"column": int})
+    claimed = pieces.groupby(["row", "column"])["duration_ns"].transform("sum").clip(lower=1)
+    room = excess[pieces["row"], pieces["column"]]
+    pieces["ns"] = pieces["duration_ns"] * np.minimum(room / claimed, 1)
+    return pieces.loc[pieces["ns"] > 0, _PIECE]
+
+
+def _by_place(
+    direction: Direction, column: int, segment: Segment, rows: NDArray[np.intp]
+) -> NDArray[np.str_]:
+    """The cause that the segment itself, or its queue, gives for each of those rows."""
+    start, end = segment.start[1], segment.end[1]
+    cause = UNEXPLAINED
+    if start == "tcp.out_of_order":
+        cause = "tcp-loss"
+    elif start == "ovs.upcall":
+        cause = "ovs-upcall"
+    elif start in ("socket.enqueue", "reader.woken") and end in ("reader.woken", "socket.read"):
+        cause = "slow-reader"
+    elif segment.layer == "wire":
+        # Packets that the link held back arrive together, so those ahead are no evidence of a queue here.
+        return np.full(len(rows), "wire")
+    queued = direction.ahead[rows, column] >= _LEAST_AHEAD
+    return np.where(queued & (not _stalled(direction, column, rows[queued])), "queueing", cause)
+
+
+def _stalled(direction: Direction, column: int, rows: NDArray[np.intp]) -> bool:
+    """Whether the queue had stopped, so that its length is an effect and no cause.
+
+    Then each packet has more ahead of it than the one before, and yet waits less.
+    """
+    if len(rows) < 2:
+        return False
+    later = np.diff(direction.sample["start_ns"].to_numpy()[rows])
+    shorter = -np.diff(direction.durations[rows, column]) > later / 2
+    return bool(np.mean(shorter & (np.diff(direction.ahead[rows, column]) > 0)) > 0.6)

@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: MIT
+"""Readers, one for each kind of file."""

@@ -1,0 +1,194 @@
+# SPDX-License-Identifier: MIT
+"""One capture file: checked and indexed in one pass, so that its records can be read a block at a time."""
+
+import json
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pandas as pd
+import xxhash
+
+from timecapsule.analysis.arrays import mix
+from timecapsule.analysis.formats.records import LOW_HALF, RECORD, Type, take
+from timecapsule.errors import UserError
+
+MAGIC = b"TCAPSULE"
+FORMAT = 1
+BLOCK_MAGIC = b"TCBK"
+BLOCK_HEAD = struct.Struct("<4sHHIIqQ")
+HEADER, RECORDS, STATUS = 1, 2, 3
+ALIGNMENT = 32
+MAX_BLOCK = 16 << 20
+CLOCK_EVENTS = ("tsc.offset", "clock.resume")
+TIMED = (Type.STAMP, Type.BEGIN, Type.SOCKET, Type.EVENT)
+MAX_AGE_S = 3600
+SAMPLED_BYTES = 32 << 20
+"""Begins are sampled as if the file had this size: enough to line up nodes before the joins."""
+
+
+def checksum(head: bytes, payload: bytes | memoryview) -> int:
+    return xxhash.xxh3_64_intdigest(payload, seed=xxhash.xxh3_64_intdigest(head[:24]))
+
+
+@dataclass(frozen=True)
+class Block:
+    path: Path
+    offset: int
+    count: int
+    cpu: int
+    tsc: int
+
+
+@dataclass
+class Capture:
+    path: Path
+    header: dict[str, Any]
+    statuses: list[dict[str, Any]] = field(default_factory=list)
+    blocks: list[Block] = field(default_factory=list)
+    names: dict[tuple[int, int], dict[int, bytes]] = field(default_factory=dict)
+    """The pieces of each name, by its kind and what it names."""
+    flows: set[int] = field(default_factory=set)
+    begins: list[np.ndarray] = field(default_factory=list)
+    clock_events: list[np.ndarray] = field(default_factory=list)
+    unreadable_bytes: int = 0
+    earliest: dict[int, int] = field(default_factory=dict)
+    """By CPU, the TSC at which its first block starts. A flight recorder writes its header after that."""
+
+    @property
+    def records(self) -> int:
+        return sum(block.count for block in self.blocks)
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.statuses and self.statuses[-1].get("final"))
+
+
+def _whole_blocks(file: BinaryIO, size: int) -> Iterator[tuple[int, int, int, int, memoryview]]:
+    """Offset, type, CPU, TSC and payload of each block whose checksum holds."""
+    buffer, offset = memoryview(np.empty(MAX_BLOCK, np.uint8).data), ALIGNMENT
+    while offset + BLOCK_HEAD.size <= size:
+        file.seek(offset)
+        head = file.read(BLOCK_HEAD.size).ljust(BLOCK_HEAD.size)
+        magic, kind, cpu, length, _, tsc, expected = BLOCK_HEAD.unpack(head)
+        offset += BLOCK_HEAD.size
+        if magic == BLOCK_MAGIC and length <= min(MAX_BLOCK, size - offset):
+            payload = buffer[: file.readinto(buffer[:length])]  # type: ignore[attr-defined]
+            if checksum(head, payload) == expected:
+                yield offset, kind, cpu, tsc, payload
+                offset += _padded(length)
+                continue
+        file.seek(offset)
+        ahead = file.read(1 << 16)
+        found = ahead.find(BLOCK_MAGIC)
+        offset += _padded(len(ahead) if found < 0 else found)
+
+
+def _padded(length: int) -> int:
+    return length + -length % ALIGNMENT
+
+
+def _document(path: Path, payload: memoryview) -> dict[str, Any]:
+    try:
+        document = json.loads(str(payload, "utf-8", "replace"), strict=False)
+    except ValueError:
+        document = None
+    if not isinstance(document, dict):
+        raise UserError(f"{path}: its header or a status is not a JSON object: record it again")
+    return document
+
+
+def _header(path: Path, payload: memoryview) -> dict[str, Any]:
+    header = _document(path, payload)
+    try:
+        valid = (
+            isinstance(header["node"], str)
+            and header["role"] in ("host", "guest")
+            and isinstance(header["clock"]["tsc"], int)
+            and header["clock"]["tsc_khz"] > 0
+            and all(
+                0 < p["number"] < 256 and p["name"] and p["kind"] and p["layer"] for p in header["points"]
+            )
+        )
+    except (KeyError, TypeError):
+        valid = False
+    if not valid:
+        raise UserError(
+            f"{path}: its header lacks the node, its role, its TSC or the points: record it again"
+        )
+    return header
+
+
+def _index(capture: Capture, records: np.ndarray, sample_below: int) -> None:
+    """Keep the few records that the whole run needs."""
+    kinds = records.view("<u2")[8::16].copy()
+    types = kinds.astype(np.uint8)
+    for name in take(records, np.flatnonzero(types == Type.NAME.value)).tolist():
+        _, low, _, kind, piece, what, high = name
+        capture.names.setdefault((kind, what), {})[piece] = struct.pack("<qq", low, high)
+    begins = take(records, np.flatnonzero(types == Type.BEGIN.value))
+    capture.flows.update(pd.unique(begins["b"].copy()).tolist())
+    sampled = mix(begins["c"] & LOW_HALF) >> 16 & LOW_HALF < sample_below
+    capture.begins.append(take(begins, np.flatnonzero(sampled)))
+    for point in capture.header["points"]:
+        if point["name"] in CLOCK_EVENTS:
+            found = np.flatnonzero(kinds == Type.EVENT.value | point["number"] << 8)
+            if len(found):
+                capture.clock_events.append(take(records, found))
+
+
+def _scan(path: Path, file: BinaryIO, size: int) -> Capture:
+    opening = file.read(ALIGNMENT)
+    if len(opening) < ALIGNMENT or not opening.startswith(MAGIC):
+        cause = "not a capture" if opening else "empty"
+        raise UserError(f"{path}: {cause}: give a .tcap file that `timecapsule record` wrote, or a run")
+    version = int.from_bytes(opening[8:12], "little")
+    if version != FORMAT:
+        raise UserError(
+            f"{path}: capture format {version}, and this release reads {FORMAT}: upgrade timecapsule"
+        )
+    blocks = _whole_blocks(file, size)
+    first = next(blocks, None)
+    if first is None or first[1] != HEADER:
+        raise UserError(f"{path}: its header is cut short or damaged: copy the file again, or record again")
+    capture = Capture(path, _header(path, first[4]))
+    read = first[0] + _padded(len(first[4]))
+    for offset, kind, cpu, tsc, payload in blocks:
+        read += BLOCK_HEAD.size + _padded(len(payload))
+        if kind == STATUS:
+            capture.statuses.append(_document(path, payload))
+        elif kind == RECORDS and len(payload) >= RECORD.itemsize:
+            records = np.frombuffer(payload, RECORD, len(payload) // RECORD.itemsize)
+            capture.blocks.append(Block(path, offset, len(records), cpu, tsc))
+            if cpu not in capture.earliest:
+                age = np.int64(tsc) - records["tsc"][np.isin(records["type"], TIMED)]
+                recent = age[age < MAX_AGE_S * capture.header["clock"]["tsc_khz"] * 1e3]
+                capture.earliest[cpu] = tsc - int(recent.max(initial=0))
+            _index(capture, records, (SAMPLED_BYTES << 32) // size)
+    capture.unreadable_bytes = max(size - read, 0)
+    return capture
+
+
+def read_capture(path: Path) -> Capture:
+    """Index a capture. Blocks that are damaged or cut short are left out, and their bytes counted."""
+    try:
+        if path.exists() and not path.is_file():
+            raise UserError(f"{path}: not a regular file: save the capture to a file and give that")
+        with path.open("rb") as file:
+            return _scan(path, file, path.stat().st_size)
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}: give a capture that you can read, or a run") from error
+
+
+def read_block(block: Block, into: np.ndarray) -> None:
+    try:
+        with block.path.open("rb", buffering=0) as file:
+            file.seek(block.offset)
+            whole = file.readinto(into.view(np.uint8).data) == into.nbytes
+    except OSError:
+        whole = False
+    if not whole:
+        raise UserError(f"{block.path}: changed or went away while it was being read: try again")

@@ -1,0 +1,50 @@
+# SPDX-License-Identifier: MIT
+"""Which handover stamps count: only those that lie between their neighbours. None is moved."""
+
+import numpy as np
+
+from timecapsule.analysis.arrays import Array, firsts, ranges
+from timecapsule.analysis.journeys.places import HANDOVER_ORDER, Places
+
+LATEST = np.iinfo(np.int64).max
+LAST_SIGNAL = HANDOVER_ORDER.index("netback.notify")
+
+
+def _doubtful(places: Places, place: Array, time: Array, opens: Array, starts: Array) -> Array:
+    """Positions of the handovers in journeys that have a stamp out of order, or a handover at an end."""
+    turn = np.where(places.handover, places.turn, np.int8(-1)).take(place)
+    handover = turn >= 0
+    odd = handover & (opens[:-1] | opens[1:])
+    odd[1:] |= ((time[1:] < time[:-1]) | handover[1:] & (turn[1:] <= turn[:-1])) & ~opens[1:-1]
+    journeys = np.searchsorted(starts, np.flatnonzero(odd), "right") - 1
+    journeys = journeys[firsts(journeys)]
+    at = ranges(starts[journeys], np.diff(starts, append=len(place))[journeys])
+    return at[handover[at]]
+
+
+def misplaced(places: Places, place: Array, time: Array, starts: Array) -> Array:
+    """Positions of the handovers to leave out of journeys laid end to end.
+
+    One that opens a journey goes too: with no stamp before it, it may belong to an earlier packet.
+    So does a vCPU's run that closes a journey with no signal before it: the packet may never have got there.
+    """
+    opens = np.zeros(len(place) + 1, bool)
+    opens[starts] = opens[-1] = True
+    at = _doubtful(places, place, time, opens, starts)
+    new_run = np.ones(len(at), bool)
+    new_run[1:] = (at[1:] != at[:-1] + 1) | opens[at[1:]]
+    runs = np.flatnonzero(new_run)
+    position, end = at[runs], at[runs] + np.diff(runs, append=len(at))
+    floor = np.where(opens[position], LATEST, time[position - 1])
+    ceiling = np.where(opens[end], LATEST, time.take(end, mode="clip"))
+    turn = np.full(len(runs), -1, np.int8)
+    out = [at[:0]]
+    while len(position):
+        when, own_turn = time[position], places.turn.take(place[position])
+        fits = (floor <= when) & (when <= ceiling) & ((own_turn > turn) | (own_turn == len(HANDOVER_ORDER)))
+        fits &= (ceiling != LATEST) | (turn >= 0) | (own_turn <= LAST_SIGNAL)
+        out.append(position[~fits])
+        more = np.flatnonzero(position + 1 < end)
+        floor, turn = np.where(fits, when, floor)[more], np.where(fits, own_turn, turn)[more]
+        position, end, ceiling = position[more] + 1, end[more], ceiling[more]
+    return np.concatenate(out)

@@ -1,0 +1,218 @@
+# SPDX-License-Identifier: MIT
+"""Single journeys, stamp by stamp."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from timecapsule.analysis.journeys.groups import Group
+from timecapsule.analysis.journeys.places import segment_name
+from timecapsule.analysis.summary.anonymize import Names
+from timecapsule.analysis.summary.direction import Segment, counts_a_run
+from timecapsule.analysis.trace import Trace
+from timecapsule.analysis.units import counted, format_ns
+from timecapsule.analysis.window import Window
+
+# Points whose count is of the packets ahead in the segment that they start, or that they end.
+QUEUE_STARTS = {"qdisc.enqueue"}
+QUEUE_ENDS = {"vhost.dequeue", "netback.copy", "tap.receive", "vif.receive", "nic.receive", "driver.receive"}
+BATCH_ENDS = {"vhost.signal", "netback.notify"}
+# Ranks a journey that did not arrive below all that did: the longest is often a reply that nobody read.
+_UNFINISHED = 1 << 62
+
+
+@dataclass(frozen=True)
+class Stamp:
+    node: str
+    point: str
+    layer: str | None
+    time_ns: int
+    duration_ns: int
+    """Of the segment that ends here, as are `layer` and `notes`."""
+    error_ns: float | None
+    """None where nothing bounds it."""
+    cpu: int
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Journey:
+    journey: int
+    direction: str
+    flow: str
+    status: str
+    drop_reason: str | None
+    start_ns: int
+    total_ns: int
+    stamps: list[Stamp]
+    notes: list[str]
+
+    @property
+    def slowness(self) -> int:
+        return self.total_ns - _UNFINISHED * (self.status != "complete")
+
+    def title(self) -> str:
+        status = "" if self.status == "complete" else f", {self.status}"
+        status += f" ({self.drop_reason})" if self.drop_reason else ""
+        took = f"{format_ns(self.total_ns)} at {self.start_ns / 1e9:.3f} s"
+        return f"Journey {self.journey}: {took}, {self.direction}{status}"
+
+
+def segments_of(group: Group, names: Names) -> tuple[Segment, ...]:
+    stamps = [(names.name(node), point) for node, point in zip(group.nodes, group.points, strict=True)]
+    segments = []
+    for theirs, start, end in zip(group.segments, stamps, stamps[1:], strict=False):
+        name = segment_name(*start, *end)
+        segments.append(Segment(name, theirs.layer, names.name(theirs.node), start, end))
+    return tuple(segments)
+
+
+def cut(group: Group, at: NDArray[np.intp]) -> Group:
+    """Some of a group's journeys, whose details cost far less to look up than those of all."""
+    return replace(
+        group, journey=group.journey[at], rows=group.rows[at], time_ns=group.time_ns[at], at=group.at[at]
+    )
+
+
+def packets_ahead(group: Group) -> NDArray[np.int64]:
+    """A column for each segment."""
+    return _by_segment(group, group.value())
+
+
+def _by_segment(group: Group, ahead: NDArray[np.int64]) -> NDArray[np.int64]:
+    starts = np.array([point in QUEUE_STARTS for point in group.points[:-1]], bool)
+    ends = np.array([point in QUEUE_ENDS for point in group.points[1:]], bool)
+    return np.where(starts, ahead[:, :-1], ahead[:, 1:] * ends).astype(np.int64)
+
+
+def waits_of(window: Window, groups: list[Group], names: Names) -> pd.DataFrame:
+    """The waits of those groups' journeys, under the names that a report shows."""
+    waits = window.waits_of(groups)
+    if waits.empty:
+        return waits
+    renamed = {
+        theirs.name: ours.name
+        for group in groups
+        for theirs, ours in zip(group.segments, segments_of(group, names), strict=True)
+    }
+    renames: dict[str, Callable[[str], str | None]] = {"segment": renamed.get, "kind": str, "state": str}
+    renames |= {"node": names.name, "thread": names.task, "culprit": names.task, "detail": names.detail}
+    for column, rename in renames.items():
+        codes, used = pd.factorize(waits[column].cat.codes.to_numpy())
+        texts = [*waits[column].cat.categories, ""]
+        waits[column] = pd.Series([rename(texts[code]) for code in used]).array.take(codes)
+    return waits
+
+
+def slowness(journeys: pd.DataFrame) -> NDArray[np.int64]:
+    return journeys["total_ns"].to_numpy() - _UNFINISHED * (journeys["status"] != "complete").to_numpy()
+
+
+def slowest(trace: Trace, window: Window, rows: NDArray[np.intp], count: int, names: Names) -> list[Journey]:
+    """The slowest among those rows of the window's journeys, in no order."""
+    if not len(rows):
+        return []
+    if len(rows) > count:
+        rows = rows[np.argpartition(slowness(window.journeys)[rows], -count)[-count:]]
+    chosen = window.journeys.iloc[rows]
+    groups = [
+        cut(g, np.flatnonzero(np.isin(g.rows, rows)))
+        for g in map(window.groups.__getitem__, set(chosen["group"]))
+    ]
+    waits = waits_of(window, groups, names)
+    stamps = {number: found for group in groups for number, found in _stamps(group, waits, names)}
+    asides = window.asides[window.asides["journey"].isin(chosen["journey"])]
+    return [
+        Journey(
+            journey=row["journey"],
+            direction=names.name(row["direction"]),
+            flow=names.name(trace.flows["label"].get(row["flow"], "")),
+            status=row["status"],
+            drop_reason=names.name(row["drop_reason"]) if row["status"] == "dropped" else None,
+            start_ns=row["start_ns"],
+            total_ns=row["total_ns"],
+            stamps=stamps[row["journey"]],
+            notes=[names.name(note) for note in _notes(row, asides[asides["journey"] == row["journey"]])],
+        )
+        for row in chosen.to_dict("records")
+    ]
+
+
+def keep_slowest(journeys: list[Journey], count: int) -> list[Journey]:
+    return sorted(journeys, key=lambda journey: (-journey.slowness, journey.journey))[:count]
+
+
+def _notes(row: dict[Any, Any], asides: pd.DataFrame) -> Iterator[str]:
+    if row["retransmit"]:
+        yield "It is a retransmission."
+    if isinstance(row["held_back"], str):
+        yield f"TCP held it back: {row['held_back']}."
+    if row["busy_poll"]:
+        yield "It was found by busy polling."
+    if row["status"] == "dropped":
+        yield f"It was dropped in {row['drop_place']}."
+    for aside in asides.to_dict("records"):
+        yield f"{aside['node']} {aside['point']} came at {format_ns(aside['time_ns'] - row['start_ns'])}."
+
+
+def _stamps(group: Group, waits: pd.DataFrame, names: Names) -> Iterator[tuple[int, list[Stamp]]]:
+    segments, nodes = (None, *segments_of(group, names)), [names.name(node) for node in group.nodes]
+    lead = ((0, 0), (1, 0))
+    ahead, size = (
+        np.pad(_by_segment(group, counts), lead) for counts in (group.value(), group.bytes_ahead())
+    )
+    durations, errors, cpus, values = (
+        np.pad(group.durations(), lead),
+        group.error_ns(),
+        group.cpu(),
+        group.value(),
+    )
+    for row, number in enumerate(group.journey.tolist()):
+        own, stamps = waits[waits["journey"] == number].to_dict("records"), []
+        for at, segment in enumerate(segments):
+            cell, point, notes = (row, at), group.points[at], []
+            if segment and ahead[cell]:
+                amount = counted(ahead[cell], "packet") + (f" ({size[cell]:,} bytes)" if size[cell] else "")
+                notes.append(
+                    f"after {amount} in one run of polling" if counts_a_run(segment) else f"behind {amount}"
+                )
+            if point in BATCH_ENDS and values[cell] > 1:
+                notes.append(f"in a batch of {values[cell]}")
+            if segment:
+                notes += _wait_notes(
+                    [wait for wait in own if wait["segment"] == segment.name], durations[cell]
+                )
+            error = round(float(errors[cell]), 1) if np.isfinite(errors[cell]) else None
+            times = int(group.time_ns[cell]), int(durations[cell])
+            stamps.append(
+                Stamp(
+                    nodes[at],
+                    point,
+                    segment.layer if segment else None,
+                    *times,
+                    error,
+                    int(cpus[cell]),
+                    notes,
+                )
+            )
+        yield number, stamps
+
+
+def _wait_notes(waits: list[dict[Any, Any]], duration_ns: int) -> list[str]:
+    """The waits that make up a tenth of the segment or more."""
+    summed: Counter[tuple[str, ...]] = Counter()
+    for wait in waits:
+        if wait["state"] != "running" or wait["detail"]:
+            summed[wait["thread"], wait["state"], wait["culprit"], wait["detail"]] += wait["duration_ns"]
+    return [
+        f"{thread} {state} for {format_ns(ns)}"
+        + (f" while {culprit} ran" if culprit else "")
+        + (f" ({detail})" if detail else "")
+        for (thread, state, culprit, detail), ns in summed.most_common()
+        if ns >= duration_ns / 10
+    ]

@@ -1,0 +1,210 @@
+# SPDX-License-Identifier: MIT
+"""What Linux's scheduler did on one node: each thread's state, and who had each CPU."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from timecapsule.analysis.arrays import Array, find, firsts, labels, lasts, mix
+from timecapsule.analysis.formats.records import Type
+from timecapsule.analysis.journeys.groups import Source
+from timecapsule.analysis.waits.events import task_name, task_names
+from timecapsule.analysis.waits.tracks import ASLEEP, RUNNABLE, RUNNING, STATES, THROTTLED, UNKNOWN, Track
+
+TASK_CONTEXT, SOFTIRQ_CONTEXT = 0, 1
+LEFT_IDLE = 0xFFFF
+SOFTIRQ_THREADS = ("ksoftirqd/", "napi/", "irq/")
+MAX_CHAIN = 3
+
+
+class Threads:
+    def __init__(self, source: Source, index: int) -> None:
+        self._source, self._index, self.node = source, index, source.batch.nodes[index]
+        self._at = source.batch.of_type(Type.EVENT, index)
+        self._points = source.batch.place[self._at].astype(np.uint8)
+
+    def _events(self, *points: str) -> tuple[Array, Array, Array]:
+        """Records, times and CPUs."""
+        at = self._at[np.logical_or.reduce([self._points == self.node.number(point) for point in points])]
+        records = self._source.batch.take(at)
+        return (
+            records,
+            self._source.fit.ns(self._index, records["tsc"]),
+            self._source.batch.cpu[at].astype(np.int64),
+        )
+
+    @cached_property
+    def _switches(self) -> tuple[Array, Array, Array]:
+        return self._events("sched.switch")
+
+    def __bool__(self) -> bool:
+        return self._has("sched.switch")
+
+    def _has(self, point: str) -> bool:
+        return bool((self._points == self.node.number(point)).any())
+
+    def is_softirq(self, threads: Array) -> Array:
+        codes, distinct = pd.factorize(threads)
+        return np.array(
+            [task_name(self.node, each).startswith(SOFTIRQ_THREADS) for each in distinct.tolist()], bool
+        )[codes]
+
+    @cached_property
+    def _processes(self) -> pd.Series:
+        switches = self._switches[0]
+        processes = pd.Series(switches["c"], switches["id"])
+        return processes[~processes.index.duplicated(keep="last")]
+
+    def process(self, threads: Array) -> Array:
+        """Each thread's process. A vhost worker counts as its QEMU's, also where it is a kernel thread."""
+        codes, distinct = pd.factorize(threads)
+        processes = (
+            self._processes.reindex(distinct).fillna(pd.Series(distinct, distinct)).to_numpy(np.int64, True)
+        )
+        for row, thread in enumerate(distinct.tolist()):
+            prefix, _, owner = task_name(self.node, thread).partition("-")
+            if prefix == "vhost" and owner.isdecimal():
+                processes[row] = int(owner)
+        return processes[codes]
+
+    @cached_property
+    def states(self) -> Track:
+        """By thread: `state`, the `cpu` that it runs on or gets next, and for a sleep its `waker`."""
+        (switches, switched, cpu), (wakes, woken, _) = self._switches, self._events("sched.wake")
+        by_thread = (wakes["a"] == TASK_CONTEXT) | (wakes["a"] == SOFTIRQ_CONTEXT) & self.is_softirq(
+            wakes["b"]
+        )
+        nobody = np.full(len(switches), UNKNOWN)
+        raw = Track(
+            np.r_[switches["b"], wakes["id"], switches["id"]],
+            np.r_[switched, woken, switched],
+            state=np.r_[
+                np.where(switches["a"] == 1, ASLEEP, RUNNABLE),
+                np.full(len(wakes), UNKNOWN),
+                nobody + 1 + RUNNING,
+            ],
+            cpu=np.r_[cpu, wakes["c"], cpu],
+            waker=np.r_[nobody, np.where(by_thread, wakes["b"].astype(np.int64), UNKNOWN), nobody],
+        )
+        thread, state = raw.key, raw.values["state"]
+        wake, opens = state == UNKNOWN, firsts(thread)
+        # A wake-up counts only for a sleeper. One just before the switch to sleep cancels that sleep.
+        after_sleep = np.roll(state == ASLEEP, 1) & ~opens
+        undone = (state == ASLEEP) & np.roll(wake, 1) & np.roll(state == RUNNING, -1) & ~opens
+        keep = (thread != 0) & (~wake | after_sleep | opens)
+        thread, time, cpu, waker = (
+            thread[keep],
+            raw.time[keep],
+            raw.values["cpu"][keep],
+            raw.values["waker"][keep],
+        )
+        state = np.where(wake | undone, RUNNABLE, state)[keep]
+        # Where records are missing the states do not follow one another, and nothing is claimed.
+        following, last = np.roll(state, -1), lasts(thread)
+        sound = np.select(
+            [state == RUNNING, state == RUNNABLE],
+            [~np.roll(wake[keep], -1) & (following != RUNNING), following == RUNNING],
+            np.roll(wake[keep], -1),
+        )
+        return Track(
+            thread,
+            time,
+            state=np.where(np.where(last, state != RUNNABLE, sound), state, UNKNOWN),
+            cpu=np.where(state == RUNNABLE, np.roll(cpu, -1), cpu),
+            waker=np.where((state == ASLEEP) & ~last, np.roll(waker, -1), UNKNOWN),
+            until=np.where(last, UNKNOWN, np.roll(time, -1)),
+        )
+
+    @cached_property
+    def holders(self) -> Track:
+        """By CPU: the thread that is its `holder`."""
+        switches, time, cpu = self._switches
+        track = Track(cpu, time, holder=switches["id"], before=switches["b"])
+        holder = track.values["holder"]
+        holder[(np.roll(track.values.pop("before"), -1) != holder) & ~lasts(track.key)] = UNKNOWN
+        return track
+
+    @cached_property
+    def idle_states(self) -> Track:
+        """By CPU: its `idle` state. A CPU that wakes a thread is up, though Linux says so only later."""
+        events, time, cpu = self._events(
+            *(("cpu.idle", "sched.wake") if self._has("cpu.idle") else ("cpu.idle",))
+        )
+        enters = (events["point"] == self.node.number("cpu.idle")) & (events["a"] != LEFT_IDLE)
+        return Track(cpu, time, idle=np.where(enters, events["a"].astype(np.int64), UNKNOWN))
+
+    @cached_property
+    def halts(self) -> Track:
+        """By vCPU thread: `halted` is 1 during a halt."""
+        events, end, _ = self._events("vcpu.halt")
+        halted = np.r_[np.zeros(len(end)), np.ones(len(end))]
+        time = np.r_[end, end - events["id"]]
+        return Track(np.r_[events["b"], events["b"]], time, halted=halted, since=time)
+
+    @cached_property
+    def exits(self) -> Track:
+        events, time, _ = self._events("vcpu.exit")
+        return Track(events["b"], time, reason=events["a"], since=time)
+
+    def _throttled(self, pieces: pd.DataFrame) -> pd.DataFrame:
+        """Runnable time in which the thread's run queue was out of quota.
+
+        A run queue is known as a process's when one of its threads was running as it was throttled.
+        """
+        events, time, cpu = self._events("cgroup.throttle", "cgroup.unthrottle")
+        begins = events["point"] == self.node.number("cgroup.throttle")
+        if not begins.any():
+            return pieces
+        owners = pd.DataFrame({"owner": mix(self.process(events["b"]), cpu), "tag": events["id"]})
+        owners = owners[begins & (events["b"] != 0)].value_counts().reset_index()
+        tags = pd.unique(events["id"])
+        owner = find(
+            owners["owner"].to_numpy(),
+            mix(self.process(pieces["thread"].to_numpy()), pieces["cpu"].to_numpy()),
+        )
+        key = np.append(find(tags, owners["tag"].to_numpy()), UNKNOWN)[owner]
+        quota = Track(find(tags, events["id"]), time, throttled=begins)
+        pieces = quota.cut(pieces, np.where(pieces["state"] == RUNNABLE, key, UNKNOWN))
+        return pieces.assign(state=np.where(pieces.pop("throttled") == 1, THROTTLED, pieces["state"]))
+
+    def _follow_wakers(self, pieces: pd.DataFrame, depth: int) -> pd.DataFrame:
+        """Where a sleeper's waker was itself kept from running, that is the wait."""
+        chained = (pieces["state"] == ASLEEP) & (pieces["waker"] > 0) & (pieces["until"] == pieces["end"])
+        if depth == MAX_CHAIN or not chained.any():
+            return pieces
+        sleeps = pieces[chained].reset_index(drop=True)
+        asked = sleeps[["start", "end"]].assign(sleep=sleeps.index, thread=sleeps["waker"])
+        wakers = self._follow_wakers(self.states.cut(asked, asked["thread"].to_numpy()), depth + 1)
+        kept = (wakers["state"] == RUNNABLE).to_numpy()
+        mixed = (
+            sleeps.take(wakers["sleep"].to_numpy())
+            .reset_index(drop=True)
+            .assign(start=wakers["start"], end=wakers["end"])
+        )
+        for column in ("thread", "state", "cpu"):
+            mixed[column] = np.where(kept, wakers[column], mixed[column])
+        return pd.concat([pieces[~chained], mixed], ignore_index=True)
+
+    def explain(self, waits: pd.DataFrame) -> pd.DataFrame:
+        """Cut rows of `start`, `end` and `waiter` by `state`; add `thread` (who waited), `holder`, `idle`."""
+        pieces = self.states.cut(waits.assign(thread=waits["waiter"]), waits["waiter"].to_numpy())
+        pieces = self._throttled(self._follow_wakers(pieces, 0))
+        pieces = self.holders.cut(pieces, np.where(pieces["state"] == RUNNABLE, pieces["cpu"], UNKNOWN))
+        return self.idle_states.cut(pieces, np.where(pieces["holder"] == 0, pieces["cpu"], UNKNOWN))
+
+    def frame(self) -> pd.DataFrame:
+        """Each state that a thread was in from one record to the next."""
+        track, batch = self.states, self._source.batch
+        old = self._at[self._at < batch.fresh[self._index]]
+        since = self._source.fit.ns(self._index, batch.records["tsc"][old]).max(initial=0)
+        rows = (track.values["state"] != UNKNOWN) & (track.values["until"] > since)
+        columns = {
+            "thread": track.key[rows],
+            "task": task_names(self.node, track.key[rows]),
+            "state": labels(track.values["state"][rows], STATES),
+            "start_ns": track.time[rows],
+            "duration_ns": (track.values["until"] - track.time)[rows],
+            "cpu": track.values["cpu"][rows],
+        }
+        return pd.DataFrame(columns)

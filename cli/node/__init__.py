@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: MIT
+"""Work on one machine, and the programs that run there."""

@@ -1,0 +1,149 @@
+# SPDX-License-Identifier: MIT
+"""Which modules a node needs, where they come from, and the scripts that load them."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from timecapsule.cli.node import builds
+from timecapsule.cli.node.shell import NodeLost, Shell, new_folder
+from timecapsule.cli.node.signing import sign
+from timecapsule.cli.node.survey import Facts
+from timecapsule.cli.node.workspace import Workspace, add_undo
+from timecapsule.errors import UserError
+
+CORE = "timecapsule"
+UNLOAD_ORDER = ("timecapsule_xen", "timecapsule_kvm", "timecapsule_guest", CORE)
+LOAD_MENDS = {
+    "Key was rejected": "it takes only signed modules: give a key that it trusts (docs/install.md)",
+    "Required key": "it takes only signed modules: give a key that it trusts (docs/install.md)",
+    "Invalid module format": "they were built for another kernel: build them against this one's headers",
+}
+
+
+@dataclass
+class Supply:
+    """Where the modules that a node still lacks come from."""
+
+    names: list[str]
+    origin: Literal["loaded", "folder", "installed", "build"]
+    folder: Path | None = None
+    builder: str | None = None  # a node; None is this machine
+
+    def describe(self) -> str:
+        return {
+            "loaded": "use the modules that are loaded, and leave them",
+            "folder": f"load {' and '.join(self.names)} from {self.folder}",
+            "installed": f"load the installed {' and '.join(self.names)}",
+            "build": f"load {' and '.join(self.names)}, built on {self.builder or 'this machine'}",
+        }[self.origin]
+
+
+def modules_for(role: str, hypervisor: str | None) -> list[str]:
+    return [CORE, *{"guest": [f"{CORE}_guest"], "host": [f"{CORE}_{hypervisor}"], "machine": []}[role]]
+
+
+def headers_mend(release: str) -> str:
+    return f"install linux-headers-{release} (kernel-devel-{release} on RHEL)"
+
+
+def _can_build(facts: Facts) -> bool:
+    return bool(facts.text("headers")) and {"make", "gcc"} <= set(facts.words("tools"))
+
+
+def _build_inputs(facts: Facts) -> object:
+    return facts.release, facts.text("build"), builds.source_files(*builds.MODULE_FOLDERS)
+
+
+def find_supply(name: str, wanted: list[str], cluster: Mapping[str, Facts], given: Path | None) -> Supply:
+    facts = cluster[name]
+    if facts.text("machine") != "x86_64":
+        raise UserError(f"{name}: it is {facts.text('machine')}, and only x86-64 can be traced")
+    names = [module for module in wanted if module not in facts.words("modules")]
+    if not names:
+        return Supply([], "loaded")
+    for folder in (given / facts.release, given) if given else ():
+        if all((folder / f"{module}.ko").is_file() for module in names):
+            return Supply(names, "folder", folder)
+    if all(f"/{module}.ko" in facts.text("installed") for module in names):
+        return Supply(names, "installed")
+    if (cache := builds.cache_folder(facts.release, _build_inputs(facts))).exists():
+        return Supply(names, "folder", cache)
+    # One build serves all nodes with the same kernel, so a guest needs no compiler if its host has one.
+    for other, theirs in cluster.items():
+        if _can_build(theirs) and all(theirs.text(key) == facts.text(key) for key in ("release", "build")):
+            return Supply(names, "build", builder=other)
+    if os.path.exists(f"/lib/modules/{facts.release}/build/Makefile"):
+        return Supply(names, "build")
+    if facts.text("headers"):
+        cause, mend = "no compiler", "install gcc and make"
+    else:
+        cause, mend = f"no headers for Linux {facts.release}", headers_mend(facts.release)
+    raise UserError(f"{name}: {cause}; {mend}, or give 'modules', a folder with {facts.release}/*.ko")
+
+
+def build(shell: Shell, facts: Facts, work_dir: str = "/var/tmp") -> Path:
+    """Build all modules for the kernel that `facts` describes, through a shell that has its headers."""
+
+    def make(folder: Path) -> None:
+        scratch = new_folder(work_dir)
+        headers = facts.text("headers") or f"/lib/modules/{facts.release}/build"
+        shell.upload(scratch, builds.source_files(*builds.MODULE_FOLDERS))
+        script = f"""
+            cd {shlex.quote(scratch)} || exit
+            trap 'rm -rf "$PWD"' EXIT
+            make -j"$(nproc)" -f kmod/Makefile BUILD="$PWD/build" \
+                KDIR={shlex.quote(headers)} >log 2>&1 ||
+                {{ grep -m 1 -i error log || tail -n 1 log; exit 1; }} >&2
+            strip --strip-debug build/*.ko
+            (cd build && tar -cf - ./*.ko)"""
+        try:
+            shell.download(script, lambda name: folder / Path(name).name)
+        except NodeLost:
+            raise
+        except UserError as error:
+            raise UserError(f"{error}; the modules do not build for Linux {facts.release}") from None
+
+    return builds.cached(facts.release, _build_inputs(facts), make)
+
+
+def module_files(supply: Supply, key: Path | None, certificate: Path | None) -> dict[str, bytes]:
+    if supply.folder is None:
+        return {}
+    files = {f"{name}.ko": (supply.folder / f"{name}.ko").read_bytes() for name in supply.names}
+    if key and certificate:
+        return {name: sign(module, key, certificate) for name, module in files.items()}
+    return files
+
+
+def unload_command(module: str) -> str:
+    return f"[ ! -d /sys/module/{module} ] || rmmod {module}"
+
+
+def lift_until_undone() -> list[str]:
+    """Scripts that have capsules taken off incoming packets whether or not the node's recorder runs."""
+    switch = f"/sys/module/{CORE}/parameters/always_lift"
+    old = "the loaded modules are of another release; run `timecapsule unload`"
+    return [
+        f"[ -e {switch} ] || fail {shlex.quote(old)}",
+        f'read -r lifting <{switch}; echo "[ ! -e {switch} ] || echo $lifting >{switch}" >undo/05-lifting',
+        f"echo Y >{switch}",
+    ]
+
+
+def load(space: Workspace, supply: Supply) -> None:
+    """Load the modules, whose files are in the workspace, with the steps that undo it."""
+    scripts = []
+    for order, name in enumerate(supply.names):
+        scripts.append(add_undo(f"0{order}-{name}", unload_command(name)))
+        scripts.append(f"modprobe {name}" if supply.origin == "installed" else f"insmod ./{name}.ko")
+    try:
+        space.run(*scripts)
+    except NodeLost:
+        raise
+    except UserError as error:
+        mends = (mend for message, mend in LOAD_MENDS.items() if message in str(error))
+        raise UserError(f"{error}; {next(mends, 'see `dmesg` and `timecapsule doctor` there')}") from None

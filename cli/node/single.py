@@ -1,0 +1,53 @@
+# SPDX-License-Identifier: MIT
+"""What the commands for a single node share: its shell, and a workspace with its modules loaded."""
+
+import contextlib
+import queue
+import socket
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from timecapsule.cli.node import modules
+from timecapsule.cli.node.shell import Shell, SshShell
+from timecapsule.cli.node.survey import role_of, survey
+from timecapsule.cli.node.workspace import Workspace
+from timecapsule.errors import UserError
+
+TIMEOUT_SECONDS = 60
+WORK_DIR = "/var/tmp"
+
+
+def shell_for(destination: str | None, config: Path | None) -> contextlib.closing[Shell]:
+    if destination is None:
+        return contextlib.closing(Shell(socket.gethostname()))
+    return contextlib.closing(SshShell(destination, destination, config, TIMEOUT_SECONDS))
+
+
+@contextlib.contextmanager
+def loaded(
+    shell: Shell,
+    files: Mapping[str, bytes],
+    given: Path | None = None,
+    role: str | None = None,
+    key: Path | None = None,
+    certificate: Path | None = None,
+) -> Iterator[Workspace]:
+    """Build if needed, and load what the node lacks. Leaving undoes whatever is in the workspace's undo/."""
+    shell.connect()
+    facts = survey(shell)
+    wanted = modules.modules_for(role or role_of(facts), facts.hypervisor or "kvm")
+    supply = modules.find_supply(shell.name, wanted, {shell.name: facts}, given)
+    if supply.origin == "build":
+        print(f"building the modules for Linux {facts.release}", file=sys.stderr)
+        supply.folder = modules.build(shell if supply.builder else Shell("this machine"), facts, WORK_DIR)
+    space = Workspace(shell, WORK_DIR, queue.Queue())
+    try:
+        space.create({**files, **modules.module_files(supply, key, certificate)})
+        modules.load(space, supply)
+        yield space
+    finally:
+        with contextlib.closing(space):
+            left = space.put_back(keep_captures=False)
+    if left:
+        raise UserError(f"{shell.name}: {left[0]}")

@@ -1,0 +1,209 @@
+# SPDX-License-Identifier: MIT
+"""What a node is: its kernel, tools, network devices and guests, learnt in one round trip."""
+
+import ipaddress
+import json
+import re
+import shlex
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from timecapsule.cli.node.domains import Domain, parse_libvirt, parse_qemu, parse_threads, parse_xl
+from timecapsule.cli.node.shell import Shell, node_script
+from timecapsule.errors import UserError
+
+TOOLS = "ip tar setsid insmod rmmod make gcc sockperf netperf netserver ping xentrace"
+GUEST_DRIVERS = ("virtio_net", "vif")
+VIF_MAC = "fe:ff:ff:ff:ff:ff"  # of every Xen back end
+
+Role = Literal["host", "guest", "machine"]
+Interface = ipaddress.IPv4Interface | ipaddress.IPv6Interface
+
+
+@dataclass
+class Link:
+    name: str
+    index: int = 0
+    mac: str | None = None
+    mtu: int = 1500
+    kind: str | None = None
+    master: str | None = None
+    lower: str | None = None
+    driver: str | None = None
+    xdp: bool = False
+    addresses: list[Interface] = field(default_factory=list)
+
+    @property
+    def is_nic(self) -> bool:
+        """Whether it is a device that leads out of this kernel, and not down to a guest."""
+        return self.driver is not None and self.mac != VIF_MAC
+
+
+@dataclass
+class Facts:
+    sections: dict[str, str]
+    links: dict[str, Link]
+    routes: list[dict[str, Any]]
+    domains: list[Domain]
+    ssh_address: str | None = None
+
+    def text(self, title: str) -> str:
+        return self.sections.get(title, "")
+
+    def words(self, title: str) -> list[str]:
+        return self.text(title).split()
+
+    @property
+    def release(self) -> str:
+        return self.text("release")
+
+    @property
+    def is_dom0(self) -> bool:
+        return "control_d" in self.text("xen-capabilities") or "xen_netback" in self.words("modules")
+
+    @property
+    def hypervisor(self) -> str | None:
+        """The hypervisor that this node offers to guests."""
+        if self.is_dom0:
+            return "xen"
+        return "kvm" if self.domains or "vhost_net" in self.words("modules") else None
+
+    @property
+    def has_guest_driver(self) -> bool:
+        return any(link.is_nic and link.driver in GUEST_DRIVERS for link in self.links.values())
+
+    @property
+    def addresses(self) -> list[Interface]:
+        return [address for link in self.links.values() for address in link.addresses]
+
+    def _route_toward(self, address: str) -> dict[str, Any] | None:
+        """The main table's best route, or its first next hop."""
+        target = ipaddress.ip_address(address)
+        matches = []
+        for route in self.routes:
+            network = ipaddress.ip_network(route["dst"], strict=False)
+            hop = route if route.get("dev") else route.get("nexthops", [{}])[0]
+            if target in network and hop.get("dev"):
+                matches.append(((network.prefixlen, -route.get("metric", 0), hop["dev"]), hop))
+        return max(matches, key=lambda match: match[0])[1] if matches else None
+
+    def device_toward(self, address: str) -> str | None:
+        route = self._route_toward(address)
+        return route["dev"] if route else None
+
+    def is_on_link(self, address: str) -> bool:
+        route = self._route_toward(address)
+        return route is not None and "gateway" not in route and "via" not in route
+
+
+def role_of(facts: Facts, hosts_guests: bool = False, has_host: bool = False) -> Role:
+    if hosts_guests or (facts.hypervisor and not has_host):
+        return "host"
+    return "guest" if has_host or facts.has_guest_driver else "machine"
+
+
+def split_sections(output: str) -> dict[str, str]:
+    parts = (part.partition("\n") for part in output.split("\x1e")[1:])
+    return {title: body.strip() for title, _, body in parts}
+
+
+def _links(sections: dict[str, str]) -> dict[str, Link]:
+    drivers = dict(line.split(maxsplit=1) for line in sections["drivers"].splitlines())
+    return {
+        entry["ifname"]: Link(
+            name=entry["ifname"],
+            index=entry["ifindex"],
+            mac=entry.get("address"),
+            mtu=entry["mtu"],
+            kind=entry.get("linkinfo", {}).get("info_kind"),
+            master=entry.get("master"),
+            lower=entry.get("link") or entry.get("linkinfo", {}).get("info_data", {}).get("link"),
+            driver=drivers.get(entry["ifname"]),
+            xdp="xdp" in entry,
+            addresses=[
+                ipaddress.ip_interface(f"{address['local']}/{address['prefixlen']}")
+                for address in entry.get("addr_info", [])
+                if address.get("scope") == "global"
+            ],
+        )
+        for entry in json.loads(sections["links"])
+        if "ifname" in entry
+    }
+
+
+def _routes(sections: dict[str, str]) -> list[dict[str, Any]]:
+    return [
+        {**route, "dst": everything if route["dst"] == "default" else route["dst"]}
+        for title, everything in (("routes", "0.0.0.0/0"), ("routes6", "::/0"))
+        for route in json.loads(sections[title] or "[]")
+    ]
+
+
+def _domains(name: str, sections: dict[str, str], links: dict[str, Link]) -> list[Domain]:
+    domains = []
+    for title, body in sections.items():
+        if title.startswith("libvirt ") and body:
+            domain = parse_libvirt(body, name)
+            domain.uri = title.split()[1]
+            if (domain.kind, domain.id) != ("xen", 0):
+                domains.append(domain)
+    known = {domain.id for domain in domains if domain.kind == "xen"}
+    from_xl = parse_xl(sections.get("xl-list", ""), sections.get("xenstore-vifs", ""))
+    domains += [domain for domain in from_xl if domain.id not in known]
+    by_index = {f"/dev/tap{link.index}": link.name for link in links.values()}
+    for pid in [title.split()[1] for title in sections if title.startswith("process ")]:
+        held = re.findall(r"/(\d+):(?:iff|index):\s*(\S+)", sections[f"taps {pid}"])
+        taps = {descriptor: by_index.get(device, device) for descriptor, device in held}
+        words = sections[f"process {pid}"].split("\n")
+        process = None if "-xen-domid" in words else parse_qemu(int(pid), words, taps)
+        if process:
+            same = next((domain for domain in domains if domain.uuid and domain.uuid == process.uuid), None)
+            if not same:
+                domains.append(same := process)
+            same.pid, same.threads = process.pid, parse_threads(sections[f"threads {pid}"])
+    for nic in (nic for domain in domains for nic in domain.nics if nic.device in links):
+        nic.bridge = nic.bridge or links[nic.device or ""].master
+    return domains
+
+
+def parse_survey(name: str, output: str) -> Facts:
+    sections = split_sections(output)
+    try:
+        links = _links(sections)
+    except ValueError:
+        raise UserError(f"{name}: `ip -json address` does not work there; install iproute2") from None
+    return Facts(sections, links, _routes(sections), _domains(name, sections, links))
+
+
+def survey(shell: Shell, more: str = "") -> Facts:
+    script = f"{node_script('survey.sh')}\nsurvey_kernel {TOOLS}\nsurvey_network\nsurvey_guests\n{more}"
+    facts = parse_survey(shell.name, shell.run(script))
+    facts.ssh_address = shell.ssh_address
+    return facts
+
+
+def environment_script(devices: list[str]) -> str:
+    return f"{node_script('survey.sh')}\nsurvey_environment {shlex.join(devices)}"
+
+
+def parse_environment(output: str, domains: list[Domain]) -> dict[str, str]:
+    """Settings as text, without what differs from one run to the next for no reason."""
+    settings = split_sections(output)
+    for line in settings.pop("sysctl", "").splitlines():
+        path, _, value = line.partition(":")
+        settings[path.replace("/", ".")] = value
+    for title, body in settings.items():
+        if title.startswith("offloads "):
+            settings[title] = ", ".join(re.findall(r"^([-\w]+): on", body, re.MULTILINE))
+        elif title.startswith("coalescing "):
+            settings[title] = ", ".join(map("=".join, re.findall(r"^([-\w ]+): (\d+|on|off)", body, re.M)))
+        elif title == "qdiscs":
+            lines = (re.sub(r" (refcnt|seed) \d+", "", line).strip() for line in body.splitlines())
+            settings[title] = "\n".join(line for line in lines if not line.startswith("qdisc noqueue"))
+        elif title == "Xen pinning":
+            rows = re.findall(r"^(.*?) +\d+ +(\d+) +\S+ +\S{3} +[\d.]+ +(.*)$", body, re.MULTILINE)
+            settings[title] = "\n".join(f"{name} vCPU {vcpu}: {cpus}" for name, vcpu, cpus in rows)
+    for domain in domains:
+        pins = (f"{re.sub(r'-[0-9]+$', '', thread.name)}: {thread.cpus}" for thread in domain.threads)
+        settings[f"pinning {domain.name}"] = ", ".join(pins)
+    return {title: body for title, body in settings.items() if body}

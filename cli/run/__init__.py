@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: MIT
+"""Carries a plan out."""

@@ -1,0 +1,83 @@
+# SPDX-License-Identifier: MIT
+"""The run on this machine: claiming its folder, where each file goes, and the manifest."""
+
+import json
+import os
+import re
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from timecapsule.cli.experiment.topology import Node
+from timecapsule.errors import UserError
+
+MANIFEST = "manifest.json"
+FORMAT = 1
+
+
+def _is_run(folder: Path) -> bool:
+    try:
+        return {"format", "nodes", "experiment"} <= set(json.loads((folder / MANIFEST).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return False
+
+
+def check_free(folder: Path, force: bool) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        if not _is_run(folder):
+            raise UserError(f"{folder}: exists, and is not a run; give -o a new name")
+        if not force:
+            raise UserError(f"{folder}: holds a run already; give -o a new name, or --force to replace it")
+    parent = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise UserError(f"{folder}: cannot write in {parent}; give -o another place")
+
+
+def claim(folder: Path, force: bool) -> None:
+    """Make the folder ours and empty."""
+    check_free(folder, force)
+    folder.mkdir(parents=True, exist_ok=True)
+    for entry in folder.iterdir():
+        if entry.is_dir() and not entry.is_symlink():
+            shutil.rmtree(entry)
+        else:
+            entry.unlink()
+
+
+def place(folder: Path, node: str, name: str) -> Path | None:
+    """Where a file from a node's out/ belongs. The node chooses the name, so it may not leave the run."""
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        return None
+    if re.fullmatch(rf"{re.escape(node)}(\.\d+)?\.(tcap|xentrace)", name):
+        return folder / "captures" / name
+    if re.match(r"client|server|background-|full-log", name):
+        return folder / "workload" / name
+    return folder / "logs" / f"{node}.{name}"
+
+
+def describe_node(folder: Path, node: Node, environment: dict[str, str]) -> dict[str, Any]:
+    def collected(suffix: str) -> str | None:
+        name = f"captures/{node.name}.{suffix}"
+        return name if (folder / name).exists() else None
+
+    return {
+        "role": node.role,
+        "hypervisor": node.hypervisor,
+        "host": node.host and node.host.name,
+        "domain": node.domain and node.domain.name,
+        "domain_id": node.domain and node.domain.id,
+        "kernel": node.facts.release,
+        "capture": collected("tcap"),
+        "xentrace": collected("xentrace"),
+        "taps": node.taps,
+        "uplinks": node.uplinks,
+        "domains": [asdict(domain) for domain in node.facts.domains],
+        "environment": environment,
+    }
+
+
+def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
+    scratch = folder / f".{MANIFEST}"
+    scratch.write_text(json.dumps({"format": FORMAT, **manifest}, indent=2) + "\n")
+    scratch.replace(folder / MANIFEST)

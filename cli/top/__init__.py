@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: MIT
+"""Shows one node live."""

@@ -1,0 +1,108 @@
+# SPDX-License-Identifier: MIT
+"""Segments from a capture that is still being written.
+
+The last seconds of the stream are read as a capture of their own, by the same code as any other, and
+the segments that ended since the last look are taken from it. A wait longer than that history is missed.
+"""
+
+import tempfile
+import threading
+import time
+from collections import defaultdict
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+import timecapsule
+from timecapsule.analysis.formats.capture import ALIGNMENT, BLOCK_HEAD, HEADER, STATUS
+from timecapsule.analysis.trace import Trace
+
+HISTORY_SECONDS = 10
+HISTORY_BYTES = 16 << 20
+# By then every CPU's ring has been drained, and a packet has its later stamps.
+SETTLE_SECONDS = 0.75
+
+Durations = dict[tuple[str, str], NDArray[np.int64]]
+"""Nanoseconds, by segment and layer."""
+
+
+class Block(NamedTuple):
+    tsc: int
+    data: bytes
+
+
+class LiveCapture:
+    def __init__(self, stream: IO[bytes]) -> None:
+        self.lost_records = 0
+        self.ended = threading.Event()
+        self._opening = self._status = b""
+        self._history: list[Block] = []
+        self._fresh: list[Block] = []
+        self._fresh_bytes = 0
+        self._arrived = 0.0
+        self._counted_ns = -1
+        self._room = threading.Condition()
+        threading.Thread(target=self._read, args=(stream,), daemon=True).start()
+
+    def _read(self, stream: IO[bytes]) -> None:
+        opening = stream.read(ALIGNMENT)
+        while len(head := stream.read(BLOCK_HEAD.size)) == BLOCK_HEAD.size:
+            _, kind, _, length, _, tsc, _ = BLOCK_HEAD.unpack(head)
+            data = head + stream.read(length + -length % ALIGNMENT)
+            with self._room:
+                # If we fall behind, the rings overflow, which the kernel counts.
+                self._room.wait_for(lambda: self._fresh_bytes < HISTORY_BYTES)
+                if kind == HEADER:
+                    self._opening = opening + data
+                elif kind == STATUS:
+                    self._status = data
+                else:
+                    self._fresh.append(Block(tsc, data))
+                    self._fresh_bytes += len(data)
+                    self._arrived = time.monotonic()
+        self.ended.set()
+
+    def take(self) -> Durations:
+        """The segments that ended since the last call. Each is given once."""
+        ended = self.ended.is_set()
+        with self._room:
+            self._history += self._fresh
+            self._fresh, self._fresh_bytes = [], 0
+            unsettled = 0 if ended else max(0, SETTLE_SECONDS - (time.monotonic() - self._arrived))
+            self._room.notify()
+        if not self._history:
+            return {}
+        with tempfile.TemporaryDirectory(prefix="timecapsule-") as folder:
+            path = Path(folder, "live.tcap")
+            path.write_bytes(
+                b"".join([self._opening, *(block.data for block in self._history), self._status])
+            )
+            return self._new_segments(timecapsule.load(path), unsettled)
+
+    def _new_segments(self, trace: Trace, unsettled: float) -> Durations:
+        (node,) = trace.nodes.values()
+        self.lost_records = node.lost_records
+
+        def ns(block: Block) -> float:
+            return (block.tsc - node.header["clock"]["tsc"]) * 1e9 / node.tsc_hz
+
+        newest = max(map(ns, self._history))
+        # One more, since stamps are rounded to the nanosecond.
+        until = max(self._counted_ns, int(newest - unsettled * 1e9) + 1)
+        parts = defaultdict(list)
+        for group in trace.groups:
+            ends, durations = group.time_ns[:, 1:], group.durations()
+            new = (ends > self._counted_ns) & (ends <= until)
+            for column, segment in enumerate(group.segments):
+                if new[:, column].any():
+                    name = f"{segment.start} → {segment.end}"
+                    parts[name, segment.layer].append(durations[new[:, column], column])
+        self._counted_ns = until
+        size = sum(len(block.data) for block in self._history)
+        while (oldest := ns(self._history[0])) < until - SETTLE_SECONDS * 1e9 and (
+            size > HISTORY_BYTES or oldest < newest - HISTORY_SECONDS * 1e9
+        ):
+            size -= len(self._history.pop(0).data)
+        return {key: np.concatenate(values) for key, values in parts.items()}

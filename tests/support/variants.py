@@ -1,0 +1,65 @@
+# SPDX-License-Identifier: MIT
+"""Kernel code that only tests load: the modules with an edit, and a NIC that does what the lab's cannot."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+from tests.support.tracing import PROGRAMS
+from timecapsule.cli.node.builds import MODULE_FOLDERS, cached, source_files
+from timecapsule.lab.config import find_node
+from timecapsule.lab.supply import find_kernel
+
+ROOT = Path(__file__).parents[2]
+
+
+def _load(lab, node, names, files, make_arguments, parameters=""):
+    kernel = find_kernel(lab.config.kernel_of(find_node(node)))
+
+    def build(folder):
+        source = folder / "source"
+        for path, content in files.items():
+            (source / path).parent.mkdir(parents=True, exist_ok=True)
+            (source / path).write_bytes(content)
+        subprocess.run(["make", "-s", "-j2", *make_arguments(source, kernel.headers)], cwd=source, check=True)
+        for name in names:
+            subprocess.run(["strip", "-g", "-o", folder / name, next(source.rglob(name))], check=True)
+        shutil.rmtree(source)
+
+    built = cached("test-module", [files, kernel.build, names], build)
+    for name in names:
+        lab.push(node, built / name, f"/tmp/{name}")
+        lab.run(node, f"insmod /tmp/{name} {parameters}")
+
+
+def edited(path, *edits):
+    """A source file with each (old, new) replaced. The old text must stand there once."""
+    source = (ROOT / path).read_text()
+    for old, new in edits:
+        assert source.count(old) == 1, old
+        source = source.replace(old, new)
+    return {path: source.encode()}
+
+
+def load_core(lab, node, changed, *roles):
+    """Load the core, and the modules of any roles, built with these files in place of their own."""
+    files = source_files(*MODULE_FOLDERS) | changed
+    names = ["timecapsule.ko", *(f"timecapsule_{role}.ko" for role in roles)]
+    _load(lab, node, names, files, lambda _, headers: ["-f", "kmod/Makefile", f"KDIR={headers}"])
+
+
+def load_nic(lab, node, parameters=""):
+    """programs/nic.c, with its sending end as `near` here, and its other as `far` in the namespace `box`."""
+    files = {"nic.c": (PROGRAMS / "nic.c").read_bytes(), "Kbuild": b"obj-m := nic.o\n"}
+
+    def arguments(source, headers):
+        return ["-C", headers, f"M={source}", "CONFIG_DEBUG_INFO_BTF_MODULES=", "modules"]
+
+    _load(lab, node, ["nic.ko"], files, arguments, parameters)
+    lab.run(
+        node,
+        """set -e; ip netns add box; ip link set far netns box up; ip link set near up; ip link set upper up
+        ip address add 10.7.0.1/24 dev near; ip -n box address add 10.7.0.2/24 dev far
+        ip address add 10.8.0.1/24 dev upper; ip neighbour add 10.8.0.2 lladdr 2:0:0:0:0:9 dev upper
+        ping -c 1 10.7.0.2""",
+    )
