@@ -1,5 +1,4 @@
 // SPDX-License-Identifier: MIT
-/* Writes the format of docs/capture-format.md. After a failed write, nothing more is written. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -11,10 +10,21 @@
 #include <x86intrin.h>
 #include <xxhash.h>
 
-#include "recorder.h"
+#include "capture.h"
+#include "hooks.h"
+#include "json.h"
+#include "node.h"
+#include "queue.h"
+#include "rings.h"
+#include "status.h"
+#include "types.h"
+#include "util.h"
+#include "vms.h"
 
 #define FORMAT	1
 #define ALIGN	32
+
+enum block_type { BLOCK_HEADER = 1, BLOCK_RECORDS, BLOCK_STATUS };
 
 struct block_head {
 	char magic[4];
@@ -130,21 +140,23 @@ static void open_part(void)
 	}
 }
 
+/* A recorder that fails before it has written anything leaves no file. */
+static void discard_if_empty(void)
+{
+	if (created)
+		unlink(path);
+}
+
 /* Before tracing is turned on, so that a bad name costs nothing. */
 void capture_prepare(const struct options *given)
 {
 	options = given;
 	if (getrandom(recording, sizeof(recording), GRND_INSECURE) < 0)
 		recording[0] = __rdtsc();
+	atexit(discard_if_empty);
 	open_part();
 	if (error)
 		die(EXIT_FAILURE, "%s", error);
-}
-
-void capture_discard(void)
-{
-	if (created)
-		unlink(path);
 }
 
 static void header_members(FILE *out, const void *unused)
@@ -185,17 +197,23 @@ void capture_begin_part(void)
 	put_json(BLOCK_HEADER, header_members, NULL);
 }
 
-void capture_records(unsigned int cpu, uint64_t tsc, const struct tc_record *records, size_t count)
+static void put_records(unsigned int cpu, uint64_t tsc, const struct tc_record *records, size_t count)
 {
 	put_block(BLOCK_RECORDS, cpu, tsc, records, count * sizeof(*records));
 	written += error ? 0 : count;
 }
 
+uint64_t capture_write_queue(void)
+{
+	return queue_take(put_records);
+}
+
 static void status_members(FILE *out, const void *reason)
 {
 	uint64_t lost = rings_sum(lost);
+	struct tc_ring_page total = rings_total();
 
-	status_json_counts(out);
+	status_json_counts(out, &total);
 	node_json_clock(out);
 	if (reason) {
 		json_field(out, "reason", reason);

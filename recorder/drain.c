@@ -12,7 +12,11 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
-#include "recorder.h"
+#include "cpus.h"
+#include "drain.h"
+#include "queue.h"
+#include "rings.h"
+#include "util.h"
 
 struct drainer {
 	pthread_t thread;
@@ -22,7 +26,7 @@ struct drainer {
 static struct drainer *drainers;
 static size_t drainer_count;
 static pthread_barrier_t barrier;
-static int rings, wake_up, news, flush_ms;
+static int rings, wake_up, flush_ms;
 static _Atomic uint64_t asked, answered;
 
 /* Within the CPUs that we were given, so that taskset and isolcpus still hold. */
@@ -69,7 +73,7 @@ static void *lead(void *drainer)
 		last = ticket == UINT64_MAX;
 		make_round(drainer);
 		answered = ticket;
-		drain_notify();
+		queue_notify();
 	}
 	return NULL;
 }
@@ -97,13 +101,12 @@ static void find_nodes(void)
 	globfree(&lists);
 }
 
-int drain_start(int file, uint64_t flush_ns)
+void drain_start(int file, uint64_t flush_ns)
 {
 	rings = file;
 	flush_ms = flush_ns / 1000000;
 	wake_up = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	news = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	if (wake_up < 0 || news < 0)
+	if (wake_up < 0)
 		die(EXIT_FAILURE, "eventfd: %s", strerror(errno));
 	find_nodes();
 	pthread_barrier_init(&barrier, NULL, drainer_count);
@@ -113,12 +116,6 @@ int drain_start(int file, uint64_t flush_ns)
 		if (err)
 			die(EXIT_FAILURE, "cannot start a thread: %s", strerror(err));
 	}
-	return news;
-}
-
-void drain_notify(void)
-{
-	eventfd_write(news, 1);
 }
 
 void drain_ask(bool last)

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
-/* pcap syntax to classic BPF that runs at the IP header. */
 #include <ctype.h>
 #include <string.h>
 
-#include "recorder.h"
+#include "filter.h"
+#include "util.h"
 
 #include <pcap/pcap.h>
 

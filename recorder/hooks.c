@@ -8,7 +8,12 @@
 #include <sys/utsname.h>
 #include <xxhash.h>
 
+#include "hooks.h"
+#include "json.h"
+#include "rings.h"
+#include "status.h"
 #include "types.h"
+#include "util.h"
 
 #define TRACEPOINT_TYPE "btf_trace_"
 

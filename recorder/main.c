@@ -12,7 +12,17 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "recorder.h"
+#include "capture.h"
+#include "drain.h"
+#include "filter.h"
+#include "hooks.h"
+#include "options.h"
+#include "points.h"
+#include "queue.h"
+#include "rings.h"
+#include "status.h"
+#include "types.h"
+#include "util.h"
 
 /* Time for the packets that are on their way to finish. */
 #define SETTLE_NS		NS_PER_S
@@ -60,7 +70,7 @@ static void begin_window(void)
 /* What is saved is forgotten, so no record is in two parts. */
 static void end_window(const char *reason)
 {
-	queue_write();
+	capture_write_queue();
 	capture_end_part(reason);
 	queue_release(run.triggers);
 	run.saving = run.closing = false;
@@ -179,7 +189,7 @@ static void serve_window(uint64_t now)
 	} else if (run.closing && drain_answered()) {
 		end_window("trigger");
 	} else {
-		queue_write();
+		capture_write_queue();
 	}
 	if (now >= run.save_at) {
 		run.triggers = rings_sum(counters[TC_COUNTER_triggers]);
@@ -191,7 +201,7 @@ static void serve_window(uint64_t now)
 
 static void serve_file(uint64_t now)
 {
-	run.unreported += queue_write();
+	run.unreported += capture_write_queue();
 	if (capture_wants_rotation()) {
 		capture_end_part("rotated");
 		capture_begin_part();
@@ -258,7 +268,7 @@ static void finish(int news)
 		await_news(news, -1, NEVER);
 		drained = drain_answered();
 		if (!options.window_ns || run.saving)
-			queue_write();
+			capture_write_queue();
 	} while (!drained);
 	if (!options.window_ns)
 		capture_end_part(run.reason);
@@ -305,7 +315,8 @@ int main(int argc, char **argv)
 	say("recording");
 	if (pidfile)
 		go_to_background(pidfile);
-	news = drain_start(rings, options.flush_ns);
+	news = queue_open_news();
+	drain_start(rings, options.flush_ns);
 	if (options.duration_ns)
 		stop_in(options.duration_ns, "duration reached");
 	if (options.command)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-/* What this node is, and the facts about its clock. */
 #include <cpuid.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/utsname.h>
@@ -8,7 +8,10 @@
 #include <unistd.h>
 #include <x86intrin.h>
 
-#include "recorder.h"
+#include "json.h"
+#include "node.h"
+#include "status.h"
+#include "util.h"
 
 static bool module_loaded(const char *name)
 {
@@ -68,7 +71,7 @@ static void xen_cpuid(unsigned int leaf, unsigned int regs[4])
 		__cpuid_count(leaf, 0, regs[0], regs[1], regs[2], regs[3]);
 }
 
-static void json_xen(FILE *out)
+static void xen_json(FILE *out)
 {
 	unsigned int regs[4];
 
@@ -125,7 +128,7 @@ void node_json_clock(FILE *out)
 	fputs("\"clock\": {", out);
 	file_field(out, "clocksource", "/sys/devices/system/clocksource/clocksource0/current_clocksource");
 	if (under_xen())
-		json_xen(out);
+		xen_json(out);
 	fprintf(out, "\"tsc_khz\": %lu, \"tsc\": %lu, \"realtime_ns\": %lu, \"monotonic_ns\": %lu, "
 		"\"boottime_ns\": %lu, \"constant_tsc\": %s, \"nonstop_tsc\": %s, \"tsc_trusted\": %s}, ",
 		status_number("tsc_khz"), tsc, real, monotonic, boot,

@@ -1,5 +1,4 @@
 // SPDX-License-Identifier: MIT
-/* The command line. docs/recorder.md describes it. */
 #include <arpa/inet.h>
 #include <ctype.h>
 #include <errno.h>
@@ -7,6 +6,7 @@
 #include <getopt.h>
 #include <linux/magic.h>
 #include <net/if.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -14,7 +14,11 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "recorder.h"
+#include "filter.h"
+#include "options.h"
+#include "points.h"
+#include "probe.h"
+#include "util.h"
 
 static const char usage[] =
 	"Usage: timecapsule-recorder [OPTION...] [FILTER...] [-- COMMAND...]\n"

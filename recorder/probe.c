@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT
-/* Checks a --probe against the kernel's own type information. */
 #include <glob.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "probe.h"
 #include "types.h"
+#include "util.h"
 
 /* Returns 0 if the function is not there. */
 static unsigned int search(const struct btf *btf, const char *function, unsigned int wanted)

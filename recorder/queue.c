@@ -4,12 +4,16 @@
  * disk holds up only this queue, until it is full. For a flight recorder it is
  * the window, whose oldest records are dropped, but never while a trigger waits.
  */
+#include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <x86intrin.h>
 
-#include "recorder.h"
+#include "queue.h"
+#include "rings.h"
+#include "util.h"
 
 struct block {
 	struct block *next;
@@ -25,11 +29,25 @@ static struct block *oldest, **end = &oldest;
 static size_t blocks, bytes, most_bytes;
 static uint64_t triggers_saved, evicted;
 static bool kept;
+static int news;
 
 void queue_prepare(const struct options *options)
 {
 	most_bytes = options->buffer_bytes;
 	kept = !options->window_ns;
+}
+
+int queue_open_news(void)
+{
+	news = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (news < 0)
+		die(EXIT_FAILURE, "eventfd: %s", strerror(errno));
+	return news;
+}
+
+void queue_notify(void)
+{
+	eventfd_write(news, 1);
 }
 
 static struct block *take_oldest(void)
@@ -96,7 +114,7 @@ void queue_add(unsigned int cpu, const struct tc_record *records, size_t count)
 				    "use a larger --buffer, --sample or --no-sched");
 			make_room();
 		} else {
-			drain_notify();
+			queue_notify();
 			pthread_cond_wait(&changed, &lock);
 		}
 	}
@@ -128,7 +146,7 @@ void queue_release(uint64_t triggers)
 }
 
 /* Only what is there now, or a disk that cannot keep up would keep us here. */
-uint64_t queue_write(void)
+uint64_t queue_take(queue_sink sink)
 {
 	uint64_t records = 0;
 
@@ -138,7 +156,7 @@ uint64_t queue_write(void)
 
 		pthread_cond_broadcast(&changed);
 		pthread_mutex_unlock(&lock);
-		capture_records(block->cpu, block->drained_tsc, block->records, block->count);
+		sink(block->cpu, block->drained_tsc, block->records, block->count);
 		records += block->count;
 		free(block);
 		pthread_mutex_lock(&lock);

@@ -1,5 +1,4 @@
 // SPDX-License-Identifier: MIT
-/* The reader's side of the protocol in kmod/abi.h. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -8,8 +7,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "recorder.h"
+#include "rings.h"
+#include "util.h"
 
+#define PROC_RINGS	"/proc/timecapsule/rings"
 #define PAGE		4096
 #define BLOCK_RECORDS_MAX 32768
 
@@ -123,6 +124,17 @@ uint64_t rings_sum_at(size_t offset)
 	for (unsigned int i = 0; i < ring_count; i++)
 		sum += __atomic_load_n((uint64_t *)((char *)rings[i].page + offset), __ATOMIC_RELAXED);
 	return sum;
+}
+
+struct tc_ring_page rings_total(void)
+{
+	struct tc_ring_page total = {};
+
+	for (size_t i = 0; i < sizeof(total.counters) / sizeof(*total.counters); i++)
+		total.counters[i] = rings_sum(counters[i]);
+	for (size_t i = 0; i < sizeof(total.hits) / sizeof(*total.hits); i++)
+		total.hits[i] = rings_sum(hits[i]);
+	return total;
 }
 
 /* A mapping holds the file open, and with it the module and the right to record. */

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: MIT
-/* The modules describe their points, counters and devices in the status file, so we need no copy. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "recorder.h"
+#include "json.h"
+#include "status.h"
+#include "util.h"
 
-#define WORDS 9
+#define PROC_STATUS	"/proc/timecapsule/status"
+#define WORDS		9
 
 enum { POINT_NUMBER = 1, POINT_NAME, POINT_GROUP, POINT_KIND, POINT_LAYER, POINT_ACROSS, POINT_STATE };
 enum { HOOK_NAME = 1, HOOK_KIND, HOOK_MODULE, HOOK_TAKES, HOOK_HEADERS, HOOK_NEED, HOOK_STATE };
@@ -136,22 +138,21 @@ void status_json_devices(FILE *out)
 	fputs("], ", out);
 }
 
-/* Names from the file, values from the rings' pages as they are now. */
-void status_json_counts(FILE *out)
+void status_json_counts(FILE *out, const struct tc_ring_page *total)
 {
 	const char *separator = "";
 	unsigned int index = 0;
 
 	fputs("\"counters\": {", out);
 	each_line(line, "counter") {
-		fprintf(out, "%s\"%s\": %lu", separator, line->word[1], rings_sum(counters[index]));
+		fprintf(out, "%s\"%s\": %lu", separator, line->word[1], (uint64_t)total->counters[index]);
 		separator = ", ";
 		index++;
 	}
 	separator = "";
 	fputs("}, \"hits\": {", out);
 	each_line(line, "point") {
-		uint64_t hits = rings_sum(hits[(uint8_t)number(line, POINT_NUMBER)]);
+		uint64_t hits = total->hits[(uint8_t)number(line, POINT_NUMBER)];
 
 		if (!hits && strcmp(line->word[POINT_STATE], "on"))
 			continue;

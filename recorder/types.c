@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT
-/* The kernel's own type information (BTF), and the facts that the modules cannot get from headers. */
 #include <bpf/libbpf.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "json.h"
 #include "types.h"
+#include "util.h"
 
 struct btf *types_of_kernel(void)
 {
@@ -62,7 +63,7 @@ bool types_match(const struct btf *btf, unsigned int id, const char *word)
 	       (!strncmp(types_name(btf, type), word, length) && !types_name(btf, type)[length]);
 }
 
-static void json_reasons_in(FILE *out, const struct btf *btf, const char **separator)
+static void reasons_json(FILE *out, const struct btf *btf, const char **separator)
 {
 	static const char prefix[] = "SKB_DROP_REASON_";
 
@@ -92,9 +93,9 @@ void types_json_drop_reasons(FILE *out)
 
 	fputs("\"drop_reasons\": {", out);
 	if (types_of_kernel())
-		json_reasons_in(out, types_of_kernel(), &separator);
+		reasons_json(out, types_of_kernel(), &separator);
 	if (module)
-		json_reasons_in(out, module, &separator);
+		reasons_json(out, module, &separator);
 	fputs("}, ", out);
 	btf__free(module);
 }

@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: MIT */
+/* The kernel's own type information (BTF), and the facts that the modules cannot get from headers. */
 #ifndef TYPES_H
 #define TYPES_H
 
 #include <bpf/btf.h>
-
-#include "recorder.h"
+#include <stdbool.h>
+#include <stdio.h>
 
 #define TYPES_FOLDER "/sys/kernel/btf/"
 
@@ -16,6 +17,8 @@ unsigned int types_first(const struct btf *btf);
 const struct btf_type *types_bare(const struct btf *btf, unsigned int id);
 /* Whether the type is what this word of kmod/hook.h stands for. */
 bool types_match(const struct btf *btf, unsigned int id, const char *word);
+void types_json_drop_reasons(FILE *out);
+int types_vhost_work(void);
 
 static inline const char *types_name(const struct btf *btf, const struct btf_type *type)
 {

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: MIT
-#include <ctype.h>
 #include <fcntl.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "recorder.h"
+#include "util.h"
 
 void say(const char *format, ...)
 {
@@ -29,7 +29,6 @@ void die(int status, const char *format, ...)
 	vsnprintf(line, sizeof(line), format, arguments);
 	va_end(arguments);
 	say("timecapsule-recorder: %s", line);
-	capture_discard();
 	exit(status);
 }
 
@@ -93,57 +92,4 @@ uint64_t monotonic_ns(void)
 
 	clock_gettime(CLOCK_MONOTONIC, &now);
 	return now.tv_sec * NS_PER_S + now.tv_nsec;
-}
-
-bool cpus_parse(const char *list, struct cpus *cpus)
-{
-	char *end;
-
-	*cpus = (struct cpus){};
-	for (; isdigit((unsigned char)*list); list = end + 1) {
-		unsigned long first = strtoul(list, &end, 10), last = first;
-
-		if (*end == '-' && isdigit((unsigned char)end[1]))
-			last = strtoul(end + 1, &end, 10);
-		if (first > last || last >= TC_MAX_CPUS)
-			return false;
-		for (; first <= last; first++)
-			cpus->words[first / 64] |= 1ULL << first % 64;
-		if (*end != ',')
-			return !*end;
-	}
-	return false;
-}
-
-/* Names are bytes, and JSON must be UTF-8: a byte that is not part of a character becomes U+FFFD. */
-void json_string(FILE *out, const char *value)
-{
-	const char *end = value + strlen(value);
-
-	fputc('"', out);
-	while (value < end) {
-		unsigned char first = *value, second = value[1];
-		int length = first < 0x80 ? 1 : first < 0xc2 ? 0 : first < 0xe0 ? 2 : first < 0xf0 ? 3 :
-			     first < 0xf5 ? 4 : 0;
-
-		for (int i = 1; i < length; i++)
-			if ((value[i] & 0xc0) != 0x80)
-				length = 0;
-		if ((first == 0xe0 && second < 0xa0) || (first == 0xed && second > 0x9f) ||
-		    (first == 0xf0 && second < 0x90) || (first == 0xf4 && second > 0x8f))
-			length = 0;
-		if (!length || first < 0x20 || first == '"' || first == '\\')
-			fprintf(out, "\\u%04x", length ? first : 0xfffd);
-		else
-			fwrite(value, 1, length, out);
-		value += length ?: 1;
-	}
-	fputc('"', out);
-}
-
-void json_field(FILE *out, const char *key, const char *value)
-{
-	fprintf(out, "\"%s\": ", key);
-	json_string(out, value ?: "");
-	fputs(", ", out);
 }

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: MIT
-/* The KVM guests of this host: their taps, and the offsets that make their clocks exact. */
 #include <glob.h>
 #include <net/if.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "recorder.h"
+#include "json.h"
+#include "util.h"
+#include "vms.h"
 
 static glob_t matches(char *pattern)
 {
@@ -26,7 +28,7 @@ static bool link_target(const char *path, char *target, size_t size)
 }
 
 /* QEMU's -name takes "NAME" or "guest=NAME,debug-threads=on". */
-static void json_name(FILE *out, int pid)
+static void name_json(FILE *out, int pid)
 {
 	char *path = text("/proc/%d/cmdline", pid), *name = NULL, *words;
 	size_t size = 0;
@@ -65,7 +67,7 @@ static bool tap_name(int pid, const char *descriptor, char name[IF_NAMESIZE])
 	return found;
 }
 
-static void json_taps(FILE *out, int pid)
+static void taps_json(FILE *out, int pid)
 {
 	glob_t descriptors = matches(text("/proc/%d/fd/*", pid));
 	char (*names)[IF_NAMESIZE] = allocated(calloc(descriptors.gl_pathc + 1, IF_NAMESIZE));
@@ -90,7 +92,7 @@ static void json_taps(FILE *out, int pid)
 	globfree(&descriptors);
 }
 
-static void json_number_file(FILE *out, const char *key, const char *folder, const char *name)
+static void number_file_json(FILE *out, const char *key, const char *folder, const char *name)
 {
 	char *path = text("%s/%s", folder, name), *value = read_line(path);
 
@@ -100,7 +102,7 @@ static void json_number_file(FILE *out, const char *key, const char *folder, con
 	free(path);
 }
 
-static void json_vcpus(FILE *out, int pid)
+static void vcpus_json(FILE *out, int pid)
 {
 	glob_t folders = matches(text("/sys/kernel/debug/kvm/%d-*/vcpu[0-9]*/tsc-offset", pid));
 
@@ -110,10 +112,10 @@ static void json_vcpus(FILE *out, int pid)
 
 		*strrchr(folder, '/') = 0;
 		fprintf(out, "%s{\"id\": %d", i ? ", " : "", atoi(strrchr(folder, '/') + strlen("/vcpu")));
-		json_number_file(out, "tid", folder, "pid");
-		json_number_file(out, "tsc_offset", folder, "tsc-offset");
-		json_number_file(out, "tsc_ratio", folder, "tsc-scaling-ratio");
-		json_number_file(out, "tsc_frac_bits", folder, "tsc-scaling-ratio-frac-bits");
+		number_file_json(out, "tid", folder, "pid");
+		number_file_json(out, "tsc_offset", folder, "tsc-offset");
+		number_file_json(out, "tsc_ratio", folder, "tsc-scaling-ratio");
+		number_file_json(out, "tsc_frac_bits", folder, "tsc-scaling-ratio-frac-bits");
 		fputc('}', out);
 	}
 	fputs("]", out);
@@ -140,9 +142,9 @@ void vms_json(FILE *out)
 		if (pid == last)
 			continue;
 		fprintf(out, "%s{\"pid\": %d, ", last ? ", " : "", pid);
-		json_name(out, pid);
-		json_taps(out, pid);
-		json_vcpus(out, pid);
+		name_json(out, pid);
+		taps_json(out, pid);
+		vcpus_json(out, pid);
 		fputc('}', out);
 		last = pid;
 	}

@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: MIT */
+/* Emptying the rings into the queue. */
+#ifndef DRAIN_H
+#define DRAIN_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* After queue_open_news(): each round ends with queue_notify(). */
+void drain_start(int file, uint64_t flush_ns);
+/* Asks for a round that begins after now. */
+void drain_ask(bool last);
+bool drain_answered(void);
+
+#endif

@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: MIT */
+/* The reader's side of the protocol in kmod/abi.h. */
+#ifndef RINGS_H
+#define RINGS_H
+
+#include "options.h"
+#include "status.h"
+
+typedef void (*ring_sink)(unsigned int cpu, const struct tc_record *records, size_t count);
+
+int rings_open(void);
+void rings_answer(const struct hook_line *hook, bool allowed);
+void rings_start(const struct options *options);
+void rings_stop(void);
+void rings_close(void);
+void rings_drain(const struct cpus *cpus, ring_sink sink);
+bool rings_stopped(void);
+#define rings_sum(field) rings_sum_at(__builtin_offsetof(struct tc_ring_page, field))
+uint64_t rings_sum_at(size_t offset);
+/* The counters and hits of all rings, as they are now. */
+struct tc_ring_page rings_total(void);
+
+#endif
