@@ -16,7 +16,7 @@
 #include "names.c"
 #include "order.c"
 #include "packet.c"
-#include "prints.c"
+#include "fingerprint.c"
 #include "proc.c"
 #include "receive.c"
 #include "ring.c"

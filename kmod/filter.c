@@ -170,7 +170,7 @@ int tc_filter_start(const struct tc_config *config)
 	}
 	tc_ifindex = config->ifindex;
 	tc_netns = config->netns;
-	tc_filter.by_place = tc_ifindex || tc_netns;
+	tc_filter.by_device = tc_ifindex || tc_netns;
 	tc_filter.by_task = tc_process || tc_cgroup;
 	memset(tc_own_flows, 0, sizeof(tc_own_flows));
 	if (err)

@@ -8,7 +8,7 @@
 
 struct tc_filter {
 	struct bpf_prog *program;
-	bool by_place;		/* an interface or a namespace */
+	bool by_device;		/* an interface or a namespace */
 	bool by_task;		/* a process or a cgroup */
 };
 

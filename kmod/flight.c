@@ -3,9 +3,9 @@
 #include <linux/random.h>
 
 #include "filter.h"
+#include "fingerprint.h"
 #include "flight.h"
 #include "names.h"
-#include "prints.h"
 
 #define TC_FLIGHT_LIFETIME	(120 * HZ)
 #define TC_PARKED_LIFETIME	(10 * HZ)
@@ -69,9 +69,9 @@ static noinline void tc_flight_expect_pieces(struct tc_flight *flight, const str
 	unsigned int part, parts = tc_packet_parts(skb, packet);
 
 	tc_expect_splits();
-	tc_prints_share(flight, packet->print, packet->flow);
+	tc_fingerprints_share(flight, packet->fingerprint, packet->flow);
 	if (packet->fragment)
-		tc_prints_share(flight, packet->print, 0);
+		tc_fingerprints_share(flight, packet->fingerprint, 0);
 	flight->pieces = parts == 1 || tc_sample_key(packet->key);
 	for (part = 1; part < parts; part++) {
 		u64 key = tc_packet_part_key(skb, packet, part);
@@ -79,7 +79,7 @@ static noinline void tc_flight_expect_pieces(struct tc_flight *flight, const str
 		if (!tc_sample_key(key))
 			continue;
 		flight->pieces++;
-		tc_prints_share(flight, key, packet->flow);
+		tc_fingerprints_share(flight, key, packet->flow);
 		if (now)
 			tc_ring_write(TC_RECORD_PART, packet->protocol, flight->id, now, part, packet->flow, key);
 	}
@@ -96,7 +96,7 @@ static __always_inline void __tc_flight_open(struct tc_flight *flight, const str
 		flags |= TC_LEG_ECHO_REPLY;
 	flight->flags = flags;
 	flight->state = TC_FLIGHT_MOVING;
-	flight->print = packet->print;
+	flight->fingerprint = packet->fingerprint;
 	flight->protocol = packet->protocol;
 	flight->flow = packet->flow;
 	tc_flight_locate(flight, skb, packet);
@@ -154,7 +154,7 @@ __always_inline struct tc_flight *__tc_flight_begin(const struct sk_buff *skb,
 		flight->id = __tc_new_journey() << 16 | tc_new_serial();
 	}
 	__tc_flight_open(flight, skb, packet, flags, now);
-	tc_prints_note(flight);
+	tc_fingerprints_note(flight);
 	if (capsule)
 		__tc_flight_inherit(flight, capsule);
 	return flight;
@@ -188,7 +188,7 @@ static bool tc_fork_ends_parent(struct tc_flight *parent, const struct tc_flight
 struct tc_flight *tc_flight_fork(const struct sk_buff *skb, const struct tc_packet *packet, u64 now)
 {
 	const void *parent_key;
-	struct tc_flight *parent = tc_prints_parent(skb, packet, &parent_key), *flight;
+	struct tc_flight *parent = tc_fingerprints_parent(skb, packet, &parent_key), *flight;
 	unsigned long interrupts;
 	bool upcall;
 	u16 flags;
@@ -225,7 +225,7 @@ struct tc_flight *tc_flight_fork(const struct sk_buff *skb, const struct tc_pack
 	local_irq_restore(interrupts);
 	if (parent != flight && tc_fork_ends_parent(parent, flight, skb))
 		tc_flight_end(parent, parent_key);
-	tc_prints_follow(flight);
+	tc_fingerprints_follow(flight);
 	if (upcall)
 		flight->state = TC_FLIGHT_UPCALL;
 	tc_ring_write(TC_RECORD_FORK, 0, flight->id, now, 0, 0, id);
@@ -315,7 +315,7 @@ struct tc_flight *tc_flight_confirm(struct tc_flight *flight, const struct sk_bu
 {
 	bool rewritten;
 
-	if (!packet || packet->print != flight->print || packet->protocol != flight->protocol ||
+	if (!packet || packet->fingerprint != flight->fingerprint || packet->protocol != flight->protocol ||
 	    tc_is_echo_of(flight, packet)) {
 		tc_flight_evict(flight, skb);
 		return NULL;
@@ -323,11 +323,11 @@ struct tc_flight *tc_flight_confirm(struct tc_flight *flight, const struct sk_bu
 	rewritten = packet->flow != flight->flow;
 	if (unlikely(rewritten))
 		tc_flight_rewrite(flight, packet);
-	/* A clone of it may have taken its prints over. */
+	/* A clone of it may have taken its fingerprints over. */
 	if (unlikely(flight->flags & (TC_LEG_GSO | TC_LEG_FRAGMENT)) && (rewritten || skb_cloned(skb)))
 		tc_flight_expect_pieces(flight, skb, packet, 0);
 	tc_flight_locate(flight, skb, packet);
-	tc_prints_follow(flight);
+	tc_fingerprints_follow(flight);
 	return flight;
 }
 
@@ -339,12 +339,12 @@ tc_rare struct tc_flight *tc_flight_recheck(struct tc_flight *flight, const stru
 }
 EXPORT_SYMBOL_GPL(tc_flight_recheck);
 
-noinline void tc_flight_stamp(struct tc_flight *flight, u8 point, u64 tsc, u32 thread, u32 count, u64 place)
+noinline void tc_flight_stamp(struct tc_flight *flight, u8 point, u64 tsc, u32 thread, u32 count, u64 detail)
 {
 	unsigned long flags;
 
 	local_irq_save(flags);
-	__tc_flight_stamp(flight, point, tsc, thread, count, place);
+	__tc_flight_stamp(flight, point, tsc, thread, count, detail);
 	local_irq_restore(flags);
 }
 EXPORT_SYMBOL_GPL(tc_flight_stamp);

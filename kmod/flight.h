@@ -4,11 +4,12 @@
  *
  * The problem: an skb can be freed with no hook firing and its address used
  * again, and a packet can move to a new skb. The choice: a hit counts only if
- * the headers still are those we saw, or at least give the same print; and a
- * new skb finds the leg that it came from by that print and its flow, and forks
- * from it. Where it can be wrong: two datagrams of one flow with the same key
- * have one print. A send or an edge device always begins a new leg, and an echo
- * is told by its reversed flow, so they can be confused only at a fork.
+ * the headers still are those we saw, or at least give the same fingerprint;
+ * and a new skb finds the leg that it came from by that fingerprint and its
+ * flow, and forks from it. Where it can be wrong: two datagrams of one flow with
+ * the same key have one fingerprint. A send or an edge device always begins a
+ * new leg, and an echo is told by its reversed flow, so they can be confused
+ * only at a fork.
  *
  * A function whose name begins with __ needs interrupts off.
  */
@@ -45,7 +46,7 @@ struct tc_flight {
 	u32 network;
 	u32 transport;
 	u32 flow;
-	u32 print;
+	u32 fingerprint;
 	u16 flags;		/* TC_LEG_* */
 	u8 groups;
 	u8 state;
@@ -85,7 +86,7 @@ void tc_flight_keep_capsule(const struct sk_buff *skb, const struct tc_packet *p
 			    const struct tc_capsule *capsule);
 const struct tc_capsule *tc_flight_claim_capsule(struct tc_flight *flight, const struct sk_buff *skb,
 						 const struct tc_packet *packet, union tc_capsule_copy *copy);
-void tc_flight_stamp(struct tc_flight *flight, u8 point, u64 tsc, u32 thread, u32 count, u64 place);
+void tc_flight_stamp(struct tc_flight *flight, u8 point, u64 tsc, u32 thread, u32 count, u64 detail);
 void tc_leg_stamp(u64 id, u8 point, u64 tsc, u32 thread, u32 count);
 
 static inline u32 tc_thread(void)
@@ -143,8 +144,8 @@ static inline void tc_flight_stamp_now(struct tc_flight *flight, u8 point)
 	tc_flight_stamp(flight, point, tc_now(), tc_thread(), 0, 0);
 }
 
-/* A stamp's c. */
-static inline u64 tc_place(const struct net_device *dev, u32 bytes)
+/* A stamp's c: the device, and the bytes that were ahead of the packet there. */
+static inline u64 tc_stamp_detail(const struct net_device *dev, u32 bytes)
 {
 	return (u64)bytes << 32 | (u32)dev->ifindex;
 }
@@ -167,19 +168,19 @@ static __always_inline bool tc_flight_wants(const struct tc_flight *flight, u8 p
  * last seen. This is for one that no capsule can come after.
  */
 static __always_inline void __tc_flight_log(struct tc_flight *flight, u8 point, u64 tsc, u32 thread,
-					    u32 count, u64 place)
+					    u32 count, u64 detail)
 {
 	u64 last = flight->last;
 
 	if (!tc_flight_wants(flight, point))
 		return;
 	flight->last = tsc;
-	__tc_ring_write(TC_RECORD_STAMP, point, flight->id, tsc, min_t(u32, count, U16_MAX), thread, place);
+	__tc_ring_write(TC_RECORD_STAMP, point, flight->id, tsc, min_t(u32, count, U16_MAX), thread, detail);
 	tc_check_trigger(last, tsc);
 }
 
 static __always_inline void __tc_flight_stamp(struct tc_flight *flight, u8 point, u64 tsc, u32 thread,
-					      u32 count, u64 place)
+					      u32 count, u64 detail)
 {
 	unsigned int slot = READ_ONCE(flight->count);
 
@@ -189,16 +190,16 @@ static __always_inline void __tc_flight_stamp(struct tc_flight *flight, u8 point
 	slot = min(slot, TC_CAPSULE_STAMPS - 1);
 	flight->stamps[slot] = tc_stamp_pack(tc_flight_hop(flight), point, tsc);
 	flight->count = slot + 1;
-	__tc_flight_log(flight, point, tsc, thread, count, place);
+	__tc_flight_log(flight, point, tsc, thread, count, detail);
 }
 
 static __always_inline void tc_flight_log(struct tc_flight *flight, u8 point, u64 tsc, u32 thread,
-					  u32 count, u64 place)
+					  u32 count, u64 detail)
 {
 	unsigned long flags;
 
 	local_irq_save(flags);
-	__tc_flight_log(flight, point, tsc, thread, count, place);
+	__tc_flight_log(flight, point, tsc, thread, count, detail);
 	local_irq_restore(flags);
 }
 
@@ -209,7 +210,7 @@ static __always_inline void tc_flight_taken(struct tc_device *device, const stru
 	const struct tc_tally *taken = tc_device_taken(device, skb);
 
 	tc_flight_log(flight, point, tsc, tc_thread(), taken->packets - flight->taken.packets,
-		      tc_place(device->dev, taken->bytes - flight->taken.bytes));
+		      tc_stamp_detail(device->dev, taken->bytes - flight->taken.bytes));
 	tc_flight_end(flight, skb);
 }
 

@@ -16,12 +16,12 @@
 static const struct {
 	int (*init)(void);
 	void (*uninit)(void);
-} tc_parts[] = {
+} tc_setups[] = {
 	{ tc_ring_init, tc_ring_uninit },
 	{ tc_names_init, tc_names_uninit },
 	{ tc_verdicts_init, tc_verdicts_uninit },
 	{ tc_flight_init, tc_flight_uninit },
-	{ tc_prints_init, tc_prints_uninit },
+	{ tc_fingerprints_init, tc_fingerprints_uninit },
 	{ tc_order_init, tc_order_uninit },
 	{ tc_receive_init, tc_receive_uninit },
 	{ tc_socket_init, tc_socket_uninit },
@@ -32,10 +32,10 @@ static const struct {
 	{ tc_proc_init, tc_proc_uninit },
 };
 
-static void tc_uninit_parts(unsigned int count)
+static void tc_undo_setups(unsigned int count)
 {
 	while (count--)
-		tc_parts[count].uninit();
+		tc_setups[count].uninit();
 }
 
 static int __init tc_init(void)
@@ -48,11 +48,11 @@ static int __init tc_init(void)
 	}
 	if (tc_sizes_init())
 		return -EINVAL;
-	for (i = 0; i < ARRAY_SIZE(tc_parts); i++) {
-		int err = tc_parts[i].init();
+	for (i = 0; i < ARRAY_SIZE(tc_setups); i++) {
+		int err = tc_setups[i].init();
 
 		if (err) {
-			tc_uninit_parts(i);
+			tc_undo_setups(i);
 			return err;
 		}
 	}
@@ -62,7 +62,7 @@ module_init(tc_init);
 
 static void __exit tc_exit(void)
 {
-	tc_uninit_parts(ARRAY_SIZE(tc_parts));
+	tc_undo_setups(ARRAY_SIZE(tc_setups));
 }
 module_exit(tc_exit);
 

@@ -383,7 +383,7 @@ static __always_inline void tc_identify_tcp(const struct tcphdr *tcp, struct tc_
 
 	packet->push = tcp->psh;
 	packet->key = (u64)packet->length << 32 | seq;
-	packet->print = tc_mix_end(tc_mix(seq + packet->length, (__force u32)tcp->ack_seq));
+	packet->fingerprint = tc_mix_end(tc_mix(seq + packet->length, (__force u32)tcp->ack_seq));
 }
 
 static __always_inline void tc_identify_udp(const struct sk_buff *skb, const struct udphdr *udp,
@@ -396,7 +396,7 @@ static __always_inline void tc_identify_udp(const struct sk_buff *skb, const str
 	else
 		packet->key = tc_udp_key(skb, packet->payload, packet->length, length, packet->ip_id,
 					 packet->dont_fragment);
-	packet->print = packet->key;
+	packet->fingerprint = packet->key;
 }
 
 bool tc_packet_identify(const struct sk_buff *skb, struct tc_packet *packet)
@@ -448,10 +448,10 @@ bool tc_packet_identify(const struct sk_buff *skb, struct tc_packet *packet)
 		tuple->source_port = ntohs(icmp->un.echo.id);
 		tuple->destination_port = tuple->source_port;
 		packet->echo_reply = icmp->type == ICMP_ECHOREPLY || icmp->type == ICMPV6_ECHO_REPLY;
-		packet->print = tc_digest_words(tc_payload_copy(skb, packet->payload, packet->length, words),
-						(u64)icmp->type << 32 |
-						(u32)ntohs(icmp->un.echo.sequence) << 16 | packet->ip_id);
-		packet->key = (u64)packet->length << 32 | packet->print;
+		packet->fingerprint = tc_digest_words(tc_payload_copy(skb, packet->payload, packet->length, words),
+						      (u64)icmp->type << 32 |
+						      (u32)ntohs(icmp->un.echo.sequence) << 16 | packet->ip_id);
+		packet->key = (u64)packet->length << 32 | packet->fingerprint;
 	}
 	packet->flow = tc_tuple_flow(tuple);
 	return true;

@@ -40,7 +40,7 @@ struct tc_packet {
 	u16 ip_id;
 	u32 flow;
 	u64 key;
-	u32 print;		/* what a clone, NAT and the last TCP segment keep */
+	u32 fingerprint;	/* what a clone, NAT and the last TCP segment keep */
 	struct tc_tuple tuple;
 };
 

@@ -87,7 +87,7 @@ static __always_inline struct tc_flight *__tc_receive_begin(struct sk_buff *skb,
 	struct tc_flight *flight;
 	u16 flags = 0;
 
-	if (unlikely(tc_filter.by_place || tc_filter.by_task) && !tc_filter_in_scope(skb, packet, false))
+	if (unlikely(tc_filter.by_device || tc_filter.by_task) && !tc_filter_in_scope(skb, packet, false))
 		return NULL;
 	if (!trusted && tc_session.sample != 1 && !tc_sample_packet(skb, packet, &flags))
 		return NULL;
@@ -145,7 +145,7 @@ static __always_inline void tc_receive_parsed(struct sk_buff *skb, struct tc_dev
 	if (flight) {
 		ahead = device->received(skb, flight);
 		__tc_flight_stamp(flight, device->receive_point, now, tc_thread(), ahead.packets,
-				  tc_place(skb->dev, ahead.bytes));
+				  tc_stamp_detail(skb->dev, ahead.bytes));
 	} else {
 		tc_receive_untraced(skb, device);
 	}
@@ -196,7 +196,7 @@ static noinline void tc_receive_inner(struct sk_buff *skb, struct tc_device *dev
 		flight = tc_flight_fork(skb, &packet, now);
 	if (flight) {
 		flight->state = TC_FLIGHT_MOVING;
-		tc_flight_stamp(flight, TC_POINT_DEVICE_RECEIVE, now, tc_thread(), 0, tc_place(skb->dev, 0));
+		tc_flight_stamp(flight, TC_POINT_DEVICE_RECEIVE, now, tc_thread(), 0, tc_stamp_detail(skb->dev, 0));
 		return;
 	}
 	if (!tc_verdict_matches(tc_verdict_learn(skb, &packet), skb, &packet))
@@ -280,7 +280,7 @@ static void tc_on_upcall(const struct tc_hook *hook, const struct pt_regs *regs)
 	if (flight) {
 		tc_flight_stamp_now(flight, TC_POINT_OVS_UPCALL);
 		flight->state = TC_FLIGHT_UPCALL;
-		tc_prints_share(flight, flight->print, flight->flow);
+		tc_fingerprints_share(flight, flight->fingerprint, flight->flow);
 	}
 }
 

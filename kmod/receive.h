@@ -3,7 +3,7 @@
 #ifndef TC_RECEIVE_H
 #define TC_RECEIVE_H
 
-#include "prints.h"
+#include "fingerprint.h"
 #include "verdict.h"
 
 /* One NAPI instance's present run: what it has done since it was last scheduled. */

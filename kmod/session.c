@@ -141,7 +141,7 @@ static int tc_session_start_locked(const struct tc_config *config)
 	err = tc_devices_start(config);
 	if (err)
 		goto stop_filter;
-	tc_prints_start();
+	tc_fingerprints_start();
 	err = tc_session_attach();
 	if (err)
 		goto detach;
@@ -150,7 +150,7 @@ static int tc_session_start_locked(const struct tc_config *config)
 
 detach:
 	tc_hooks_detach_all();
-	tc_prints_stop();
+	tc_fingerprints_stop();
 	tc_devices_stop();
 stop_filter:
 	tc_filter_stop();
@@ -163,7 +163,7 @@ static void tc_session_stop_locked(void)
 		return;
 	WRITE_ONCE(tc_session.live, false);
 	tc_hooks_detach_all();
-	tc_prints_stop();
+	tc_fingerprints_stop();
 	tc_devices_stop();
 	tc_filter_stop();
 	tc_ring_mark_stopped();

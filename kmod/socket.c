@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
 #include "filter.h"
 #include "fine.h"
+#include "fingerprint.h"
 #include "names.h"
-#include "prints.h"
 #include "socket.h"
 
 struct tc_slots tc_senders __read_mostly;

@@ -5,8 +5,8 @@
 
 #include "capsule.h"
 #include "fine.h"
+#include "fingerprint.h"
 #include "order.h"
-#include "prints.h"
 #include "receive.h"
 #include "socket.h"
 #include "tcp.h"
@@ -47,7 +47,7 @@ static __always_inline struct tc_flight *__tc_transmit_begin(struct sk_buff *skb
 	u16 flags = local ? TC_LEG_LOCAL : 0;
 	struct tc_flight *flight;
 
-	if (unlikely(tc_filter.by_place || tc_filter.by_task) && !tc_filter_in_scope(skb, packet, local))
+	if (unlikely(tc_filter.by_device || tc_filter.by_task) && !tc_filter_in_scope(skb, packet, local))
 		return NULL;
 	if (local && packet->protocol == IPPROTO_TCP)
 		flags = tc_tcp_transmit(skb, packet, sender);
@@ -92,7 +92,7 @@ static __always_inline void __tc_stamp_enqueue(struct tc_flight *flight, const s
 	} else if (device->kind == TC_VIRTUAL && !first) {
 		return;
 	}
-	__tc_flight_stamp(flight, TC_POINT_QDISC_ENQUEUE, now, tc_thread(), packets, tc_place(skb->dev, bytes));
+	__tc_flight_stamp(flight, TC_POINT_QDISC_ENQUEUE, now, tc_thread(), packets, tc_stamp_detail(skb->dev, bytes));
 }
 
 /* The packet has been identified. */
@@ -264,11 +264,11 @@ static noinline void tc_transmit_traced(struct tc_flight *flight, const struct s
 	if (tc_passes_on(device)) {
 		if (!tc_qdisc_of(dev, skb)->enqueue)
 			return;
-		tc_flight_stamp(flight, TC_POINT_DEVICE_TRANSMIT, tc_now(), tc_thread(), 0, tc_place(dev, 0));
-		tc_prints_follow(flight);
+		tc_flight_stamp(flight, TC_POINT_DEVICE_TRANSMIT, tc_now(), tc_thread(), 0, tc_stamp_detail(dev, 0));
+		tc_fingerprints_follow(flight);
 		return;
 	}
-	tc_flight_log(flight, device->transmit_point, tc_now(), tc_thread(), 0, tc_place(dev, 0));
+	tc_flight_log(flight, device->transmit_point, tc_now(), tc_thread(), 0, tc_stamp_detail(dev, 0));
 	if (tc_device_is_backend(device)) {
 		flight->taken = *tc_device_taken(device, skb);
 		flight->state = TC_FLIGHT_BACKEND;

@@ -53,13 +53,16 @@ static __always_inline u32 tc_plain_shape(const struct iphdr *ip)
 	       *(const u8 *)ip << 16;
 }
 
-/* What is sent has places of its own, so that a request and its reply never push each other out. */
-static __always_inline struct tc_known_flow *tc_flow_place(const struct iphdr *ip, bool sent)
+/*
+ * offset is the IP header's from skb->data: 0 in what is received, and past the link-layer header in what
+ * is sent. That has places of its own, so that a request and its reply never push each other out.
+ */
+static __always_inline struct tc_known_flow *tc_flow_place(const struct iphdr *ip, int offset)
 {
 	u32 hash = hash_32((__force u32)ip->saddr + swab32((__force u32)ip->daddr) + tc_plain_ports(ip),
 			   TC_VERDICT_BITS - 1);
 
-	return this_cpu_ptr(tc_known_flows) + hash + (sent ? 1 << (TC_VERDICT_BITS - 1) : 0);
+	return this_cpu_ptr(tc_known_flows) + hash + (offset ? 1 << (TC_VERDICT_BITS - 1) : 0);
 }
 
 /* Anything but unknown also says that the packet at this offset is plain. */

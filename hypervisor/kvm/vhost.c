@@ -79,7 +79,7 @@ static void tc_on_macvtap_enqueue(const struct tc_hook *hook, const struct pt_re
 
 	if (!flight || !device || device->kind != TC_MACVTAP)
 		return;
-	tc_flight_stamp(flight, TC_POINT_TAP_ENQUEUE, tc_now(), tc_thread(), 0, tc_place(skb->dev, 0));
+	tc_flight_stamp(flight, TC_POINT_TAP_ENQUEUE, tc_now(), tc_thread(), 0, tc_stamp_detail(skb->dev, 0));
 	flight->taken = *tc_device_taken(device, skb);
 	flight->state = TC_FLIGHT_BACKEND;
 }

@@ -1,18 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0-only
 #include <linux/workqueue.h>
 
-#include "prints.h"
+#include "fingerprint.h"
 
-#define TC_NEAR_PRINTS	1024
-#define TC_NEAR_WAYS	2
-#define TC_SHARED_WAYS	4
+#define TC_NEAR_FINGERPRINTS	1024
+#define TC_NEAR_WAYS		2
+#define TC_SHARED_WAYS		4
 
 /* Values of tc_splits. */
 #define TC_SPLITS_OLD	1
 #define TC_SPLITS_NEW	2
 
 /* CPUs may tear one between them. The pointer is always into the table, and the rest is checked. */
-struct tc_print {
+struct tc_fingerprint {
 	u32 tag;
 	u32 check;		/* the tag, XORed with the low half of the leg's id */
 	struct tc_flight *flight;
@@ -20,24 +20,25 @@ struct tc_print {
 
 unsigned int tc_splits __read_mostly;
 
-static struct tc_print __percpu *tc_near __read_mostly;
+static struct tc_fingerprint __percpu *tc_near __read_mostly;
 static struct tc_table tc_shared __read_mostly;
 
-static __always_inline struct tc_print *tc_near_ways(u32 tag)
+static __always_inline struct tc_fingerprint *tc_near_ways(u32 tag)
 {
-	return this_cpu_ptr(tc_near) + tag % (TC_NEAR_PRINTS / TC_NEAR_WAYS) * TC_NEAR_WAYS;
+	return this_cpu_ptr(tc_near) + tag % (TC_NEAR_FINGERPRINTS / TC_NEAR_WAYS) * TC_NEAR_WAYS;
 }
 
-static struct tc_print *tc_shared_ways(u32 tag)
+static struct tc_fingerprint *tc_shared_ways(u32 tag)
 {
-	return (struct tc_print *)tc_shared.start + (tag & (tc_sizes.flights - 1)) * TC_SHARED_WAYS;
+	return (struct tc_fingerprint *)tc_shared.start + (tag & (tc_sizes.flights - 1)) * TC_SHARED_WAYS;
 }
 
 /* The entry's leg, if that can still fork. Only one in the shared table can have been parked. */
-static __always_inline struct tc_flight *tc_print_leg(const struct tc_print *print, u32 tag, bool shared)
+static __always_inline struct tc_flight *tc_fingerprint_leg(const struct tc_fingerprint *entry, u32 tag,
+							    bool shared)
 {
-	struct tc_flight *flight = READ_ONCE(print->flight);
-	u32 leg = READ_ONCE(print->check) ^ tag;
+	struct tc_flight *flight = READ_ONCE(entry->flight);
+	u32 leg = READ_ONCE(entry->check) ^ tag;
 
 	if (!flight)
 		return NULL;
@@ -46,12 +47,14 @@ static __always_inline struct tc_flight *tc_print_leg(const struct tc_print *pri
 	return flight && flight->state <= TC_FLIGHT_UPCALL ? flight : NULL;
 }
 
-static __always_inline struct tc_flight *tc_prints_find(const struct tc_print *ways, u32 tag, bool shared)
+static __always_inline struct tc_flight *tc_fingerprints_find(const struct tc_fingerprint *ways, u32 tag,
+							      bool shared)
 {
 	unsigned int way;
 
 	for (way = 0; way < (shared ? TC_SHARED_WAYS : TC_NEAR_WAYS); way++) {
-		struct tc_flight *flight = ways[way].tag == tag ? tc_print_leg(&ways[way], tag, shared) : NULL;
+		struct tc_flight *flight =
+			ways[way].tag == tag ? tc_fingerprint_leg(&ways[way], tag, shared) : NULL;
 
 		if (flight)
 			return flight;
@@ -59,32 +62,32 @@ static __always_inline struct tc_flight *tc_prints_find(const struct tc_print *w
 	return NULL;
 }
 
-__always_inline void tc_prints_note(struct tc_flight *flight)
+__always_inline void tc_fingerprints_note(struct tc_flight *flight)
 {
-	u32 tag = flight->print ^ flight->flow;
-	struct tc_print *ways = tc_near_ways(tag);
+	u32 tag = flight->fingerprint ^ flight->flow;
+	struct tc_fingerprint *ways = tc_near_ways(tag);
 
 	ways[1] = ways[0];
-	ways[0] = (struct tc_print){ tag, tag ^ flight->id, flight };
+	ways[0] = (struct tc_fingerprint){ tag, tag ^ flight->id, flight };
 }
 
 /* A clone does not push its original out, which may be cloned again. */
-void tc_prints_follow(struct tc_flight *flight)
+void tc_fingerprints_follow(struct tc_flight *flight)
 {
-	u32 tag = flight->print ^ flight->flow;
+	u32 tag = flight->fingerprint ^ flight->flow;
 
-	if (!tc_prints_find(tc_near_ways(tag), tag, false))
-		tc_prints_note(flight);
+	if (!tc_fingerprints_find(tc_near_ways(tag), tag, false))
+		tc_fingerprints_note(flight);
 }
 
-/* The newest leg with a print wins. A flow of 0 stands for any. */
-void tc_prints_share(struct tc_flight *flight, u32 print, u32 flow)
+/* The newest leg with a fingerprint wins. A flow of 0 stands for any. */
+void tc_fingerprints_share(struct tc_flight *flight, u32 fingerprint, u32 flow)
 {
-	u32 tag = print ^ flow;
-	struct tc_print *ways = tc_shared_ways(tag);
+	u32 tag = fingerprint ^ flow;
+	struct tc_fingerprint *ways = tc_shared_ways(tag);
 	unsigned int way = 0;
 
-	while (way < TC_SHARED_WAYS && ways[way].tag != tag && tc_print_leg(&ways[way], ways[way].tag, true))
+	while (way < TC_SHARED_WAYS && ways[way].tag != tag && tc_fingerprint_leg(&ways[way], ways[way].tag, true))
 		way++;
 	if (way == TC_SHARED_WAYS) {
 		tc_count(displaced);
@@ -95,22 +98,23 @@ void tc_prints_share(struct tc_flight *flight, u32 print, u32 flow)
 	WRITE_ONCE(ways[way].flight, flight);
 }
 
-static struct tc_flight *tc_prints_find_shared(u32 print, u32 flow)
+static struct tc_flight *tc_fingerprints_find_shared(u32 fingerprint, u32 flow)
 {
-	return tc_prints_find(tc_shared_ways(print ^ flow), print ^ flow, true);
+	return tc_fingerprints_find(tc_shared_ways(fingerprint ^ flow), fingerprint ^ flow, true);
 }
 
-struct tc_flight *tc_prints_parent(const struct sk_buff *skb, const struct tc_packet *packet, const void **key)
+struct tc_flight *tc_fingerprints_parent(const struct sk_buff *skb, const struct tc_packet *packet,
+					 const void **key)
 {
-	u32 tag = packet->print ^ packet->flow;
-	struct tc_flight *parent = tc_prints_find(tc_near_ways(tag), tag, false);
+	u32 tag = packet->fingerprint ^ packet->flow;
+	struct tc_flight *parent = tc_fingerprints_find(tc_near_ways(tag), tag, false);
 
 	/* Unless this is a clone of it, what is near may be just a like segment of the same parent. */
 	if (!parent || parent->head != skb->head)
-		parent = tc_prints_find_shared(packet->print, packet->flow) ?: parent;
+		parent = tc_fingerprints_find_shared(packet->fingerprint, packet->flow) ?: parent;
 	/* Between reassembly and the next hook, NAT may have changed the flow unseen. */
 	if (!parent && READ_ONCE(tc_splits))
-		parent = tc_prints_find_shared(packet->print, 0);
+		parent = tc_fingerprints_find_shared(packet->fingerprint, 0);
 	if (!parent || parent->protocol != packet->protocol)
 		return NULL;
 	*key = (void *)READ_ONCE(*parent->key);
@@ -144,28 +148,28 @@ static void tc_splits_lapse(struct work_struct *work)
 
 static DECLARE_DEFERRABLE_WORK(tc_lapse_work, tc_splits_lapse);
 
-void tc_prints_start(void)
+void tc_fingerprints_start(void)
 {
 	tc_splits = 0;
 	queue_delayed_work(system_power_efficient_wq, &tc_lapse_work, HZ);
 }
 
-void tc_prints_stop(void)
+void tc_fingerprints_stop(void)
 {
 	cancel_delayed_work_sync(&tc_lapse_work);
 }
 
-int tc_prints_init(void)
+int tc_fingerprints_init(void)
 {
-	tc_near = __alloc_percpu(TC_NEAR_PRINTS * sizeof(struct tc_print), SMP_CACHE_BYTES);
+	tc_near = __alloc_percpu(TC_NEAR_FINGERPRINTS * sizeof(struct tc_fingerprint), SMP_CACHE_BYTES);
 	if (tc_near &&
-	    tc_table_alloc(&tc_shared, (size_t)tc_sizes.flights * TC_SHARED_WAYS * sizeof(struct tc_print)))
+	    tc_table_alloc(&tc_shared, (size_t)tc_sizes.flights * TC_SHARED_WAYS * sizeof(struct tc_fingerprint)))
 		return 0;
 	free_percpu(tc_near);
 	return -ENOMEM;
 }
 
-void tc_prints_uninit(void)
+void tc_fingerprints_uninit(void)
 {
 	tc_table_free(&tc_shared);
 	free_percpu(tc_near);

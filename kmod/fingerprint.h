@@ -8,25 +8,25 @@
  * table that all CPUs share. Nothing is ever taken out of either: an entry
  * counts for as long as its leg is in the in-flight table.
  */
-#ifndef TC_PRINTS_H
-#define TC_PRINTS_H
+#ifndef TC_FINGERPRINT_H
+#define TC_FINGERPRINT_H
 
 #include "flight.h"
 
 /* Not 0 while a traced skb may turn up in segments, or reassembled. */
 extern unsigned int tc_splits;
 
-int tc_prints_init(void);
-void tc_prints_uninit(void);
-void tc_prints_start(void);
-void tc_prints_stop(void);
+int tc_fingerprints_init(void);
+void tc_fingerprints_uninit(void);
+void tc_fingerprints_start(void);
+void tc_fingerprints_stop(void);
 /* A leg has begun on this CPU, or has come to it. */
-void tc_prints_note(struct tc_flight *flight);
-void tc_prints_follow(struct tc_flight *flight);
-void tc_prints_share(struct tc_flight *flight, u32 print, u32 flow);
+void tc_fingerprints_note(struct tc_flight *flight);
+void tc_fingerprints_follow(struct tc_flight *flight);
+void tc_fingerprints_share(struct tc_flight *flight, u32 fingerprint, u32 flow);
 void tc_expect_splits(void);
 /* Also gives the key under which the parent was found. */
-struct tc_flight *tc_prints_parent(const struct sk_buff *skb, const struct tc_packet *packet,
-				   const void **key);
+struct tc_flight *tc_fingerprints_parent(const struct sk_buff *skb, const struct tc_packet *packet,
+					 const void **key);
 
 #endif
