@@ -4,7 +4,7 @@ obj-m := timecapsule.o timecapsule_guest.o
 obj-$(if $(CONFIG_KVM),m) += timecapsule_kvm.o
 obj-$(if $(CONFIG_XEN_NETDEV_BACKEND),m) += timecapsule_xen.o
 
-timecapsule-y := kmod/core.o
+timecapsule-y := kmod/unit.o
 timecapsule_guest-y := guest/frontend.o
 timecapsule_kvm-y := hypervisor/kvm/unit.o
 timecapsule_xen-y := hypervisor/xen/netback.o

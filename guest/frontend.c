@@ -9,7 +9,9 @@
 #include <xen/xen-ops.h>
 #endif
 
-#include "receive.h"
+#include "device.h"
+#include "napi.h"
+#include "session.h"
 
 /* netback copies this much of a frame. One byte more, and it maps the guest's page, at far more cost. */
 #define TC_XEN_COPY_LEN 128
@@ -32,7 +34,7 @@ static u64 tc_stolen_ns(void)
 static tc_rare void tc_log_stolen_time(void)
 {
 	__this_cpu_write(tc_stolen_at, jiffies);
-	if (tc_session.groups & TC_GROUP_SCHED)
+	if (tc_settings.groups & TC_GROUP_SCHED)
 		tc_event(TC_POINT_STOLEN_TIME, 0, smp_processor_id(), 0, tc_stolen_ns());
 }
 

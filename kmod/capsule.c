@@ -8,6 +8,7 @@
  * docs/kernel.md lists the harm that each rule here prevents.
  * tests/lab/test_harm.py takes each one out in turn, to show that harm.
  */
+#include <linux/skbuff.h>
 #include <net/checksum.h>
 #include <net/sch_generic.h>
 #include <net/sock.h>
@@ -80,7 +81,7 @@ static __always_inline bool tc_capsule_allowed(struct sk_buff *skb, const struct
 static __always_inline int tc_capsule_budget(const struct sk_buff *skb, const struct tc_device *device,
 					     const struct tc_packet *packet)
 {
-	int mtu = min(READ_ONCE(skb->dev->mtu), tc_session.path_mtu);
+	int mtu = min(READ_ONCE(skb->dev->mtu), tc_settings.path_mtu);
 	int budget = mtu - (packet->end - ETH_HLEN);
 
 	if (skb->len <= device->frame_limit)

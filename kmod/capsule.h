@@ -3,6 +3,7 @@
 #ifndef TC_CAPSULE_H
 #define TC_CAPSULE_H
 
+#include "device.h"
 #include "flight.h"
 
 void tc_capsule_append(struct sk_buff *skb, const struct tc_device *device, struct tc_flight *flight,

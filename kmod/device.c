@@ -5,8 +5,10 @@
 #include <linux/rtnetlink.h>
 #include <linux/seq_file.h>
 
-#include "receive.h"
-#include "session.h"
+#include "device.h"
+#include "napi.h"
+#include "provider.h"
+#include "settings.h"
 
 /* Changed under the RTNL. */
 struct hlist_head tc_devices[1 << TC_DEVICE_BITS];
@@ -27,7 +29,7 @@ static int tc_device_add(const struct net_device *dev)
 		found.transmit_point = TC_POINT_NIC_TRANSMIT;
 		found.received = tc_nic_received;
 	}
-	found.room = min(found.room, tc_session.carry);
+	found.room = min(found.room, tc_settings.carry);
 	device = kzalloc(struct_size(device, taken, tc_device_is_backend(&found) ? TC_DEVICE_QUEUES : 0),
 			 GFP_KERNEL);
 	if (!device)
@@ -73,7 +75,7 @@ static int tc_device_arm(u32 ifindex, u32 room)
 		return -EMEDIUMTYPE;
 	if (room == TC_ROOM_NONE)
 		room = device->kind == TC_NIC ? TC_ROOM_LAST : TC_ROOM_FULL;
-	device->room = min_t(u8, room, tc_session.carry);
+	device->room = min_t(u8, room, tc_settings.carry);
 	device->armed = true;
 	return 0;
 }

@@ -8,20 +8,15 @@
 #include <linux/rtnetlink.h>
 
 #include "abi.h"
+#include "stamp.h"
 
 #define TC_DEVICE_BITS		10
 #define TC_DEVICE_QUEUES	64
 
-struct tc_flight;
 struct seq_file;
 
 /* All but TC_VIRTUAL are edges: there a packet enters or leaves this kernel. */
 enum tc_device_kind { TC_VIRTUAL, TC_NIC, TC_FRONTEND, TC_TAP, TC_MACVTAP, TC_VIF };
-
-struct tc_tally {
-	u32 packets;
-	u32 bytes;
-};
 
 struct tc_device {
 	struct hlist_node node;
@@ -84,13 +79,15 @@ static inline struct tc_tally *tc_device_taken(struct tc_device *device, const s
 	return &device->taken[skb_get_queue_mapping(skb) % TC_DEVICE_QUEUES].tally;
 }
 
-static inline struct tc_tally tc_tally_add(struct tc_tally *tally, const struct sk_buff *skb)
+/* A backend passes a traced skb to its guest. Call this before adding it to the tally. */
+static __always_inline void tc_flight_taken(struct tc_device *device, const struct sk_buff *skb,
+					    struct tc_flight *flight, u8 point, u64 tsc)
 {
-	struct tc_tally before = *tally;
+	const struct tc_tally *taken = tc_device_taken(device, skb);
 
-	tally->packets++;
-	tally->bytes += skb->len;
-	return before;
+	tc_flight_log(flight, point, tsc, tc_thread(), taken->packets - flight->taken.packets,
+		      tc_stamp_detail(device->dev, taken->bytes - flight->taken.bytes));
+	tc_flight_end(flight, skb);
 }
 
 static inline bool tc_device_on_bus(const struct net_device *dev, const char *bus)

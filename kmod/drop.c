@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* A drop ends a journey, with the kernel's reason and the function that gave it. */
-#include "fine.h"
+#include "drop.h"
+#include "leg.h"
 #include "names.h"
+#include "stamp.h"
 
 struct tc_qdisc_drop {
 	const struct sk_buff *skb;	/* only compared */
@@ -47,9 +48,9 @@ TC_HANDLER(tc_on_free, (void *hook, struct sk_buff *skb, void *place, u32 reason
 	struct tc_flight *flight;
 	u64 now;
 
-	if (tc_session.delivered && tc_session.delivered(skb, place))
+	if (tc_settings.delivered && tc_settings.delivered(skb, place))
 		return;
-	flight = tc_flight_find(skb);
+	flight = tc_leg_find(skb);
 	if (!flight)
 		return;
 	now = tc_now();
@@ -69,7 +70,7 @@ TC_HANDLER(tc_on_free, (void *hook, struct sk_buff *skb, void *place, u32 reason
 TC_HANDLER(tc_on_qdisc_drop, (void *hook, void *qdisc, void *queue, void *dev, struct sk_buff *skb, u32 reason),
 	   (hook, qdisc, queue, dev, skb, reason))
 {
-	if (tc_flight_find(skb))
+	if (tc_leg_find(skb))
 		*this_cpu_ptr(&tc_qdisc_drop) = (struct tc_qdisc_drop){ skb, reason };
 }
 

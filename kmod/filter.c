@@ -5,10 +5,7 @@
 
 #include "filter.h"
 #include "ring.h"
-#include "verdict.h"
 
-/* TCP is sampled by blocks of this many sequence numbers, which NAT and segmentation keep. */
-#define TC_BLOCK_SHIFT	5
 #define TC_FILTER_COPY	128
 #define TC_OWN_FLOWS	4096
 
@@ -83,81 +80,23 @@ bool tc_filter_in_scope(const struct sk_buff *skb, const struct tc_packet *packe
 	return READ_ONCE(tc_own_flows[packet->flow % TC_OWN_FLOWS]) == packet->flow;
 }
 
-static __always_inline u32 tc_sample_choice(u32 value)
-{
-	return reciprocal_scale(tc_mix_end(tc_mix(0, value)), tc_session.sample);
-}
-
-__always_inline bool tc_sample_key(u64 key)
-{
-	return tc_session.sample == 1 || !tc_sample_choice(key);
-}
-
-/* Of each run of `sample` blocks, a hash picks one. Is one of those in this range? */
-bool tc_sample_range(u32 seq, u32 length)
-{
-	u32 first = seq >> TC_BLOCK_SHIFT, last = (seq + length - 1) >> TC_BLOCK_SHIFT;
-	u32 sample = tc_session.sample, run;
-
-	if (sample == 1 || last < first || last - first >= 2 * sample)
-		return true;
-	for (run = first / sample; run <= last / sample; run++) {
-		u32 picked = run * sample + tc_sample_choice(run);
-
-		if (picked >= first && picked <= last)
-			return true;
-	}
-	return false;
-}
-
-/* Every node comes to the same answer, with or without a capsule. */
-bool tc_sample_packet(const struct sk_buff *skb, const struct tc_packet *packet, u16 *flags)
-{
-	unsigned int part, parts;
-
-	if (packet->protocol == IPPROTO_TCP) {
-		if (tc_sample_range((u32)packet->key + packet->length - 1, 1))
-			return true;
-		*flags |= TC_LEG_COVER;
-		return !(*flags & TC_LEG_LOCAL) && tc_sample_range(packet->key, packet->length);
-	}
-	if (tc_sample_key(packet->key))
-		return true;
-	parts = tc_packet_parts(skb, packet);
-	for (part = 1; part < parts; part++) {
-		if (tc_sample_key(tc_packet_part_key(skb, packet, part))) {
-			*flags |= TC_LEG_COVER;
-			return true;
-		}
-	}
-	return false;
-}
-
 static int tc_filter_compile(const struct tc_config *config)
 {
 	struct sock_fprog_kern source = { .len = config->filter_len };
-	int err;
 
 	if (config->filter_len > BPF_MAXINSNS)
 		return -E2BIG;
 	source.filter = memdup_user(u64_to_user_ptr(config->filter), bpf_classic_proglen((&source)));
 	if (IS_ERR(source.filter))
 		return PTR_ERR(source.filter);
-	err = bpf_prog_create(&tc_filter.program, &source);
-	if (!err)
-		tc_verdicts_start(source.filter, source.len);
-	kfree(source.filter);
-	return err;
+	tc_filter.source = source;
+	return bpf_prog_create(&tc_filter.program, &source);
 }
 
 int tc_filter_start(const struct tc_config *config)
 {
-	int err = 0;
+	int err = config->filter_len ? tc_filter_compile(config) : 0;
 
-	if (config->filter_len)
-		err = tc_filter_compile(config);
-	else
-		tc_verdicts_start(NULL, 0);
 	if (!err && config->pid) {
 		tc_process = find_get_pid(config->pid);
 		err = tc_process ? 0 : -ESRCH;
@@ -185,7 +124,9 @@ void tc_filter_stop(void)
 	if (tc_cgroup)
 		cgroup_put(tc_cgroup);
 	put_pid(tc_process);
+	kfree(tc_filter.source.filter);
 	tc_filter.program = NULL;
+	tc_filter.source = (struct sock_fprog_kern){};
 	tc_cgroup = NULL;
 	tc_process = NULL;
 }

@@ -1,15 +1,17 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* Which packets begin a journey: the pcap filter, the scope and sampling. */
+/* Which packets begin a journey: the pcap filter and the scope. */
 #ifndef TC_FILTER_H
 #define TC_FILTER_H
 
+#include "abi.h"
+#include "compat.h"
 #include "packet.h"
-#include "session.h"
 
 struct tc_filter {
 	struct bpf_prog *program;
 	bool by_device;		/* an interface or a namespace */
 	bool by_task;		/* a process or a cgroup */
+	struct sock_fprog_kern source;	/* of the program; empty if there is none */
 };
 
 extern struct tc_filter tc_filter;
@@ -20,9 +22,6 @@ bool tc_filter_in_scope(const struct sk_buff *skb, const struct tc_packet *packe
 bool tc_filter_match_copy(const struct sk_buff *skb, const struct tc_packet *packet);
 bool tc_filter_owns_current(void);
 void tc_filter_adopt(const struct tc_tuple *tuple);
-bool tc_sample_range(u32 seq, u32 length);
-bool tc_sample_key(u64 key);
-bool tc_sample_packet(const struct sk_buff *skb, const struct tc_packet *packet, u16 *flags);
 
 /* Classic BPF loads count from skb->data, so that moves to the IP header for the run. */
 static __always_inline bool tc_filter_match(struct sk_buff *skb, const struct tc_packet *packet)

@@ -1,94 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/*
- * Some of these points come before a packet has the headers that the filter
- * needs. Their stamps wait in a prelude, which belongs to the thread or to the
- * CPU's softirq, until the same skb or socket reaches a point that decides.
- */
-#include <linux/ctype.h>
-#include <linux/uaccess.h>
-
 #include "fine.h"
-#include "receive.h"
-#include "socket.h"
+#include "leg.h"
+#include "napi.h"
+#include "prelude.h"
+#include "sender.h"
+#include "stamp.h"
 #include "tcp.h"
-
-#define TC_PRELUDE_STAMPS	(5 + TC_MAX_PROBES)	/* one for each point that can come early */
-
-struct tc_prelude {
-	unsigned int count;
-	struct {
-		const void *key;	/* an skb or a socket; only compared */
-		u64 tsc;
-		u8 point;
-	} stamps[TC_PRELUDE_STAMPS];
-};
 
 /* What this CPU is in the middle of, with bottom halves off. */
 struct tc_fine_cpu {
-	struct tc_prelude prelude;
 	const struct sk_buff *sent;
 	u64 sent_id;
 	const struct sock *enqueued;	/* the socket that is about to wake its reader */
 	u64 enqueued_id;
 	bool waking;
-	bool probing;
 };
 
-static struct tc_slots tc_preludes __read_mostly;
 static DEFINE_PER_CPU(struct tc_fine_cpu, tc_fine_cpu);
-static char tc_probe_names[TC_MAX_PROBES][TC_NAME_LEN];
-struct tc_hook tc_probe_hooks[TC_MAX_PROBES + 1];
-
-static struct tc_prelude *tc_prelude(void)
-{
-	if (in_task())
-		return tc_slots_get(&tc_preludes, current);
-	return hardirq_count() || in_nmi() ? NULL : this_cpu_ptr(&tc_fine_cpu.prelude);
-}
-
-/* A point that comes again replaces its own last stamp and no other. The stamps stay in order of time. */
-static void tc_prelude_add(const void *key, u8 point)
-{
-	struct tc_prelude *prelude = tc_prelude();
-	unsigned int i, count, kept = 0;
-
-	if (!prelude)
-		return;
-	count = min_t(unsigned int, READ_ONCE(prelude->count), TC_PRELUDE_STAMPS);
-	/* TCP makes the skb after this point, so whatever is here was for another. */
-	if (point == TC_POINT_TCP_TRANSMIT)
-		count = 0;
-	for (i = 0; i < count && kept < TC_PRELUDE_STAMPS - 1; i++)
-		if (prelude->stamps[i].point != point)
-			prelude->stamps[kept++] = prelude->stamps[i];
-	prelude->stamps[kept].key = key;
-	prelude->stamps[kept].tsc = tc_now();
-	prelude->stamps[kept].point = point;
-	prelude->count = kept + 1;
-}
-
-void tc_prelude_flush(const struct sk_buff *skb, struct tc_flight *flight)
-{
-	struct tc_prelude *prelude = tc_prelude();
-	unsigned int i, count;
-
-	if (!prelude)
-		return;
-	count = min_t(unsigned int, READ_ONCE(prelude->count), TC_PRELUDE_STAMPS);
-	for (i = 0; flight && i < count; i++) {
-		const void *key = prelude->stamps[i].key;
-
-		/* A stamp from before the send was for an earlier user of the address. */
-		if ((key == skb || key == skb->sk) && prelude->stamps[i].tsc >= flight->last)
-			tc_flight_stamp(flight, prelude->stamps[i].point, prelude->stamps[i].tsc,
-					tc_thread(), 0, 0);
-	}
-	prelude->count = 0;
-}
 
 static void tc_on_skb(const struct tc_hook *hook, const struct pt_regs *regs)
 {
-	struct tc_flight *flight = tc_flight_find(tc_argument(regs, hook->argument));
+	struct tc_flight *flight = tc_leg_find(tc_argument(regs, hook->argument));
 
 	if (flight && flight->state != TC_FLIGHT_SENT)
 		tc_flight_stamp_now(flight, hook->points[0]);
@@ -96,7 +28,7 @@ static void tc_on_skb(const struct tc_hook *hook, const struct pt_regs *regs)
 
 static void tc_on_skb_pointer(const struct tc_hook *hook, const struct pt_regs *regs)
 {
-	struct tc_flight *flight = tc_flight_find(*(struct sk_buff **)tc_argument(regs, 1));
+	struct tc_flight *flight = tc_leg_find(*(struct sk_buff **)tc_argument(regs, 1));
 
 	if (flight)
 		tc_flight_stamp_now(flight, hook->points[0]);
@@ -106,7 +38,7 @@ static void tc_on_skb_pointer(const struct tc_hook *hook, const struct pt_regs *
 static void tc_on_output(const struct tc_hook *hook, const struct pt_regs *regs)
 {
 	const struct sk_buff *skb = tc_argument(regs, hook->argument);
-	struct tc_flight *flight = skb->skb_iif || skb->encapsulation ? tc_flight_find(skb) : NULL;
+	struct tc_flight *flight = skb->skb_iif || skb->encapsulation ? tc_leg_find(skb) : NULL;
 
 	if (flight)
 		tc_flight_stamp_now(flight, hook->points[0]);
@@ -118,33 +50,6 @@ static void tc_on_output(const struct tc_hook *hook, const struct pt_regs *regs)
 static void tc_on_early(const struct tc_hook *hook, const struct pt_regs *regs)
 {
 	tc_prelude_add(tc_argument(regs, 1), hook->points[0]);
-}
-
-/* The entry may have outlived its skb. This reads through no pointer that could fault. */
-static bool tc_probe_sees(const struct tc_flight *flight, const struct sk_buff *skb)
-{
-	const unsigned char *head;
-	u64 word;
-
-	return !copy_from_kernel_nofault(&head, &skb->head, sizeof(head)) &&
-	       !copy_from_kernel_nofault(&word, head + flight->network, sizeof(word)) &&
-	       head == flight->head && word == flight->network_word;
-}
-
-/* The argument is a key. Only one that a default point has seen as an skb is looked into. */
-static void tc_on_probe(const struct tc_hook *hook, const struct pt_regs *regs)
-{
-	const void *skb = tc_argument(regs, hook->argument);
-	struct tc_flight *flight;
-
-	if (!skb || in_nmi() || this_cpu_xchg(tc_fine_cpu.probing, true))
-		return;
-	flight = tc_slots_find(&tc_flights, skb);
-	if (flight && flight->state != TC_FLIGHT_SENT && tc_probe_sees(flight, skb))
-		tc_flight_stamp_now(flight, hook->points[0]);
-	else
-		tc_prelude_add(skb, hook->points[0]);
-	this_cpu_write(tc_fine_cpu.probing, false);
 }
 
 static void tc_on_syscall(const struct tc_hook *hook, const struct pt_regs *regs)
@@ -288,41 +193,10 @@ struct tc_hook tc_fine_hooks[] = {
 	{}
 };
 
-static bool tc_is_symbol(const char *name)
+void tc_fine_reset(void)
 {
-	size_t i, length = strnlen(name, TC_NAME_LEN);
-
-	for (i = 0; i < length; i++)
-		if (!isalnum(name[i]) && name[i] != '_')
-			return false;
-	return length && length < TC_NAME_LEN;
-}
-
-int tc_fine_start(const struct tc_config *config)
-{
-	unsigned int i;
 	int cpu;
 
-	tc_slots_clear(&tc_preludes);
 	for_each_possible_cpu(cpu)
 		memset(per_cpu_ptr(&tc_fine_cpu, cpu), 0, sizeof(struct tc_fine_cpu));
-	memset(tc_probe_hooks, 0, sizeof(tc_probe_hooks));
-	for (i = 0; i < TC_MAX_PROBES && config->probes[i].argument; i++) {
-		if (config->probes[i].argument > 6 || !tc_is_symbol(config->probes[i].function))
-			return -EINVAL;
-		memcpy(tc_probe_names[i], config->probes[i].function, TC_NAME_LEN);
-		tc_probe_hooks[i] = (struct tc_hook)TC_FUNCTION(tc_probe_names[i], NULL, tc_on_probe, PROBE,
-			.argument = config->probes[i].argument, .points = { TC_POINT_PROBE + i });
-	}
-	return 0;
-}
-
-int tc_fine_init(void)
-{
-	return tc_slots_init(&tc_preludes, tc_sizes.threads / 4, sizeof(struct tc_prelude), HZ);
-}
-
-void tc_fine_uninit(void)
-{
-	tc_slots_uninit(&tc_preludes);
 }

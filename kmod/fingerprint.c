@@ -2,6 +2,7 @@
 #include <linux/workqueue.h>
 
 #include "fingerprint.h"
+#include "ring.h"
 
 #define TC_NEAR_FINGERPRINTS	1024
 #define TC_NEAR_WAYS		2

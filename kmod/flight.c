@@ -1,41 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-only
 #include <linux/module.h>
-#include <linux/random.h>
 
-#include "filter.h"
-#include "fingerprint.h"
 #include "flight.h"
-#include "names.h"
+#include "ring.h"
 
 #define TC_FLIGHT_LIFETIME	(120 * HZ)
 #define TC_PARKED_LIFETIME	(10 * HZ)
-#define TC_JOURNEY_BATCH	1024
-#define TC_SERIAL_MASK		0xfff
 
 struct tc_slots tc_flights __read_mostly;
 EXPORT_SYMBOL_GPL(tc_flights);
 
-/* Nodes start at random places in 2^48, and CPUs take ids from there in batches. */
-static atomic64_t tc_next_batch;
-static DEFINE_PER_CPU(u64, tc_next_journey);
-static DEFINE_PER_CPU(u32, tc_next_serial);
-
-static __always_inline u64 __tc_new_journey(void)
-{
-	u64 journey = __this_cpu_read(tc_next_journey);
-
-	if (unlikely(journey % TC_JOURNEY_BATCH == 0))
-		journey = atomic64_add_return(TC_JOURNEY_BATCH, &tc_next_batch);
-	__this_cpu_write(tc_next_journey, journey + 1);
-	return journey;
-}
-
-static u32 tc_new_serial(void)
-{
-	return this_cpu_inc_return(tc_next_serial) & TC_SERIAL_MASK;
-}
-
-static tc_rare struct tc_flight *tc_flight_take_any(const void *key)
+tc_rare struct tc_flight *tc_flight_take_any(const void *key)
 {
 	struct tc_slot slot;
 	struct tc_flight *flight = tc_slots_take(&tc_flights, (unsigned long)key, &slot);
@@ -50,62 +25,6 @@ static tc_rare struct tc_flight *tc_flight_take_any(const void *key)
 	return flight;
 }
 
-static __always_inline struct tc_flight *tc_flight_take(const void *key)
-{
-	struct tc_bucket *bucket = tc_slots_bucket(&tc_flights, (unsigned long)key);
-	struct tc_flight *flight;
-
-	if (!tc_bucket_take_first(bucket, (unsigned long)key))
-		return tc_rarely1(tc_flight_take_any, key);
-	flight = tc_slots_found(&tc_flights, bucket, 0, false);
-	flight->key = &bucket->keys[0];
-	return flight;
-}
-
-/* Lets whatever is made from this GSO skb or fragment find its leg. With a time, records its datagrams. */
-static noinline void tc_flight_expect_pieces(struct tc_flight *flight, const struct sk_buff *skb,
-					     const struct tc_packet *packet, u64 now)
-{
-	unsigned int part, parts = tc_packet_parts(skb, packet);
-
-	tc_expect_splits();
-	tc_fingerprints_share(flight, packet->fingerprint, packet->flow);
-	if (packet->fragment)
-		tc_fingerprints_share(flight, packet->fingerprint, 0);
-	flight->pieces = parts == 1 || tc_sample_key(packet->key);
-	for (part = 1; part < parts; part++) {
-		u64 key = tc_packet_part_key(skb, packet, part);
-
-		if (!tc_sample_key(key))
-			continue;
-		flight->pieces++;
-		tc_fingerprints_share(flight, key, packet->flow);
-		if (now)
-			tc_ring_write(TC_RECORD_PART, packet->protocol, flight->id, now, part, packet->flow, key);
-	}
-}
-
-static __always_inline void __tc_flight_open(struct tc_flight *flight, const struct sk_buff *skb,
-					     const struct tc_packet *packet, u16 flags, u64 now)
-{
-	if (unlikely(skb_is_gso(skb)))
-		flags |= TC_LEG_GSO;
-	if (unlikely(packet->fragment))
-		flags |= TC_LEG_FRAGMENT;
-	if (unlikely(packet->echo_reply))
-		flags |= TC_LEG_ECHO_REPLY;
-	flight->flags = flags;
-	flight->state = TC_FLIGHT_MOVING;
-	flight->fingerprint = packet->fingerprint;
-	flight->protocol = packet->protocol;
-	flight->flow = packet->flow;
-	tc_flight_locate(flight, skb, packet);
-	tc_name_flow(packet);
-	__tc_ring_write(TC_RECORD_BEGIN, packet->protocol, flight->id, now, flags, packet->flow, packet->key);
-	if (unlikely(flags & (TC_LEG_GSO | TC_LEG_FRAGMENT)))
-		tc_flight_expect_pieces(flight, skb, packet, now);
-}
-
 static __always_inline void tc_capsule_copy(union tc_capsule_copy *copy, const struct tc_capsule *capsule)
 {
 	unsigned long i, count = min_t(unsigned long, READ_ONCE(capsule->count), TC_CAPSULE_STAMPS);
@@ -113,130 +32,6 @@ static __always_inline void tc_capsule_copy(union tc_capsule_copy *copy, const s
 	copy->capsule = *capsule;
 	for (i = 0; i < count; i++)
 		*(u64 *)(copy->bytes + tc_capsule_size(i)) = capsule->stamps[i];
-}
-
-static __always_inline void __tc_flight_inherit(struct tc_flight *flight, const struct tc_capsule *capsule)
-{
-	unsigned long i, count = min_t(unsigned long, capsule->count, TC_CAPSULE_STAMPS);
-
-	for (i = 0; i < count; i++) {
-		u64 stamp = capsule->stamps[i];
-
-		flight->stamps[i] = stamp;
-		__tc_ring_write(TC_RECORD_CARRIED, stamp >> 52, flight->id, stamp & TC_STAMP_TSC_MASK,
-				stamp >> 60, 0, 0);
-	}
-	flight->count = count;
-}
-
-/* The skb has no entry. A capsule has been checked, and no one else can write to it. */
-__always_inline struct tc_flight *__tc_flight_begin(const struct sk_buff *skb,
-						    const struct tc_packet *packet, u16 flags,
-						    const struct tc_capsule *capsule, u64 now)
-{
-	struct tc_flight *flight;
-
-	if (unlikely(tc_session.limited) && atomic64_dec_if_positive(&tc_session.budget) < 0)
-		return NULL;
-	flight = tc_flight_take(skb);
-	if (unlikely(!flight)) {
-		tc_count(table_full);
-		return NULL;
-	}
-	tc_count(legs);
-	flight->groups = tc_session.groups;
-	flight->count = 0;
-	flight->last = 0;
-	if (capsule) {
-		flight->id = tc_capsule_journey(capsule) << 16 | (capsule->hop + 1) << 12 | tc_new_serial();
-		flags |= TC_LEG_CAPSULE | (capsule->flags & TC_CAPSULE_FULL ? TC_LEG_FULL : 0);
-	} else {
-		flight->id = __tc_new_journey() << 16 | tc_new_serial();
-	}
-	__tc_flight_open(flight, skb, packet, flags, now);
-	tc_fingerprints_note(flight);
-	if (capsule)
-		__tc_flight_inherit(flight, capsule);
-	return flight;
-}
-
-/* A reply may repeat its request's payload, and no NAT reverses a flow. */
-static bool tc_is_echo_of(const struct tc_flight *flight, const struct tc_packet *packet)
-{
-	return packet->flow != flight->flow && tc_tuple_reverse_flow(&packet->tuple) == flight->flow;
-}
-
-/* Whether the skb was cut from a GSO skb with these flags, and is no copy of all of it. */
-static bool tc_is_piece(const struct sk_buff *skb, u16 flags)
-{
-	return flags & TC_LEG_GSO && (!skb_is_gso(skb) || tc_is_partly_cut(skb));
-}
-
-/* The parent is gone once its last piece is out, it is reassembled, or it is back from user space. */
-static bool tc_fork_ends_parent(struct tc_flight *parent, const struct tc_flight *flight,
-				const struct sk_buff *skb)
-{
-	if (!(parent->flags & TC_LEG_GSO))
-		return parent->state == TC_FLIGHT_UPCALL || parent->flags & TC_LEG_FRAGMENT;
-	if (!tc_is_piece(skb, parent->flags))
-		return false;
-	parent->pieces -= min_t(u8, parent->pieces, skb_is_gso(skb) ? flight->pieces : 1);
-	return !parent->pieces;
-}
-
-/* The skb has no entry. Another CPU may be using the parent's: at worst we copy a torn stamp. */
-struct tc_flight *tc_flight_fork(const struct sk_buff *skb, const struct tc_packet *packet, u64 now)
-{
-	const void *parent_key;
-	struct tc_flight *parent = tc_fingerprints_parent(skb, packet, &parent_key), *flight;
-	unsigned long interrupts;
-	bool upcall;
-	u16 flags;
-	u64 id;
-
-	tc_count(searches);
-	if (!parent || tc_is_echo_of(parent, packet))
-		return NULL;
-	id = parent->id;
-	flags = parent->flags;
-	upcall = parent->state == TC_FLIGHT_UPCALL;
-	if (packet->protocol != IPPROTO_TCP && flags & TC_LEG_COVER && !skb_is_gso(skb)) {
-		/* A cover is there for its further datagrams, and not for its first. */
-		if (!tc_sample_key(packet->key))
-			return NULL;
-		flags &= ~TC_LEG_COVER;
-	}
-	/* This may be the parent's own place, if that was parked in a full table. */
-	flight = tc_flight_take(skb);
-	if (!flight) {
-		tc_count(table_full);
-		return NULL;
-	}
-	tc_count(forks);
-	flight->id = (id & ~(u64)TC_SERIAL_MASK) | tc_new_serial();
-	if (flight->id == id)
-		flight->id ^= 0x800;
-	flight->groups = parent->groups;
-	flight->last = parent->last;
-	flight->count = min_t(u8, parent->count, TC_CAPSULE_STAMPS);
-	memmove(flight->stamps, parent->stamps, sizeof(flight->stamps));
-	local_irq_save(interrupts);
-	__tc_flight_open(flight, skb, packet, (flags & ~(TC_LEG_GSO | TC_LEG_FRAGMENT)) | TC_LEG_FORK, now);
-	local_irq_restore(interrupts);
-	if (parent != flight && tc_fork_ends_parent(parent, flight, skb))
-		tc_flight_end(parent, parent_key);
-	tc_fingerprints_follow(flight);
-	if (upcall)
-		flight->state = TC_FLIGHT_UPCALL;
-	tc_ring_write(TC_RECORD_FORK, 0, flight->id, now, 0, 0, id);
-	return flight;
-}
-
-tc_rare struct tc_flight *tc_flight_find_forked(const struct sk_buff *skb)
-{
-	struct tc_packet packet;
-
-	return tc_packet_recover(skb, &packet) ? tc_flight_fork(skb, &packet, tc_now()) : NULL;
 }
 
 /* The slab hands out the same few addresses again and again, so a parked leg must not stay at its own. */
@@ -300,72 +95,9 @@ __always_inline const struct tc_capsule *tc_flight_claim_capsule(struct tc_fligh
 	return &copy->capsule;
 }
 
-static noinline void tc_flight_rewrite(struct tc_flight *flight, const struct tc_packet *packet)
-{
-	flight->flow = packet->flow;
-	tc_name_flow(packet);
-	tc_ring_write(TC_RECORD_REWRITE, packet->protocol, flight->id, tc_now(), 0, packet->flow, packet->key);
-	if (flight->flags & (TC_LEG_GSO | TC_LEG_FRAGMENT) && !READ_ONCE(tc_session.splits_rewritten))
-		WRITE_ONCE(tc_session.splits_rewritten, true);
-}
-
-/* Returns the entry if the packet, which may be NULL, is the one that it follows. */
-struct tc_flight *tc_flight_confirm(struct tc_flight *flight, const struct sk_buff *skb,
-				    const struct tc_packet *packet)
-{
-	bool rewritten;
-
-	if (!packet || packet->fingerprint != flight->fingerprint || packet->protocol != flight->protocol ||
-	    tc_is_echo_of(flight, packet)) {
-		tc_flight_evict(flight, skb);
-		return NULL;
-	}
-	rewritten = packet->flow != flight->flow;
-	if (unlikely(rewritten))
-		tc_flight_rewrite(flight, packet);
-	/* A clone of it may have taken its fingerprints over. */
-	if (unlikely(flight->flags & (TC_LEG_GSO | TC_LEG_FRAGMENT)) && (rewritten || skb_cloned(skb)))
-		tc_flight_expect_pieces(flight, skb, packet, 0);
-	tc_flight_locate(flight, skb, packet);
-	tc_fingerprints_follow(flight);
-	return flight;
-}
-
-tc_rare struct tc_flight *tc_flight_recheck(struct tc_flight *flight, const struct sk_buff *skb)
-{
-	struct tc_packet packet;
-
-	return tc_flight_confirm(flight, skb, tc_packet_recover(skb, &packet) ? &packet : NULL);
-}
-EXPORT_SYMBOL_GPL(tc_flight_recheck);
-
-noinline void tc_flight_stamp(struct tc_flight *flight, u8 point, u64 tsc, u32 thread, u32 count, u64 detail)
-{
-	unsigned long flags;
-
-	local_irq_save(flags);
-	__tc_flight_stamp(flight, point, tsc, thread, count, detail);
-	local_irq_restore(flags);
-}
-EXPORT_SYMBOL_GPL(tc_flight_stamp);
-
-/* For a leg whose entry has ended. */
-void tc_leg_stamp(u64 id, u8 point, u64 tsc, u32 thread, u32 count)
-{
-	tc_ring_write(TC_RECORD_STAMP, point, id, tsc, min_t(u32, count, U16_MAX), thread, 0);
-}
-EXPORT_SYMBOL_GPL(tc_leg_stamp);
-
 void tc_flight_reset(void)
 {
-	int cpu;
-
 	tc_slots_clear(&tc_flights);
-	atomic64_set(&tc_next_batch, round_down(get_random_u64(), TC_JOURNEY_BATCH));
-	for_each_possible_cpu(cpu) {
-		per_cpu(tc_next_journey, cpu) = 0;
-		per_cpu(tc_next_serial, cpu) = hash_32(cpu, 12);
-	}
 }
 
 int tc_flight_init(void)

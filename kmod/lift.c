@@ -10,6 +10,7 @@
 
 #include "capsule.h"
 #include "lift.h"
+#include "napi.h"
 #include "receive.h"
 
 /* Both change under the module's lock for parameters. */
@@ -29,7 +30,7 @@ static noinline void tc_lift_before_gro(struct sk_buff *skb, bool frags)
 	if (!capsule)
 		return;
 	tc_count(lifted_early);
-	device = tc_session_live() ? tc_device_find(skb->dev) : NULL;
+	device = tc_is_live() ? tc_device_find(skb->dev) : NULL;
 	if (device && device->kind != TC_VIRTUAL)
 		tc_flight_keep_capsule(skb, &packet, capsule);
 }

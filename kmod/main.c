@@ -2,14 +2,17 @@
 /* The core module. Loading it only sets memory aside: hooks are attached while a recorder runs. */
 #include <linux/module.h>
 
-#include "fine.h"
+#include "fingerprint.h"
 #include "flight.h"
+#include "hook.h"
 #include "lift.h"
 #include "names.h"
+#include "napi.h"
 #include "order.h"
+#include "prelude.h"
 #include "proc.h"
-#include "receive.h"
-#include "socket.h"
+#include "ring.h"
+#include "sender.h"
 #include "tcp.h"
 #include "verdict.h"
 
@@ -23,10 +26,10 @@ static const struct {
 	{ tc_flight_init, tc_flight_uninit },
 	{ tc_fingerprints_init, tc_fingerprints_uninit },
 	{ tc_order_init, tc_order_uninit },
-	{ tc_receive_init, tc_receive_uninit },
-	{ tc_socket_init, tc_socket_uninit },
+	{ tc_napi_init, tc_napi_uninit },
+	{ tc_sender_init, tc_sender_uninit },
 	{ tc_tcp_init, tc_tcp_uninit },
-	{ tc_fine_init, tc_fine_uninit },
+	{ tc_prelude_init, tc_prelude_uninit },
 	{ tc_hook_init, tc_hook_uninit },
 	{ tc_lift_init, tc_lift_uninit },
 	{ tc_proc_init, tc_proc_uninit },

@@ -44,6 +44,12 @@ struct tc_packet {
 	struct tc_tuple tuple;
 };
 
+/* How much has passed, or lies ahead. */
+struct tc_tally {
+	u32 packets;
+	u32 bytes;
+};
+
 bool tc_packet_parse(const struct sk_buff *skb, int offset, __be16 type, struct tc_packet *packet);
 bool tc_packet_parse_frame(const struct sk_buff *skb, struct tc_packet *packet);
 bool tc_packet_identify(const struct sk_buff *skb, struct tc_packet *packet);
@@ -74,6 +80,15 @@ static inline bool tc_packet_is_tunnelled(const struct tc_packet *packet)
 static inline bool tc_is_partly_cut(const struct sk_buff *skb)
 {
 	return skb_is_gso(skb) && skb_shinfo(skb)->gso_type & SKB_GSO_PARTIAL;
+}
+
+static inline struct tc_tally tc_tally_add(struct tc_tally *tally, const struct sk_buff *skb)
+{
+	struct tc_tally before = *tally;
+
+	tally->packets++;
+	tally->bytes += skb->len;
+	return before;
 }
 
 /* Flows, keys and sampling must agree between nodes, so a change here needs a new TC_KEYS. */

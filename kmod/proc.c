@@ -2,6 +2,8 @@
 #include <linux/proc_fs.h>
 #include <linux/seq_file.h>
 
+#include "device.h"
+#include "probe.h"
 #include "proc.h"
 #include "ring.h"
 #include "session.h"

@@ -1,65 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only
-#include <linux/module.h>
-
 #include "capsule.h"
-#include "fine.h"
+#include "leg.h"
+#include "napi.h"
+#include "prelude.h"
 #include "receive.h"
-#include "verdict.h"
 
 /* Once a ring is half full, each guest may begin one more leg for this many of its records. */
 #define TC_CROWDED_SHARE	256
-
-struct tc_table tc_napis __read_mostly;
-EXPORT_SYMBOL_GPL(tc_napis);
-
-DEFINE_PER_CPU(unsigned int, tc_polled_napi);
-EXPORT_PER_CPU_SYMBOL_GPL(tc_polled_napi);
-
-int tc_receive_init(void)
-{
-	return tc_table_alloc(&tc_napis, tc_sizes.threads * sizeof(struct tc_napi)) ? 0 : -ENOMEM;
-}
-
-void tc_receive_uninit(void)
-{
-	tc_table_free(&tc_napis);
-}
-
-void tc_receive_reset(void)
-{
-	memset(tc_napis.start, 0, tc_sizes.threads * sizeof(struct tc_napi));
-}
-
-struct tc_napi *tc_napi_of(unsigned int id)
-{
-	struct tc_napi *state = tc_napi_place(id);
-
-	if (!id)
-		return NULL;
-	if (unlikely(state->id != id))
-		*state = (struct tc_napi){ .id = id };
-	return state;
-}
-EXPORT_SYMBOL_GPL(tc_napi_of);
-
-/* Every NAPI driver's interrupt handler comes here, so no driver needs a hook of its own. */
-void tc_napi_scheduled(const struct napi_struct *napi)
-{
-	struct tc_napi *state = tc_napi_place(napi->napi_id);
-
-	if (!napi->napi_id)
-		return;
-	state->id = napi->napi_id;
-	state->interrupt = hardirq_count() ? tc_now() : 0;
-	state->poll = 0;
-	state->run = (struct tc_tally){};
-}
-EXPORT_SYMBOL_GPL(tc_napi_scheduled);
-
-struct tc_tally tc_nic_received(const struct sk_buff *skb, struct tc_flight *flight)
-{
-	return tc_napi_received(skb, flight, TC_POINT_NIC_INTERRUPT);
-}
 
 /* Keeps half of the ring for the guests that send little. */
 static __always_inline bool tc_over_share(struct tc_device *device, unsigned int packets)
@@ -89,7 +36,7 @@ static __always_inline struct tc_flight *__tc_receive_begin(struct sk_buff *skb,
 
 	if (unlikely(tc_filter.by_device || tc_filter.by_task) && !tc_filter_in_scope(skb, packet, false))
 		return NULL;
-	if (!trusted && tc_session.sample != 1 && !tc_sample_packet(skb, packet, &flags))
+	if (!trusted && tc_settings.sample != 1 && !tc_sample_packet(skb, packet, &flags))
 		return NULL;
 	if (inner && tc_crowded_out())
 		return NULL;
@@ -99,7 +46,7 @@ static __always_inline struct tc_flight *__tc_receive_begin(struct sk_buff *skb,
 	} else if (in_task() && device->kind != TC_VIRTUAL && !(current->flags & PF_KTHREAD)) {
 		flags |= TC_LEG_BUSY_POLL;
 	}
-	flight = __tc_flight_begin(skb, packet, flags, capsule, now);
+	flight = __tc_leg_begin(skb, packet, flags, capsule, now);
 	if (flight && trusted)
 		flight->groups &= capsule->groups | TC_GROUP_BOUNDARY | TC_GROUP_PROBE;
 	return flight;
@@ -107,7 +54,7 @@ static __always_inline struct tc_flight *__tc_receive_begin(struct sk_buff *skb,
 
 static __always_inline void tc_receive_untraced(struct sk_buff *skb, struct tc_device *device)
 {
-	if (tc_session.groups & TC_GROUP_DEFAULT)
+	if (tc_settings.groups & TC_GROUP_DEFAULT)
 		device->received(skb, NULL);
 }
 
@@ -124,7 +71,7 @@ static __always_inline void tc_receive_parsed(struct sk_buff *skb, struct tc_dev
 
 	if (flight)
 		capsule = tc_flight_claim_capsule(flight, skb, traceable ? packet : NULL, &copy);
-	if (unlikely(tc_session.prelude))
+	if (unlikely(tc_settings.prelude))
 		tc_prelude_flush(skb, NULL);
 	if (tc_capsule_possible(skb, packet))
 		capsule = tc_capsule_lift(skb, packet, &copy, false);
@@ -188,12 +135,12 @@ static noinline void tc_receive_inner(struct sk_buff *skb, struct tc_device *dev
 	u64 now;
 
 	if (flight)
-		flight = tc_flight_confirm(flight, skb, traceable ? &packet : NULL);
+		flight = tc_leg_confirm(flight, skb, traceable ? &packet : NULL);
 	if (!flight && !traceable)
 		return;
 	now = tc_now();
 	if (!flight && (skb_cloned(skb) || READ_ONCE(tc_splits) || packet.fragment))
-		flight = tc_flight_fork(skb, &packet, now);
+		flight = tc_leg_fork(skb, &packet, now);
 	if (flight) {
 		flight->state = TC_FLIGHT_MOVING;
 		tc_flight_stamp(flight, TC_POINT_DEVICE_RECEIVE, now, tc_thread(), 0, tc_stamp_detail(skb->dev, 0));
@@ -237,7 +184,7 @@ TC_HANDLER(tc_on_receive, (void *hook, struct sk_buff *skb), (hook, skb))
 	struct tc_device *device;
 	enum tc_verdict verdict;
 
-	if (unlikely(!tc_session_live())) {
+	if (unlikely(!tc_is_live())) {
 		tc_capsule_discard(skb);
 		return;
 	}
@@ -275,7 +222,7 @@ TC_HANDLER(tc_on_poll_end, (void *hook, struct napi_struct *napi, int work, int 
 /* The skb is freed, and the packet comes back from user space in a new one. */
 static void tc_on_upcall(const struct tc_hook *hook, const struct pt_regs *regs)
 {
-	struct tc_flight *flight = tc_flight_find(tc_argument(regs, 2));
+	struct tc_flight *flight = tc_leg_find(tc_argument(regs, 2));
 
 	if (flight) {
 		tc_flight_stamp_now(flight, TC_POINT_OVS_UPCALL);
@@ -292,7 +239,7 @@ static void tc_on_execute(const struct tc_hook *hook, const struct pt_regs *regs
 
 	if (skb->skb_iif || skb->sk || !in_task())
 		return;
-	flight = tc_flight_find(skb) ?: tc_flight_find_forked(skb);
+	flight = tc_leg_find(skb) ?: tc_leg_find_forked(skb);
 	if (flight && flight->state == TC_FLIGHT_UPCALL) {
 		flight->state = TC_FLIGHT_MOVING;
 		tc_flight_stamp_now(flight, TC_POINT_OVS_EXECUTE);

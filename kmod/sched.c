@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Who held the CPU, and what else makes time pass or jump: events that belong to no packet. */
 #include <linux/uaccess.h>
 
 #include "names.h"
-#include "session.h"
+#include "sched.h"
 
 /* The run queues that a CPU has last been asked to throttle, and to unthrottle. */
 struct tc_asked {

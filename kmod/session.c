@@ -3,26 +3,35 @@
 #include <linux/module.h>
 #include <linux/seq_file.h>
 
+#include "device.h"
+#include "drop.h"
 #include "filter.h"
 #include "fine.h"
+#include "fingerprint.h"
 #include "flight.h"
+#include "leg.h"
 #include "lift.h"
 #include "names.h"
+#include "napi.h"
 #include "order.h"
+#include "prelude.h"
+#include "probe.h"
 #include "receive.h"
+#include "ring.h"
+#include "sched.h"
+#include "sender.h"
 #include "session.h"
+#include "settings.h"
 #include "socket.h"
 #include "tcp.h"
+#include "transmit.h"
+#include "verdict.h"
 
 #define TC_ALL_GROUPS \
 	(TC_GROUP_BOUNDARY | TC_GROUP_DEFAULT | TC_GROUP_FINE | TC_GROUP_PROBE | TC_GROUP_SCHED)
 #define TC_MAX_TRIGGER_NS (3600 * NSEC_PER_SEC)
 
-struct tc_session tc_session;
-EXPORT_SYMBOL_GPL(tc_session);
-
 DEFINE_MUTEX(tc_session_lock);
-static LIST_HEAD(tc_providers);
 static DECLARE_WAIT_QUEUE_HEAD(tc_closed);
 static bool tc_opened, tc_running;
 
@@ -52,17 +61,6 @@ void tc_session_show_hooks(struct seq_file *file)
 			tc_hooks_show(file, provider->hooks[i]);
 }
 
-/* The list changes only while no recording runs. */
-bool tc_providers_classify(const struct net_device *dev, struct tc_device *device)
-{
-	struct tc_provider *provider;
-
-	list_for_each_entry(provider, &tc_providers, list)
-		if (provider->classify(dev, device))
-			return true;
-	return false;
-}
-
 static int tc_config_check(const struct tc_config *config)
 {
 	if (config->abi != TC_ABI)
@@ -79,7 +77,7 @@ static void tc_session_reset(const struct tc_config *config)
 {
 	struct tc_provider *provider;
 
-	tc_session = (struct tc_session){
+	tc_settings = (struct tc_settings){
 		.trigger = config->trigger_ns ? config->trigger_ns / 1000 * tsc_khz / 1000 : S64_MAX,
 		.sample = config->sample,
 		.path_mtu = config->path_mtu,
@@ -93,35 +91,38 @@ static void tc_session_reset(const struct tc_config *config)
 	};
 	tc_ring_reset();
 	tc_flight_reset();
+	tc_leg_reset();
 	tc_names_reset();
-	tc_receive_reset();
-	tc_socket_reset();
+	tc_napi_reset();
+	tc_prelude_reset();
+	tc_sender_reset();
 	tc_tcp_reset();
+	tc_fine_reset();
 	list_for_each_entry(provider, &tc_providers, list) {
 		if (provider->reset)
 			provider->reset();
 		if (provider->delivered)
-			tc_session.delivered = provider->delivered;
+			tc_settings.delivered = provider->delivered;
 	}
 }
 
 static int tc_session_attach(void)
 {
 	/* Until the recording is live, this only notes which flows are already under way. */
-	int err = tc_hooks_attach(tc_egress_hooks, tc_session.groups);
+	int err = tc_hooks_attach(tc_egress_hooks, tc_settings.groups);
 	struct tc_provider *provider;
 	unsigned int i;
 
-	if (!err && tc_session.carry != TC_ROOM_NONE)
+	if (!err && tc_settings.carry != TC_ROOM_NONE)
 		msleep(TC_ORDER_WATCH_MS);
 	list_for_each_entry(provider, &tc_providers, list)
 		for (i = 0; i < ARRAY_SIZE(provider->hooks) && provider->hooks[i]; i++)
-			err = err ?: tc_hooks_attach(provider->hooks[i], tc_session.groups);
+			err = err ?: tc_hooks_attach(provider->hooks[i], tc_settings.groups);
 	for (i = 0; i < ARRAY_SIZE(tc_core_hooks); i++)
-		err = err ?: tc_hooks_attach(tc_core_hooks[i], tc_session.groups);
-	err = err ?: tc_hooks_enable_functions() ?: tc_hooks_attach(tc_ingress_hooks, tc_session.groups);
+		err = err ?: tc_hooks_attach(tc_core_hooks[i], tc_settings.groups);
+	err = err ?: tc_hooks_enable_functions() ?: tc_hooks_attach(tc_ingress_hooks, tc_settings.groups);
 	/* Legs begin only once all hooks are on, so that they are whole. */
-	smp_store_release(&tc_session.live, !err);
+	smp_store_release(&tc_settings.live, !err);
 	return err;
 }
 
@@ -132,12 +133,13 @@ static int tc_session_start_locked(const struct tc_config *config)
 	if (err)
 		return err;
 	tc_session_reset(config);
-	err = tc_fine_start(config) ?: tc_sched_start(config) ?: tc_order_start(config);
+	err = tc_probes_start(config) ?: tc_sched_start(config) ?: tc_order_start(config);
 	if (err)
 		return err;
 	err = tc_filter_start(config);
 	if (err)
 		return err;
+	tc_verdicts_start(tc_filter.source.filter, tc_filter.source.len);
 	err = tc_devices_start(config);
 	if (err)
 		goto stop_filter;
@@ -161,7 +163,7 @@ static void tc_session_stop_locked(void)
 {
 	if (!tc_running)
 		return;
-	WRITE_ONCE(tc_session.live, false);
+	WRITE_ONCE(tc_settings.live, false);
 	tc_hooks_detach_all();
 	tc_fingerprints_stop();
 	tc_devices_stop();

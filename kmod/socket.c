@@ -2,39 +2,10 @@
 #include "filter.h"
 #include "fine.h"
 #include "fingerprint.h"
-#include "names.h"
+#include "leg.h"
+#include "sender.h"
 #include "socket.h"
-
-struct tc_slots tc_senders __read_mostly;
-
-__always_inline struct tc_sender *tc_sender_begin(const struct sock *sk)
-{
-	struct tc_sender *sender = in_task() ? tc_slots_get(&tc_senders, current) : NULL;
-
-	if (!sender)
-		return NULL;
-	sender->sk = sk;
-	sender->send = tc_now();
-	sender->syscall = 0;
-	if (unlikely(sender->entered)) {
-		if (sender->number == task_pt_regs(current)->orig_ax)
-			sender->syscall = sender->entered;
-		sender->entered = 0;
-	}
-	return sender;
-}
-
-/* The send that this thread is in, if it made the skb. A datagram uses it up. */
-__always_inline const struct tc_sender *tc_sender_take(const struct sk_buff *skb, u8 protocol)
-{
-	struct tc_sender *sender = in_task() ? tc_slots_find(&tc_senders, current) : NULL;
-
-	if (!sender || sender->sk != skb->sk)
-		return NULL;
-	if (protocol != IPPROTO_TCP)
-		sender->sk = NULL;
-	return sender;
-}
+#include "stamp.h"
 
 static void tc_on_send(const struct tc_hook *hook, const struct pt_regs *regs)
 {
@@ -44,10 +15,10 @@ static void tc_on_send(const struct tc_hook *hook, const struct pt_regs *regs)
 /* Reassembly, multicast and UDP GSO each deliver an skb other than the one that we saw come in. */
 static __always_inline struct tc_flight *tc_delivered_flight(const struct sk_buff *skb)
 {
-	struct tc_flight *flight = tc_flight_find(skb);
+	struct tc_flight *flight = tc_leg_find(skb);
 
 	if (!flight && unlikely(skb_cloned(skb) || READ_ONCE(tc_splits)))
-		return tc_rarely1(tc_flight_find_forked, skb);
+		return tc_rarely1(tc_leg_find_forked, skb);
 	return flight;
 }
 
@@ -86,7 +57,7 @@ static noinline void tc_adopt_read(const struct sk_buff *skb)
 static void tc_on_udp_read(const struct tc_hook *hook, const struct pt_regs *regs)
 {
 	const struct sk_buff *skb = tc_argument(regs, 2);
-	struct tc_flight *flight = tc_flight_find(skb);
+	struct tc_flight *flight = tc_leg_find(skb);
 
 	if (flight && !skb_shared(skb))
 		tc_udp_read(flight, skb);
@@ -118,18 +89,3 @@ struct tc_hook tc_socket_hooks[] = {
 	TC_FUNCTION("ping_v6_sendmsg", "~sock", tc_on_send, BOUNDARY, .module = "ipv6"),
 	{}
 };
-
-void tc_socket_reset(void)
-{
-	tc_slots_clear(&tc_senders);
-}
-
-int tc_socket_init(void)
-{
-	return tc_slots_init(&tc_senders, tc_sizes.threads, sizeof(struct tc_sender), HZ);
-}
-
-void tc_socket_uninit(void)
-{
-	tc_slots_uninit(&tc_senders);
-}

@@ -8,6 +8,9 @@
 #include <net/tcp.h>
 
 #include "filter.h"
+#include "leg.h"
+#include "sample.h"
+#include "stamp.h"
 #include "tcp.h"
 
 struct tc_stream {
@@ -40,7 +43,7 @@ static __always_inline struct tc_stream *tc_stream_find(const struct sock *sk)
 
 static void tc_socket_record(u8 point, u32 flow, u32 seq, u32 length, u64 tsc, u32 thread)
 {
-	if (tc_session.groups & tc_point_groups[point] && (s32)length > 0 && tc_sample_range(seq, length))
+	if (tc_settings.groups & tc_point_groups[point] && (s32)length > 0 && tc_sample_range(seq, length))
 		tc_ring_write(TC_RECORD_SOCKET, point, thread, tsc, 0, flow, (u64)length << 32 | seq);
 }
 
@@ -178,7 +181,7 @@ static void tc_socket_tuple(const struct sock *sk, struct tc_tuple *tuple)
 /* A segment comes to an established socket, which has not looked at it yet. */
 TC_HANDLER(tc_on_tcp_segment, (void *hook, struct sock *sk, struct sk_buff *skb), (hook, sk, skb))
 {
-	struct tc_flight *flight = tc_flight_find(skb);
+	struct tc_flight *flight = tc_leg_find(skb);
 	struct tc_stream *stream = tc_stream_find(sk);
 	const struct tcp_skb_cb *cb = TCP_SKB_CB(skb);
 	const struct tcp_sock *tp = tcp_sk(sk);
@@ -205,7 +208,7 @@ TC_HANDLER(tc_on_tcp_segment, (void *hook, struct sock *sk, struct sk_buff *skb)
 		stream->held = tc_held_reason(sk);
 		stream->held_until = tp->write_seq;
 	}
-	if (unlikely(tc_session.groups & TC_GROUP_FINE) && !after(cb->ack_seq, tp->snd_nxt))
+	if (unlikely(tc_settings.groups & TC_GROUP_FINE) && !after(cb->ack_seq, tp->snd_nxt))
 		tc_stream_advance(TC_POINT_TCP_ACK, stream->out_flow, &stream->acked, cb->ack_seq, 0);
 }
 

@@ -3,7 +3,11 @@
 #ifndef TC_TCP_H
 #define TC_TCP_H
 
-#include "socket.h"
+#include "hook.h"
+#include "packet.h"
+#include "sender.h"
+
+extern struct tc_hook tc_tcp_hooks[];
 
 int tc_tcp_init(void);
 void tc_tcp_uninit(void);

@@ -1,15 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Where a packet is handed to a device: legs of local packets begin here, and most legs end. */
 #include <net/neighbour.h>
 #include <net/sch_generic.h>
 
 #include "capsule.h"
 #include "fine.h"
 #include "fingerprint.h"
+#include "leg.h"
 #include "order.h"
+#include "prelude.h"
 #include "receive.h"
-#include "socket.h"
+#include "sender.h"
 #include "tcp.h"
+#include "transmit.h"
 #include "verdict.h"
 
 /* Up to this many CPUs, a qdisc's per-CPU counters are summed for each packet. */
@@ -51,11 +53,11 @@ static __always_inline struct tc_flight *__tc_transmit_begin(struct sk_buff *skb
 		return NULL;
 	if (local && packet->protocol == IPPROTO_TCP)
 		flags = tc_tcp_transmit(skb, packet, sender);
-	if (tc_session.sample != 1 && !tc_sample_packet(skb, packet, &flags))
+	if (tc_settings.sample != 1 && !tc_sample_packet(skb, packet, &flags))
 		return NULL;
 	if (!local && tc_crowded_out())
 		return NULL;
-	flight = __tc_flight_begin(skb, packet, flags, NULL, now);
+	flight = __tc_leg_begin(skb, packet, flags, NULL, now);
 	if (flight && sender && packet->protocol != IPPROTO_TCP) {
 		if (unlikely(sender->syscall))
 			tc_flight_stamp(flight, TC_POINT_SYSCALL_ENTER, sender->syscall, current->pid, 0, 0);
@@ -114,15 +116,15 @@ static __always_inline void tc_queue_identified(struct sk_buff *skb, struct tc_p
 		/* A new send is a new packet, however like the last one it is. */
 		bool fresh = flight->state == TC_FLIGHT_SENT || (sender && packet->protocol != IPPROTO_TCP);
 
-		flight = tc_flight_confirm(flight, skb, fresh ? NULL : packet);
+		flight = tc_leg_confirm(flight, skb, fresh ? NULL : packet);
 	}
 	if (!flight && !local)
-		flight = tc_flight_fork(skb, packet, now);
+		flight = tc_leg_fork(skb, packet, now);
 	first = !flight && tc_verdict_matches(verdict, skb, packet);
 	local_irq_save(interrupts);
 	if (first)
 		flight = __tc_transmit_begin(skb, packet, sender, now);
-	if (unlikely(tc_session.prelude))
+	if (unlikely(tc_settings.prelude))
 		tc_prelude_flush(skb, first && local ? flight : NULL);
 	if (flight && tc_flight_wants(flight, TC_POINT_QDISC_ENQUEUE))
 		__tc_stamp_enqueue(flight, skb, device, now, first);
@@ -159,7 +161,7 @@ static __always_inline void tc_queue_parsed(struct sk_buff *skb, struct tc_packe
 
 	if (!tc_may_have_leg(skb) && !packet->fragment) {
 		if (!tc_verdict_matches(verdict, skb, packet)) {
-			if (unlikely(tc_session.prelude))
+			if (unlikely(tc_settings.prelude))
 				tc_prelude_flush(skb, NULL);
 			return;
 		}
@@ -172,7 +174,7 @@ static __always_inline void tc_queue_parsed(struct sk_buff *skb, struct tc_packe
 static noinline void tc_queue_any(struct sk_buff *skb)
 {
 	struct tc_packet packet;
-	bool traceable = tc_packet_parse_frame(skb, &packet), live = tc_session_live();
+	bool traceable = tc_packet_parse_frame(skb, &packet), live = tc_is_live();
 	unsigned int bare = skb->len;
 	struct tc_flight *stale;
 
@@ -236,7 +238,7 @@ TC_HANDLER(tc_on_queue, (void *hook, struct sk_buff *skb), (hook, skb))
 {
 	enum tc_verdict verdict = tc_frame_verdict(skb, skb->dev);
 
-	if (unlikely(verdict == TC_VERDICT_UNKNOWN || netif_is_macvlan(skb->dev) || !tc_session_live()))
+	if (unlikely(verdict == TC_VERDICT_UNKNOWN || netif_is_macvlan(skb->dev) || !tc_is_live()))
 		tc_queue_any(skb);
 	else if (verdict == TC_VERDICT_SAMPLED)
 		tc_queue_sampled(skb);
@@ -281,14 +283,14 @@ static noinline void tc_transmit_traced(struct tc_flight *flight, const struct s
 
 static tc_rare struct tc_flight *tc_segment_flight(const struct sk_buff *skb, const struct net_device *dev)
 {
-	return tc_may_be_piece(tc_frame_verdict(skb, dev)) ? tc_flight_find_forked(skb) : NULL;
+	return tc_may_be_piece(tc_frame_verdict(skb, dev)) ? tc_leg_find_forked(skb) : NULL;
 }
 
 /* Software GSO runs between the two hooks, so segments are first seen here. */
 TC_HANDLER(tc_on_transmit, (void *hook, const struct sk_buff *skb, const struct net_device *dev),
 	   (hook, skb, dev))
 {
-	struct tc_flight *flight = tc_flight_find(skb);
+	struct tc_flight *flight = tc_leg_find(skb);
 
 	if (!flight && unlikely(READ_ONCE(tc_splits)))
 		flight = tc_rarely2(tc_segment_flight, skb, dev);
@@ -305,16 +307,16 @@ static void tc_on_neighbour(const struct tc_hook *hook, const struct pt_regs *re
 	struct tc_flight *flight;
 	struct tc_packet packet;
 
-	if (!skb || !skb->dev || READ_ONCE(neighbour->nud_state) & NUD_VALID || !tc_session_live() ||
+	if (!skb || !skb->dev || READ_ONCE(neighbour->nud_state) & NUD_VALID || !tc_is_live() ||
 	    !tc_packet_recover(skb, &packet) || packet.network < 0)
 		return;
-	flight = tc_flight_find(skb);
+	flight = tc_leg_find(skb);
 	if (!flight && tc_is_local(skb) && tc_filter_match(skb, &packet)) {
 		local_irq_save(interrupts);
 		flight = __tc_transmit_begin(skb, &packet, tc_sender_take(skb, packet.protocol), tc_now());
 		local_irq_restore(interrupts);
 	}
-	if (unlikely(tc_session.prelude))
+	if (unlikely(tc_settings.prelude))
 		tc_prelude_flush(skb, flight);
 	if (flight)
 		tc_flight_stamp_now(flight, TC_POINT_NEIGHBOUR_WAIT);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 #include <linux/slab.h>
 
+#include "settings.h"
 #include "verdict.h"
 
 /* The bytes of a plain packet that a struct tc_known_flow holds. */
@@ -77,7 +78,7 @@ void tc_verdicts_start(const struct sock_filter *program, unsigned int length)
 
 	if (states)
 		memset16((u16 *)states, TC_UNREACHED, length + 1);
-	tc_remembering = states && !tc_session.prelude && tc_reads_only_flow(program, length, states);
+	tc_remembering = states && !tc_settings.prelude && tc_reads_only_flow(program, length, states);
 	kfree(states);
 	for_each_possible_cpu(cpu)
 		memset(per_cpu_ptr(tc_known_flows, cpu), 0, TC_KNOWN_BYTES);
@@ -93,7 +94,7 @@ enum tc_verdict tc_verdict_learn(struct sk_buff *skb, const struct tc_packet *pa
 		return TC_VERDICT_UNKNOWN;
 	if (!tc_filter_match(skb, packet))
 		verdict = TC_VERDICT_REFUSED;
-	else if (tc_session.sample != 1 && packet->protocol == IPPROTO_UDP && !tc_filter.by_task)
+	else if (tc_settings.sample != 1 && packet->protocol == IPPROTO_UDP && !tc_filter.by_task)
 		verdict = TC_VERDICT_SAMPLED;
 	*tc_flow_place(ip, packet->network) = (struct tc_known_flow){
 		tc_plain_addresses(ip), tc_plain_ports(ip), tc_plain_shape(ip), verdict

@@ -11,6 +11,7 @@
 #include <linux/ip.h>
 
 #include "filter.h"
+#include "sample.h"
 
 #define TC_VERDICT_BITS 8
 

@@ -3,7 +3,8 @@
 #ifndef TC_VCPU_H
 #define TC_VCPU_H
 
-#include "flight.h"
+#include "hook.h"
+#include "stamp.h"
 
 /* vhost-net signals once more than 64 packets are done. */
 #define TC_BATCH 65

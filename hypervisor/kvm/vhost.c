@@ -9,6 +9,9 @@
 #include <linux/wait.h>
 #include <net/rtnetlink.h>
 
+#include "device.h"
+#include "leg.h"
+#include "session.h"
 #include "vcpu.h"
 
 struct tc_kick {
@@ -43,7 +46,7 @@ static void tc_on_kick(const struct tc_hook *hook, const struct pt_regs *regs)
  */
 static void tc_on_worker(const struct tc_hook *hook, const struct pt_regs *regs)
 {
-	struct tc_kick *kick = tc_slots_find(&tc_kicks, tc_argument(regs, 1) - tc_session.vhost_work);
+	struct tc_kick *kick = tc_slots_find(&tc_kicks, tc_argument(regs, 1) - tc_settings.vhost_work);
 	struct tc_worker *worker = tc_slots_get(&tc_workers, current);
 
 	if (!worker)
@@ -75,7 +78,7 @@ static void tc_on_macvtap_enqueue(const struct tc_hook *hook, const struct pt_re
 {
 	const struct sk_buff *skb = *(struct sk_buff **)tc_argument(regs, 1);
 	struct tc_device *device = tc_device_find(skb->dev);
-	struct tc_flight *flight = tc_flight_find(skb);
+	struct tc_flight *flight = tc_leg_find(skb);
 
 	if (!flight || !device || device->kind != TC_MACVTAP)
 		return;
@@ -113,7 +116,7 @@ TC_HANDLER(tc_on_copy, (void *hook, const struct sk_buff *skb, int length), (hoo
 	/* A tagged frame is copied in two calls, of which the first has only its addresses. */
 	if (unlikely(length == 2 * ETH_ALEN) && skb_vlan_tag_present(skb))
 		return;
-	flight = tc_flight_find(skb);
+	flight = tc_leg_find(skb);
 	if (flight && flight->state == TC_FLIGHT_BACKEND)
 		tc_dequeue_traced(device, skb, flight);
 	else

@@ -7,7 +7,10 @@
  */
 #include <linux/module.h>
 
-#include "receive.h"
+#include "device.h"
+#include "leg.h"
+#include "napi.h"
+#include "session.h"
 
 struct tc_copier {
 	u64 copy;
@@ -103,7 +106,7 @@ static bool tc_vif_delivered(struct sk_buff *skb, void *place)
 
 	if (!device || device->kind != TC_VIF || !tc_is_flush(place))
 		return false;
-	flight = tc_flight_find(skb);
+	flight = tc_leg_find(skb);
 	if (flight && copier && copier->copy) {
 		if (copier->notify)
 			tc_leg_stamp(flight->id, TC_POINT_NETBACK_NOTIFY, copier->notify, current->pid,

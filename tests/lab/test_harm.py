@@ -32,7 +32,7 @@ RULES = {
         "if (skb->ip_summed == CHECKSUM_PARTIAL) {",
         "if (!OFF && skb->ip_summed == CHECKSUM_PARTIAL) {",
     ),
-    "path_mtu": ("tc_session.path_mtu);", "OFF ? 65535U : tc_session.path_mtu);"),
+    "path_mtu": ("tc_settings.path_mtu);", "OFF ? 65535U : tc_settings.path_mtu);"),
     "retransmit": ("flight->flags & TC_LEG_RETRANSMIT", "(!OFF && flight->flags & TC_LEG_RETRANSMIT)"),
     "gso": ("if (skb_is_gso(skb)) {", "if (!OFF && skb_is_gso(skb)) {"),
     "push": ("!packet->push", "(!OFF && !packet->push)"),
