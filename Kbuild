@@ -27,7 +27,7 @@ quiet_cmd_features = PROBE   $@
 	$(call cc-option,-ftrack-macro-expansion=0) $(call cc-option,-ferror-limit=0) \
 	-DMODULE -DKBUILD_MODNAME='"features"' > $@
 
-$(obj)/tc_features.h: $(wildcard $(src)/kmod/features.sh $(src)/kmod/*.c $(src)/hypervisor/*/*.c) FORCE
+$(obj)/tc_features.h: $(wildcard $(src)/kmod/features.sh $(src)/kmod/*.c $(src)/guest/*.c $(src)/hypervisor/*/*.c) FORCE
 	$(call if_changed,features)
 
 targets += tc_features.h

@@ -11,7 +11,7 @@ shift
 # A probe for each hook: a call with the arguments that it takes. See hook.h.
 calls() {
 	sed -nE 's/.*TC_(TRACEPOINT|FUNCTION|FINE)\("([^"]*)", "([^"]*)".*/\1 \2 \3/p' \
-		"$top"/kmod/*.c "$top"/hypervisor/*/*.c | sort -u | awk '$3 != "-" {
+		"$top"/kmod/*.c "$top"/guest/*.c "$top"/hypervisor/*/*.c | sort -u | awk '$3 != "-" {
 		arguments = ""
 		for (n = split($3, takes, ","); n; n--) {
 			type = takes[n]

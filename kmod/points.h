@@ -23,6 +23,8 @@
 #define TC_GROUP_PROBE		0x08
 #define TC_GROUP_SCHED		0x10
 
+enum tc_point_kind { TC_KIND_packet, TC_KIND_handover, TC_KIND_socket, TC_KIND_aside, TC_KIND_event };
+
 /* X(number, symbol, name, group, kind, layer, across) */
 #define TC_POINTS(X) \
 	X(1, SOCKET_SEND, "socket.send", BOUNDARY, packet, node, node) \

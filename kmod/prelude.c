@@ -2,15 +2,18 @@
 #include "prelude.h"
 #include "stamp.h"
 
-#define TC_PRELUDE_STAMPS	(5 + TC_MAX_PROBES)	/* one for each point that can come early */
+/* A stamp for each point that could come early: the probes, and the fine points that see a packet. */
+#define TC_COUNT_EARLY(number, symbol, name, group, kind, ...) \
+	(TC_GROUP_##group == TC_GROUP_FINE && TC_KIND_##kind == TC_KIND_packet) +
+enum { TC_PRELUDE_STAMPS = TC_POINTS(TC_COUNT_EARLY) TC_MAX_PROBES };
 
 struct tc_prelude {
-	unsigned int count;
 	struct {
 		const void *key;	/* an skb or a socket; only compared */
 		u64 tsc;
 		u8 point;
-	} stamps[TC_PRELUDE_STAMPS];
+	} __packed stamps[TC_PRELUDE_STAMPS];
+	u8 count;
 };
 
 static struct tc_slots tc_preludes __read_mostly;
