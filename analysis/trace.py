@@ -4,12 +4,12 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,12 +22,20 @@ from timecapsule.analysis.journeys.clockfit import Calibrator, RoughClocks
 from timecapsule.analysis.journeys.clocktable import clock_table, clock_warnings
 from timecapsule.analysis.journeys.groups import Group
 from timecapsule.analysis.waits.vcpus import XenTraces
-from timecapsule.analysis.window import Progress, Window
+from timecapsule.analysis.window import Context, Window
 from timecapsule.calib import Relation
 from timecapsule.calib.timeline import METHODS
 from timecapsule.errors import UserError
 
 Source = str | os.PathLike[str]
+
+
+class Totals(NamedTuple):
+    """What is known only after a pass over all the windows."""
+
+    clocks: pd.DataFrame
+    warnings: list[str]
+    counts: dict[str, int]
 
 
 class Windows:
@@ -40,9 +48,10 @@ class Windows:
         return len(self._trace._plan)
 
     def __iter__(self) -> Iterator[Window]:
-        if len(self) == 1 or "_all" in vars(self._trace):
-            return iter(self._trace._all)
-        return _one_ahead(self._trace._read())
+        trace = self._trace
+        if len(self) == 1 or trace._kept is not None:
+            return iter(trace._all)
+        return iter(trace.show_progress(_one_ahead(trace._read()), len(self)))
 
 
 def _one_ahead(windows: Iterator[Window]) -> Iterator[Window]:
@@ -76,7 +85,11 @@ class Trace:
         self.duration_ns = int(max(ends))
         self._plan = plan(self._rough, window_records)
         self._xen = XenTraces(nodes, self.manifest)
-        self._survey: tuple[pd.DataFrame, list[str], dict[str, int]] | None = None
+        self._totals: Totals | None = None
+        self._kept: list[Window] | None = None
+        """All the windows, once a frame of the whole run has needed them."""
+        self.show_progress: Callable[[Iterator[Window], int], Iterable[Window]] = lambda windows, _: windows
+        """Wraps each pass over the captures, given the number of windows in it."""
 
     def __repr__(self) -> str:
         return f"<Trace of {', '.join(self.nodes)}: {self.duration_ns / 1e9:.1f} s>"
@@ -89,34 +102,34 @@ class Trace:
         probes = (self.flows["protocol"] == "udp") & (
             (self.flows["sport"] == port) | (self.flows["dport"] == port)
         )
-        progress = Progress(self.flows, probes.to_numpy(), self._xen)
+        context = Context(self.flows, probes.to_numpy(), self._xen)
         calibrator = Calibrator(self._rough, self.method, self._exact)
         relations: list[Relation] = []
         counts: Counter[str] = Counter()
         for assembly, rows, strays in assemble(self._plan, calibrator):
             relations += assembly.fit.timeline.relations.values()
-            window = Window(assembly, rows, strays, progress)
+            window = Window(assembly, rows, strays, context)
             del assembly
             counts.update(window.counts)
             yield window
             del window
         table = clock_table(calibrator, relations)
-        self._survey = table, clock_warnings(calibrator, table), dict(counts)
+        self._totals = Totals(table, clock_warnings(calibrator, table), dict(counts))
 
-    def _surveyed(self) -> tuple[pd.DataFrame, list[str], dict[str, int]]:
-        if self._survey is None:
+    def _after_a_pass(self) -> Totals:
+        if self._totals is None:
             for _ in self.windows():
                 pass
-        assert self._survey is not None
-        return self._survey
+        assert self._totals is not None
+        return self._totals
 
     @property
     def clocks(self) -> pd.DataFrame:
-        return self._surveyed()[0]
+        return self._after_a_pass().clocks
 
     @property
     def counts(self) -> dict[str, int]:
-        return self._surveyed()[2]
+        return self._after_a_pass().counts
 
     @property
     def warnings(self) -> list[str]:
@@ -130,11 +143,13 @@ class Trace:
                 "The nodes' modules are of releases that make keys differently, so UDP journeys that are "
                 "joined by key may be partial."
             )
-        return found + self._surveyed()[1] + self._xen.warnings
+        return found + self._after_a_pass().warnings + self._xen.warnings
 
-    @cached_property
+    @property
     def _all(self) -> list[Window]:
-        return list(self._read())
+        if self._kept is None:
+            self._kept = list(self._read())
+        return self._kept
 
     @cached_property
     def groups(self) -> list[Group]:

@@ -16,7 +16,7 @@ from timecapsule.analysis.journeys.assembly import COMPLETE, DROPPED, STATUSES, 
 from timecapsule.analysis.journeys.groups import Group, Source
 from timecapsule.analysis.journeys.joins import By
 from timecapsule.analysis.journeys.places import LAYERS
-from timecapsule.analysis.journeys.tcp import ASIDE, socket_stamps
+from timecapsule.analysis.journeys.tcp import socket_stamps
 from timecapsule.analysis.waits.events import event_frame
 from timecapsule.analysis.waits.explain import Waits
 from timecapsule.analysis.waits.threads import Threads
@@ -27,7 +27,7 @@ JOINED = ("local", "capsule", "key")
 
 
 @dataclass
-class Progress:
+class Context:
     """What one window needs from those before it."""
 
     flows: pd.DataFrame
@@ -47,18 +47,18 @@ class Progress:
 class Window:
     """See docs/python.md for the frames' columns."""
 
-    def __init__(self, assembly: Assembly, rows: Array, strays: int, progress: Progress) -> None:
-        self.flows, self._xen = progress.flows, progress.xen
+    def __init__(self, assembly: Assembly, rows: Array, strays: int, context: Context) -> None:
+        self.flows, self._xen = context.flows, context.xen
         self._source, self._places = Source(assembly.batch, assembly.fit), assembly.places
         self._nodes = categories(tuple(node.name for node in self._places.nodes))
         """The type of every column of nodes, so that they compare with each other."""
         legs, hashes = assembly.legs, self.flows["hash"].to_numpy()
         flow = find(hashes, legs.flow[assembly.first_leg[rows]])
-        probes = progress.probe_flows[flow]
+        probes = context.probe_flows[flow]
         order = np.flatnonzero(~probes)[np.argsort(assembly.start_ns[rows[~probes]], kind="stable")]
         rows, self._flow = rows[order], flow[order]
-        self._journey = progress.journeys + np.arange(len(rows))
-        progress.journeys += len(rows)
+        self._journey = context.journeys + np.arange(len(rows))
+        context.journeys += len(rows)
 
         first_leg, self._last_place = assembly.first_leg[rows], assembly.last_place[rows]
         self._status, self._by, self._flags = assembly.status[rows], assembly.by[rows], legs.flags[first_leg]
@@ -70,8 +70,8 @@ class Window:
         arrived = np.zeros(len(assembly.contents.leg), bool)
         arrived[assembly.item[assembly.status == COMPLETE]] = True
         self._spare = ~complete & arrived[assembly.item[rows]]
-        progress.destination[self._flow[complete]] = self._last_place[complete] >> 8
-        usual = progress.destination[self._flow]
+        context.destination[self._flow[complete]] = self._last_place[complete] >> 8
+        usual = context.destination[self._flow]
         self._src = legs.node[first_leg]
         self._dst = np.where(complete | (usual < 0), self._last_place >> 8, usual)
 
@@ -81,7 +81,7 @@ class Window:
             for layer, total in group.layer_ns().items():
                 self._layer_ns[layer][group.rows] = total
         last_flow = find(hashes, legs.last_flow[assembly.last_leg[rows]])
-        self.round_trips = self._pair(np.where(last_flow < 0, self._flow, last_flow), progress)
+        self.round_trips = self._pair(np.where(last_flow < 0, self._flow, last_flow), context)
         self._asides = self._find_asides(assembly, rows)
         self.counts = self._count(assembly, rows) | {
             "clock_probes": int(probes.sum()),
@@ -111,25 +111,25 @@ class Window:
                 )
         return sorted(groups, key=len, reverse=True)
 
-    def _pair(self, last_flow: Array, progress: Progress) -> pd.DataFrame:
+    def _pair(self, last_flow: Array, context: Context) -> pd.DataFrame:
         rows = np.flatnonzero((self._status == COMPLETE) & (self._flags & Flag.RETRANSMIT.value == 0))
         if self._places.sampled:
             rows = rows[:0]  # Each direction is sampled by itself, so neighbours are no pairs.
         flow, last_flow = self._flow[rows], last_flow[rows]
-        asks = progress.roles.requests(flow, last_flow, self._flags[rows] & Flag.ECHO_REPLY.value != 0)
+        asks = context.roles.requests(flow, last_flow, self._flags[rows] & Flag.ECHO_REPLY.value != 0)
         times = {"start_ns": self._start_ns, "end_ns": self._end_ns, "wire_ns": self._layer_ns["wire"]}
         columns = {"journey": self._journey[rows], "flow": flow, "last_flow": last_flow, "asks": asks}
         ends = pd.DataFrame(columns | {name: values[rows] for name, values in times.items()})
-        if progress.unanswered is not None:
-            ends = pd.concat([progress.unanswered, ends], ignore_index=True)
-        trips, self._unpaired = roundtrips.pair(ends, progress.roles.reverse)
-        progress.unanswered = roundtrips.unanswered(ends, progress.roles.reverse)
+        if context.unanswered is not None:
+            ends = pd.concat([context.unanswered, ends], ignore_index=True)
+        trips, self._unpaired = roundtrips.pair(ends, context.roles.reverse)
+        context.unanswered = roundtrips.unanswered(ends, context.roles.reverse)
         return trips
 
     def _find_asides(self, assembly: Assembly, rows: Array) -> tuple[Array, Array, Array]:
         legs, tcp = assembly.legs, np.flatnonzero(self._tcp)
         first_leg, target = assembly.first_leg[rows[tcp]], assembly.target[rows[tcp]]
-        acks = socket_stamps(legs, assembly.contents, ASIDE, tcp, first_leg, target)
+        acks = socket_stamps(legs, assembly.contents, self._places.aside, tcp, first_leg, target)
         row, at = acks.journey, acks.at
         if len(legs.aside_at):
             owner = np.full(legs.size + 1, -1)
@@ -191,8 +191,8 @@ class Window:
             "status": pd.Categorical.from_codes(self._status, pd.Index(STATUSES)),
             "last_node": self._node(self._last_place >> 8),
             "last_point": labels(self._last_place, self._places.name),
-            "drop_reason": self._drops(Name.DROP_REASON, "b"),
-            "drop_place": self._drops(Name.DROP_PLACE, "c"),
+            "drop_reason": self._drops(Name.REASON, "b"),
+            "drop_place": self._drops(Name.PLACE, "c"),
             "length": high_half(self._key),
             "seq": np.where(self._tcp, self._key & LOW_HALF, 0),
             "joined": pd.Categorical.from_codes(self._joined, pd.Index(JOINED)),

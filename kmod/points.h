@@ -13,6 +13,8 @@
  * layer:  of the segment that ends here and began on this node; "node" stands
  *         for guest or host, by the node's role
  * across: of the segment that ends here and began on another node
+ * traits: whatever else the analysis must know of the point; most have none.
+ *         analysis/formats/points.py explains each, and reads them from here.
  */
 #ifndef TC_POINTS_H
 #define TC_POINTS_H
@@ -25,42 +27,58 @@
 
 enum tc_point_kind { TC_KIND_packet, TC_KIND_handover, TC_KIND_socket, TC_KIND_aside, TC_KIND_event };
 
-/* X(number, symbol, name, group, kind, layer, across) */
+/* X(number, symbol, name, group, kind, layer, across, traits...) */
 #define TC_POINTS(X) \
-	X(1, SOCKET_SEND, "socket.send", BOUNDARY, packet, node, node) \
-	X(2, QDISC_ENQUEUE, "qdisc.enqueue", DEFAULT, packet, node, node) \
-	X(3, DRIVER_TRANSMIT, "driver.transmit", BOUNDARY, packet, node, node) \
-	X(4, NIC_TRANSMIT, "nic.transmit", BOUNDARY, packet, node, node) \
+	X(1, SOCKET_SEND, "socket.send", BOUNDARY, packet, node, node, TCP_SEND, IN_SOCKET) \
+	X(2, QDISC_ENQUEUE, "qdisc.enqueue", DEFAULT, packet, node, node, QUEUE_START) \
+	X(3, DRIVER_TRANSMIT, "driver.transmit", BOUNDARY, packet, node, node, EXIT, FRONTEND) \
+	X(4, NIC_TRANSMIT, "nic.transmit", BOUNDARY, packet, node, node, EXIT, NIC) \
 	X(5, DEVICE_TRANSMIT, "device.transmit", DEFAULT, packet, node, node) \
-	X(6, NIC_INTERRUPT, "nic.interrupt", DEFAULT, handover, node, wire) \
-	X(7, NIC_RECEIVE, "nic.receive", BOUNDARY, packet, node, wire) \
-	X(8, GUEST_INTERRUPT, "guest.interrupt", DEFAULT, handover, node, hypervisor) \
-	X(9, DRIVER_RECEIVE, "driver.receive", BOUNDARY, packet, node, hypervisor) \
+	X(6, NIC_INTERRUPT, "nic.interrupt", DEFAULT, handover, node, wire, TURN(6), POLL_START) \
+	X(7, NIC_RECEIVE, "nic.receive", BOUNDARY, packet, node, wire, \
+	  ENTRY, NIC, QUEUE_END, POLLED) \
+	X(8, GUEST_INTERRUPT, "guest.interrupt", DEFAULT, handover, node, hypervisor, \
+	  TURN(5), POLL_START, WAKES_GUEST) \
+	X(9, DRIVER_RECEIVE, "driver.receive", BOUNDARY, packet, node, hypervisor, \
+	  ENTRY, FRONTEND, QUEUE_END, POLLED, WAKES_GUEST) \
 	X(10, DEVICE_RECEIVE, "device.receive", FINE, packet, node, wire) \
-	X(11, SOCKET_ENQUEUE, "socket.enqueue", DEFAULT, packet, node, node) \
-	X(12, SOCKET_READ, "socket.read", BOUNDARY, packet, node, node) \
-	X(13, TCP_OUT_OF_ORDER, "tcp.out_of_order", BOUNDARY, socket, node, node) \
-	X(14, ICMP_RECEIVE, "icmp.receive", BOUNDARY, packet, node, node) \
-	X(15, DROP, "drop", BOUNDARY, packet, node, node) \
+	X(11, SOCKET_ENQUEUE, "socket.enqueue", DEFAULT, packet, node, node, \
+	  TCP_RECEIVE, READABLE) \
+	X(12, SOCKET_READ, "socket.read", BOUNDARY, packet, node, node, \
+	  TCP_RECEIVE, DELIVERED, BY_READER) \
+	X(13, TCP_OUT_OF_ORDER, "tcp.out_of_order", BOUNDARY, socket, node, node, TCP_RECEIVE) \
+	X(14, ICMP_RECEIVE, "icmp.receive", BOUNDARY, packet, node, node, DELIVERED) \
+	X(15, DROP, "drop", BOUNDARY, packet, node, node, DROPPED) \
 	X(16, OVS_UPCALL, "ovs.upcall", DEFAULT, packet, node, node) \
 	X(17, OVS_EXECUTE, "ovs.execute", DEFAULT, packet, node, node) \
 	X(18, NEIGHBOUR_WAIT, "neighbour.wait", DEFAULT, packet, node, node) \
-	X(32, VHOST_KICK, "vhost.kick", BOUNDARY, handover, hypervisor, hypervisor) \
-	X(33, VHOST_WORKER, "vhost.worker", DEFAULT, handover, backend, backend) \
-	X(34, TAP_RECEIVE, "tap.receive", BOUNDARY, packet, backend, backend) \
-	X(35, TAP_ENQUEUE, "tap.enqueue", BOUNDARY, packet, node, node) \
-	X(36, VHOST_DEQUEUE, "vhost.dequeue", BOUNDARY, packet, backend, backend) \
-	X(37, VHOST_SIGNAL, "vhost.signal", BOUNDARY, handover, backend, backend) \
-	X(38, VCPU_INTERRUPT, "vcpu.interrupt", FINE, handover, hypervisor, hypervisor) \
-	X(39, VCPU_RUN, "vcpu.run", DEFAULT, handover, hypervisor, hypervisor) \
-	X(48, NETBACK_EVENT, "netback.event", BOUNDARY, handover, hypervisor, hypervisor) \
-	X(49, NETBACK_POLL, "netback.poll", DEFAULT, handover, backend, backend) \
-	X(50, VIF_RECEIVE, "vif.receive", BOUNDARY, packet, backend, backend) \
-	X(51, NETBACK_ENQUEUE, "netback.enqueue", BOUNDARY, packet, node, node) \
-	X(52, NETBACK_COPY, "netback.copy", BOUNDARY, packet, backend, backend) \
-	X(53, NETBACK_NOTIFY, "netback.notify", BOUNDARY, handover, backend, backend) \
-	X(64, SYSCALL_ENTER, "syscall.enter", FINE, packet, node, node) \
-	X(65, SOCKET_COPIED, "socket.copied", FINE, packet, node, node) \
+	X(32, VHOST_KICK, "vhost.kick", BOUNDARY, handover, hypervisor, hypervisor, \
+	  TURN(0), BY_VCPU) \
+	X(33, VHOST_WORKER, "vhost.worker", DEFAULT, handover, backend, backend, \
+	  TURN(1), POLL_START, BY_BACKEND) \
+	X(34, TAP_RECEIVE, "tap.receive", BOUNDARY, packet, backend, backend, \
+	  ENTRY, BACKEND, QUEUE_END, POLLED, BY_BACKEND) \
+	X(35, TAP_ENQUEUE, "tap.enqueue", BOUNDARY, packet, node, node, \
+	  EXIT, BACKEND, BACKEND_QUEUE) \
+	X(36, VHOST_DEQUEUE, "vhost.dequeue", BOUNDARY, packet, backend, backend, \
+	  EXIT, BACKEND, QUEUE_END, BY_BACKEND) \
+	X(37, VHOST_SIGNAL, "vhost.signal", BOUNDARY, handover, backend, backend, \
+	  TURN(2), SIGNAL, BY_BACKEND) \
+	X(38, VCPU_INTERRUPT, "vcpu.interrupt", FINE, handover, hypervisor, hypervisor, TURN(3)) \
+	X(39, VCPU_RUN, "vcpu.run", DEFAULT, handover, hypervisor, hypervisor, TURN(4), BY_VCPU) \
+	X(48, NETBACK_EVENT, "netback.event", BOUNDARY, handover, hypervisor, hypervisor, TURN(0)) \
+	X(49, NETBACK_POLL, "netback.poll", DEFAULT, handover, backend, backend, \
+	  TURN(1), POLL_START) \
+	X(50, VIF_RECEIVE, "vif.receive", BOUNDARY, packet, backend, backend, \
+	  ENTRY, BACKEND, QUEUE_END, POLLED) \
+	X(51, NETBACK_ENQUEUE, "netback.enqueue", BOUNDARY, packet, node, node, \
+	  EXIT, BACKEND, BACKEND_QUEUE) \
+	X(52, NETBACK_COPY, "netback.copy", BOUNDARY, packet, backend, backend, \
+	  EXIT, BACKEND, QUEUE_END, BY_BACKEND) \
+	X(53, NETBACK_NOTIFY, "netback.notify", BOUNDARY, handover, backend, backend, \
+	  TURN(2), SIGNAL, BY_BACKEND) \
+	X(64, SYSCALL_ENTER, "syscall.enter", FINE, packet, node, node, TCP_SEND) \
+	X(65, SOCKET_COPIED, "socket.copied", FINE, packet, node, node, TCP_SEND, IN_SOCKET) \
 	X(66, TCP_TRANSMIT, "tcp.transmit", FINE, packet, node, node) \
 	X(67, IP_BUILT, "ip.built", FINE, packet, node, node) \
 	X(68, IP_LOCAL_OUT, "netfilter.local_out", FINE, packet, node, node) \
@@ -68,7 +86,7 @@ enum tc_point_kind { TC_KIND_packet, TC_KIND_handover, TC_KIND_socket, TC_KIND_a
 	X(70, DRIVER_RETURN, "driver.return", FINE, aside, node, node) \
 	X(71, TRANSMIT_COMPLETE, "transmit.complete", FINE, aside, node, node) \
 	X(72, TCP_ACK, "tcp.ack", FINE, aside, node, node) \
-	X(73, NAPI_POLL, "napi.poll", FINE, handover, node, wire) \
+	X(73, NAPI_POLL, "napi.poll", FINE, handover, node, wire, TURN(7), POLL_START) \
 	X(74, BRIDGE_RECEIVE, "bridge.receive", FINE, packet, node, node) \
 	X(75, OVS_RECEIVE, "ovs.receive", FINE, packet, node, node) \
 	X(76, IP_FORWARD, "ip.forward", FINE, packet, node, node) \
@@ -76,17 +94,18 @@ enum tc_point_kind { TC_KIND_packet, TC_KIND_handover, TC_KIND_socket, TC_KIND_a
 	X(78, UDP_RECEIVE, "udp.receive", FINE, packet, node, node) \
 	X(79, TCP_RECEIVE, "tcp.receive", FINE, packet, node, node) \
 	X(80, SOCKET_BACKLOG, "socket.backlog", FINE, packet, node, node) \
-	X(81, READER_WOKEN, "reader.woken", FINE, handover, node, node) \
-	X(128, SCHED_SWITCH, "sched.switch", SCHED, event, node, node) \
-	X(129, SCHED_WAKE, "sched.wake", SCHED, event, node, node) \
-	X(130, CGROUP_THROTTLE, "cgroup.throttle", SCHED, event, node, node) \
-	X(131, CGROUP_UNTHROTTLE, "cgroup.unthrottle", SCHED, event, node, node) \
+	X(81, READER_WOKEN, "reader.woken", FINE, handover, node, node, \
+	  TCP_RECEIVE, READABLE, BY_READER) \
+	X(128, SCHED_SWITCH, "sched.switch", SCHED, event, node, node, THREAD_IN_ID) \
+	X(129, SCHED_WAKE, "sched.wake", SCHED, event, node, node, THREAD_IN_ID) \
+	X(130, CGROUP_THROTTLE, "cgroup.throttle", SCHED, event, node, node, THREAD_IN_B) \
+	X(131, CGROUP_UNTHROTTLE, "cgroup.unthrottle", SCHED, event, node, node, THREAD_IN_B) \
 	X(132, CPU_IDLE, "cpu.idle", SCHED, event, node, node) \
-	X(133, VCPU_HALT, "vcpu.halt", SCHED, event, node, node) \
-	X(134, VCPU_EXIT, "vcpu.exit", SCHED, event, node, node) \
-	X(135, TSC_OFFSET, "tsc.offset", BOUNDARY, event, node, node) \
+	X(133, VCPU_HALT, "vcpu.halt", SCHED, event, node, node, THREAD_IN_B) \
+	X(134, VCPU_EXIT, "vcpu.exit", SCHED, event, node, node, THREAD_IN_B) \
+	X(135, TSC_OFFSET, "tsc.offset", BOUNDARY, event, node, node, CLOCK) \
 	X(136, STOLEN_TIME, "stolen.time", SCHED, event, node, node) \
-	X(137, CLOCK_RESUME, "clock.resume", BOUNDARY, event, node, node)
+	X(137, CLOCK_RESUME, "clock.resume", BOUNDARY, event, node, node, CLOCK)
 
 /* Points added with --probe take the numbers from here up. */
 #define TC_POINT_PROBE	224

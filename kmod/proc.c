@@ -17,7 +17,7 @@ struct tc_point_row {
 #define TC_NAME_DEFAULT		"default"
 #define TC_NAME_FINE		"fine"
 #define TC_NAME_SCHED		"sched"
-#define TC_POINT_ROW(number, symbol, name, group, kind, layer, across) \
+#define TC_POINT_ROW(number, symbol, name, group, kind, layer, across, ...) \
 	{ number, name, TC_NAME_##group, #kind, #layer, #across },
 static const struct tc_point_row tc_point_rows[] = { TC_POINTS(TC_POINT_ROW) };
 

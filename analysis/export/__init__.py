@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from timecapsule.analysis.journeys.groups import Group
 from timecapsule.analysis.output import replacing
 from timecapsule.analysis.summary.detail import cut
-from timecapsule.analysis.summary.selection import Selection, windows
+from timecapsule.analysis.summary.selection import Selection
 from timecapsule.analysis.trace import Trace
 from timecapsule.analysis.window import Window
 from timecapsule.errors import UserError
@@ -45,7 +45,7 @@ def export(trace: Trace, selection: Selection, form: str, path: Path) -> int:
 
     def parts() -> Iterator[Part]:
         nonlocal count
-        for window in windows(trace):
+        for window in trace.windows():
             keep = selection.mask(trace, window.journeys)
             count += int(keep.sum())
             if most and count > most:

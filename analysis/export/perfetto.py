@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as protos
 
 from timecapsule.analysis.export import Part
+from timecapsule.analysis.formats.points import Point
 from timecapsule.analysis.journeys.groups import Group
 from timecapsule.analysis.summary.anonymize import Names
 from timecapsule.analysis.summary.detail import packets_ahead, waits_of
@@ -102,7 +103,7 @@ def _journeys(writer: _Writer, groups: list[Group]) -> None:
 def _tasks(writer: _Writer, part: Part, node: str) -> None:
     """What ran on each CPU, from the first selected journey to the last."""
     journeys, events = part.window.journeys[part.keep], part.window.events(node)
-    switches = events[events["point"] == "sched.switch"]
+    switches = events[events["point"] == Point.SCHED_SWITCH]
     following = switches.groupby("cpu")[["time_ns", "b"]].shift(-1, fill_value=-1)
     # Where records were lost, the next switch is not from this thread, and its end is unknown.
     runs = switches.assign(end_ns=following["time_ns"])[

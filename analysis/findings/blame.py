@@ -16,7 +16,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from timecapsule.analysis.findings.causes import UNEXPLAINED
-from timecapsule.analysis.summary.direction import Direction, Segment, counts_a_run
+from timecapsule.analysis.formats.points import Point, Trait, has
+from timecapsule.analysis.journeys.places import Segment
+from timecapsule.analysis.summary.direction import Direction
 from timecapsule.analysis.summary.distribution import weighted_quantile
 
 WAIT_CAUSES = {
@@ -29,7 +31,7 @@ _LEAST_EXCESS_NS = 20_000
 _LEAST_STEADY_NS = 200_000
 _LEAST_AHEAD = 3
 _LEAST_STANDING = 10
-_SENDING = ("socket.send", "socket.copied")
+_CAUSE_AFTER: dict[str, str] = {Point.TCP_OUT_OF_ORDER: "tcp-loss", Point.OVS_UPCALL: "ovs-upcall"}
 _PIECE = ["row", "column", "cause", "node", "thread", "culprit", "detail", "ns"]
 
 
@@ -67,7 +69,7 @@ def blame(direction: Direction, lossy: bool) -> Blame:
     for column, segment in enumerate(direction.segments):
         # Crumbs would only make every segment a small finding.
         rows = np.flatnonzero(excess[:, column] > usual / 20)
-        causes = _by_place(direction, column, segment, rows)
+        causes = _by_segment(direction, column, segment, rows)
         found = {
             "row": rows,
             "column": column,
@@ -99,14 +101,16 @@ def _standing_queues(
     direction: Direction, means: NDArray[np.float64], ahead: NDArray[np.float64]
 ) -> NDArray[np.bool_]:
     """The segments in which even the fastest journeys spend a quarter of their time behind a long queue."""
-    known = np.array([not counts_a_run(segment) for segment in direction.segments], bool)
+    known = np.array([not segment.counts_a_run for segment in direction.segments], bool)
     long = np.median(ahead, axis=0) >= _LEAST_STANDING
     return known & long & (means >= max(means.sum() / 4, _LEAST_STEADY_NS))
 
 
 def _held_back(direction: Direction, excess: NDArray[np.float64], lossy: bool) -> pd.DataFrame:
     segments, why = list(direction.segments), direction.sample["held_back"].to_numpy(object)
-    in_socket = np.array([s.start[1] in _SENDING and s.end[1] not in _SENDING for s in segments])
+    in_socket = np.array(
+        [has(s.start, Trait.IN_SOCKET) and not has(s.end, Trait.IN_SOCKET) for s in segments]
+    )
     row, column = np.nonzero((excess > 0) & in_socket & pd.notna(why)[:, None])
     loss = lossy & (why[row] == "congestion window")
     found = {"row": row, "column": column, "ns": excess[row, column], "thread": "", "detail": ""}
@@ -139,17 +143,14 @@ def _scheduled(direction: Direction, excess: NDArray[np.float64]) -> pd.DataFram
     return pieces.loc[pieces["ns"] > 0, _PIECE]
 
 
-def _by_place(
+def _by_segment(
     direction: Direction, column: int, segment: Segment, rows: NDArray[np.intp]
 ) -> NDArray[np.str_]:
     """The cause that the segment itself, or its queue, gives for each of those rows."""
-    start, end = segment.start[1], segment.end[1]
     cause = UNEXPLAINED
-    if start == "tcp.out_of_order":
-        cause = "tcp-loss"
-    elif start == "ovs.upcall":
-        cause = "ovs-upcall"
-    elif start in ("socket.enqueue", "reader.woken") and end in ("reader.woken", "socket.read"):
+    if segment.start in _CAUSE_AFTER:
+        cause = _CAUSE_AFTER[segment.start]
+    elif has(segment.start, Trait.READABLE) and has(segment.end, Trait.BY_READER):
         cause = "slow-reader"
     elif segment.layer == "wire":
         # Packets that the link held back arrive together, so those ahead are no evidence of a queue here.

@@ -10,14 +10,18 @@ import pandas as pd
 from timecapsule.analysis.findings import patterns
 from timecapsule.analysis.findings.blame import Blame, blame
 from timecapsule.analysis.findings.causes import CAUSES, DUPLICATE_REASONS, UNEXPLAINED
-from timecapsule.analysis.summary.direction import SERVER, Direction, Segment, counts_a_run
+from timecapsule.analysis.findings.strength import LEAST_SHARE, Strength
+from timecapsule.analysis.formats.points import Point
+from timecapsule.analysis.journeys.places import Segment
+from timecapsule.analysis.summary.direction import SERVER, Direction
 from timecapsule.analysis.summary.distribution import weighted_quantile
 from timecapsule.analysis.summary.summarize import Ending, Summary
 from timecapsule.analysis.units import counted, format_ns, format_share
 
-# These rest on the place alone, where a pause of the whole machine can land too, so they must recur.
-_BY_PLACE = ("wire", "slow-reader")
-_LEAST_SHARE = 0.15
+_PART_OF_A_DELAY, _LONG_ALONE = 1 / 3, 3
+"""A cause delayed a journey if it has this part of the delay, or takes so many usual journeys' time."""
+_NOISE = 1 / 4
+"""Delays below this part of a cause's typical one are noise that fell in the same segment."""
 _EXAMPLES = 3
 
 
@@ -92,7 +96,7 @@ def _delays(blames: list[Blame], trips: Direction | None) -> list[Finding]:
     findings = []
     for _, part in pieces.groupby(["cause", "where"]):
         share = part["weighted"].sum() / whole
-        if share >= _LEAST_SHARE / 3 and (finding := _finding(blames, trips, part, per_journey, share)):
+        if share >= LEAST_SHARE and (finding := _finding(blames, trips, part, per_journey, share)):
             findings.append(finding)
     return sorted(findings, key=lambda finding: -(finding.share or 0))
 
@@ -104,7 +108,7 @@ def _labelled(at: int, one: Blame) -> pd.DataFrame:
     where = pieces["node"].mask(
         pieces["cause"].isin([UNEXPLAINED, "queueing"]), np.array([s.name for s in segments])[column]
     )
-    links = np.array([" ".join(sorted((s.start[0], s.end[0]))) for s in segments])
+    links = np.array([" ".join(sorted((s.start_node, s.end_node))) for s in segments])
     weight = one.direction.sample["weight"].to_numpy()[pieces["row"].to_numpy(int)]
     return pieces.assign(
         direction=at,
@@ -113,43 +117,48 @@ def _labelled(at: int, one: Blame) -> pd.DataFrame:
     )
 
 
+def _delayed(part: pd.DataFrame, per_journey: pd.Series, usual_ns: float) -> pd.DataFrame:
+    """The journeys that these pieces really delayed, by direction and row: `ns`, and their `weight`."""
+    sums = part.groupby(["direction", "row"])[["ns", "weighted"]].sum()
+    good_part = sums["ns"] >= per_journey[sums.index] * _PART_OF_A_DELAY
+    sums = sums[good_part | (sums["ns"] >= _LONG_ALONE * usual_ns)]
+    if len(sums):
+        # Half of the time is in delays of this size or more.
+        typical = weighted_quantile(sums["ns"].to_numpy(), sums["weighted"].to_numpy(), 0.5)
+        sums = sums[sums["ns"] >= typical * _NOISE]
+    return sums.assign(weight=sums["weighted"] / sums["ns"])
+
+
 def _finding(
     blames: list[Blame], trips: Direction | None, part: pd.DataFrame, per_journey: pd.Series, share: float
 ) -> Finding | None:
-    sums = part.groupby(["direction", "row"])[["ns", "weighted"]].sum()
+    """`part` has the pieces of one cause in one spot. It is told by the segment that has most of them."""
     at, column = part.groupby(["direction", "column"])["weighted"].sum().nlargest(1).index[0]
-    main = blames[at]
-    direction, throughout = main.direction, bool(main.steady[column])
-    # A journey counts when this is a good part of its delay, or a long time by itself.
-    sums = sums[(sums["ns"] >= per_journey[sums.index] / 3) | (sums["ns"] >= 3 * main.usual_ns)]
-    if sums.empty:
+    main, direction = blames[at], blames[at].direction
+    delayed = _delayed(part, per_journey, main.usual_ns)
+    by_direction = {way: delayed.loc[way] for way in delayed.index.unique("direction")}
+    if at not in by_direction:
         return None
-    # Half of its time is in delays of this size or more. Far smaller ones are noise in the same place.
-    sums = sums[sums["ns"] >= weighted_quantile(sums["ns"].to_numpy(), sums["weighted"].to_numpy(), 0.5) / 4]
-    weights = (sums["weighted"] / sums["ns"]).to_numpy()
-    excess = weighted_quantile(sums["ns"].to_numpy(), weights, 0.5)
-    own = sums[sums.index.get_level_values("direction") == at].droplevel("direction")
-    if own.empty:
-        return None
-    rows = own.index.to_numpy(int)
+    own, rows = by_direction[at]["ns"], by_direction[at].index.to_numpy(int)
     onsets = {
-        way: patterns.onsets(blames[way].direction.sample.iloc[sums.loc[way].index.to_numpy(int)])
-        for way in sums.index.unique("direction")
+        way: patterns.onsets(blames[way].direction.sample.iloc[found.index.to_numpy(int)])
+        for way, found in by_direction.items()
     }
-    times = excess / max(main.usual_ns, 1)
-    recurs = len(onsets[at]) >= 3 or len(rows) >= 20
-    if not (
-        throughout or (recurs and (share >= _LEAST_SHARE or times >= 10)) or (times >= 20 and share >= 0.3)
-    ):
-        return None
+    excess = weighted_quantile(delayed["ns"].to_numpy(), delayed["weight"].to_numpy(), 0.5)
+    strength = Strength(
+        times_usual=excess / max(main.usual_ns, 1),
+        share=share,
+        spikes=len(onsets[at]),
+        journeys=len(rows),
+        throughout=bool(main.steady[column]),
+    )
     cause, culprit = part["cause"].iloc[0], _heaviest(part, "culprit")
-    if times < 1 and not (throughout and cause == "queueing"):
+    if not strength.worth_showing(cause):
         return None
-    if cause in _BY_PLACE and not (
-        throughout or culprit or (recurs and times >= 5 and share >= 2 * _LEAST_SHARE)
-    ):
+    if not strength.bears_out(cause, culprit):
         cause = UNEXPLAINED
     segment, ahead = list(direction.segments)[column], direction.ahead[rows, column]
+    evidence = _who_ran(part) or ([] if cause.startswith("tcp-") else _states(direction, column, rows))
     finding = Finding(
         cause=cause,
         segment=segment.name,
@@ -158,16 +167,15 @@ def _finding(
         culprit=culprit,
         excess_ns=round(excess),
         share=round(float(share), 4),
-        journeys=round(weights.sum()),
-        examples=direction.sample["journey"].iloc[own["ns"].nlargest(_EXAMPLES).index].tolist(),
-        evidence=(_who_ran(part) or ([] if cause.startswith("tcp-") else _states(direction, column, rows)))
-        + _queue(segment, ahead),
-        throughout=throughout,
-        ahead_packets=None if counts_a_run(segment) else round(np.median(ahead)) or None,
+        journeys=round(delayed["weight"].sum()),
+        examples=direction.sample["journey"].iloc[own.nlargest(_EXAMPLES).index].tolist(),
+        evidence=evidence + _queue(segment, ahead),
+        throughout=strength.throughout,
+        ahead_packets=None if segment.counts_a_run else round(np.median(ahead)) or None,
     )
-    if not throughout:
+    if not strength.throughout:
         anywhere = pd.concat([*onsets.values(), *_stalls_after_reading(finding, trips)])
-        _add_patterns(finding, onsets[at], anywhere, own["ns"].to_numpy(), direction.interval_ns)
+        _add_patterns(finding, onsets[at], anywhere, own.to_numpy(), direction.interval_ns)
     return finding
 
 
@@ -219,7 +227,7 @@ def _states(direction: Direction, column: int, rows: np.ndarray) -> list[str]:
 def _queue(segment: Segment, ahead: np.ndarray) -> list[str]:
     if (median := np.median(ahead)) < 1:
         return []
-    if counts_a_run(segment):
+    if segment.counts_a_run:
         return [f"The poll that took them had taken {counted(median, 'packet')} without a rest."]
     return [f"They were behind {counted(median, 'packet')} at the median, {ahead.max():,.0f} at most."]
 
@@ -266,7 +274,7 @@ def _slow_server(summary: Summary) -> Finding | None:
     node = str(trips.sample["server_node"][slow].mode()[0])
     return Finding(
         cause=UNEXPLAINED,
-        segment=f"{node}: socket.read → socket.send",
+        segment=f"{node}: {Point.SOCKET_READ} → {Point.SOCKET_SEND}",
         layer=SERVER,
         node=node,
         culprit=None,
@@ -286,7 +294,7 @@ def _resent(summary: Summary) -> Finding | None:
     (node, point), count = Counter(zip(resent["last_node"], resent["last_point"], strict=True)).most_common(
         1
     )[0]
-    onward = [s for d in summary.directions for s in d.segments if s.start == (node, point)]
+    onward = [s for d in summary.directions for s in d.segments if (s.start_node, s.start) == (node, point)]
     return Finding(
         cause="tcp-loss",
         segment=onward[0].name if onward else f"{node}: {point}",
@@ -304,10 +312,11 @@ def _resent(summary: Summary) -> Finding | None:
 def _harmless(summary: Summary, ending: Ending) -> bool:
     """Drops of a copy or a duplicate, and of what an application that closed its socket no longer wanted."""
     if ending.reason == "NO_SOCKET":
-        samples = [d.sample for d in summary.directions if d.path[-1].end == (ending.node, "socket.read")]
+        read = (ending.node, Point.SOCKET_READ)
+        samples = [d.sample for d in summary.directions if (d.path[-1].end_node, d.path[-1].end) == read]
         last_reads = [(sample["start_ns"] + sample["total_ns"]).max() for sample in samples]
         return bool(last_reads) and max(last_reads) < summary.first_ended_ns[ending]
-    unread = ending.segment is not None and ending.segment.start[1] == "socket.enqueue"
+    unread = ending.segment is not None and ending.segment.start == Point.SOCKET_ENQUEUE
     return unread or ending.spare or ending.reason in DUPLICATE_REASONS
 
 

@@ -13,6 +13,7 @@ import pandas as pd
 import xxhash
 
 from timecapsule.analysis.arrays import mix
+from timecapsule.analysis.formats.points import Trait, has
 from timecapsule.analysis.formats.records import LOW_HALF, RECORD, Type, take
 from timecapsule.errors import UserError
 
@@ -23,7 +24,6 @@ BLOCK_HEAD = struct.Struct("<4sHHIIqQ")
 HEADER, RECORDS, STATUS = 1, 2, 3
 ALIGNMENT = 32
 MAX_BLOCK = 16 << 20
-CLOCK_EVENTS = ("tsc.offset", "clock.resume")
 TIMED = (Type.STAMP, Type.BEGIN, Type.SOCKET, Type.EVENT)
 MAX_AGE_S = 3600
 SAMPLED_BYTES = 32 << 20
@@ -134,7 +134,7 @@ def _index(capture: Capture, records: np.ndarray, sample_below: int) -> None:
     sampled = mix(begins["c"] & LOW_HALF) >> 16 & LOW_HALF < sample_below
     capture.begins.append(take(begins, np.flatnonzero(sampled)))
     for point in capture.header["points"]:
-        if point["name"] in CLOCK_EVENTS:
+        if has(point["name"], Trait.CLOCK):
             found = np.flatnonzero(kinds == Type.EVENT.value | point["number"] << 8)
             if len(found):
                 capture.clock_events.append(take(records, found))

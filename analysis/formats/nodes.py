@@ -118,7 +118,7 @@ class Node:
         return self._gathered("refused_hooks")
 
     def text(self, kind: Name, what: int) -> str | None:
-        if kind == Name.DROP_REASON and (reason := self._gathered("drop_reasons").get(str(what))):
+        if kind == Name.REASON and (reason := self._gathered("drop_reasons").get(str(what))):
             return reason
         name = self.names[kind].get(what)
         return None if name is None else name.partition(b"\0")[0].decode(errors="replace")

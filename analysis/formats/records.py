@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""The capture's 32-byte record, as docs/capture-format.md gives it."""
+"""The capture's 32-byte record, as docs/capture-format.md gives it, in the words of kmod/abi.h."""
 
 from enum import IntEnum
 
@@ -34,20 +34,20 @@ class Type(IntEnum):
 
 class Name(IntEnum):
     TASK = 1
-    DROP_REASON = 2
-    DROP_PLACE = 3
+    REASON = 2
+    PLACE = 3
     FLOW = 4
 
 
 class Flag(IntEnum):
-    SENT = 0x01
+    LOCAL = 0x01
     CAPSULE = 0x02
     FULL = 0x04
     RETRANSMIT = 0x08
     COVER = 0x10
-    MERGED = 0x20
+    GSO = 0x20
     FRAGMENT = 0x40
-    FORKED = 0x80
+    FORK = 0x80
     ECHO_REPLY = 0x100
     BUSY_POLL = 0x200
 

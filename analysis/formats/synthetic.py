@@ -2,7 +2,6 @@
 """Generated captures, for unit tests and the analysis benchmark. Nothing here was measured."""
 
 import json
-import re
 import struct
 import zlib
 from collections.abc import Callable, Mapping
@@ -17,27 +16,15 @@ import numpy as np
 from timecapsule.analysis.arrays import Array, mix
 from timecapsule.analysis.formats import capture
 from timecapsule.analysis.formats.flows import FLOW
+from timecapsule.analysis.formats.points import TABLE
 from timecapsule.analysis.formats.records import CARRIED_TSC, LOW_HALF, RECORD, SERIAL_BITS, Flag, Name, Type
-from timecapsule.sources import SOURCE
 
 
 @cache
 def points() -> dict[str, dict[str, Any]]:
-    """The kernel's own table of points, by name."""
-    table = (SOURCE / "kmod" / "points.h").read_text()
-    rows = re.findall(r'X\((\d+), \w+, "([\w.]+)", (\w+), (\w+), (\w+), (\w+)\)', table)
-    return {
-        name: dict(
-            number=int(number),
-            name=name,
-            group=group.lower(),
-            kind=kind,
-            layer=layer,
-            across=across,
-            state="on",
-        )
-        for number, name, group, kind, layer, across in rows
-    }
+    """Each point as a capture's header describes it, by name."""
+    keys = ("number", "name", "group", "kind", "layer", "across")
+    return {name: {key: getattr(row, key) for key in keys} | {"state": "on"} for name, row in TABLE.items()}
 
 
 def name_records(kind: Name, what: int, text: bytes) -> list[tuple[int, ...]]:
@@ -163,7 +150,7 @@ def _one_way(
             rows.append(
                 dict(tsc=stamps[-1][1], id=leg_id, type=Type.STAMP, point=points()[name]["number"], b=thread)
             )
-        flags = Flag.CAPSULE if hop else Flag.SENT
+        flags = Flag.CAPSULE if hop else Flag.LOCAL
         columns[node] = [
             dict(tsc=stamps[-1][1], id=leg_id, type=Type.BEGIN, point=17, a=flags, b=flow, c=key),
             *rows,

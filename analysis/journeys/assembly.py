@@ -6,15 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from timecapsule.analysis.arrays import Array, ranges
+from timecapsule.analysis.formats.points import Trait
 from timecapsule.analysis.formats.records import Flag, Type
-from timecapsule.analysis.journeys.batch import Batch
 from timecapsule.analysis.journeys.clockfit import Calibrator
 from timecapsule.analysis.journeys.handovers import misplaced
 from timecapsule.analysis.journeys.joins import By, Joins
 from timecapsule.analysis.journeys.keys import Timing
 from timecapsule.analysis.journeys.legs import Contents, Legs
 from timecapsule.analysis.journeys.places import Door
-from timecapsule.analysis.journeys.tcp import AFTER, BEFORE, socket_stamps
+from timecapsule.analysis.journeys.tcp import SocketStamps, socket_stamps
 
 STATUSES = ("complete", "partial", "dropped")
 COMPLETE, PARTIAL, DROPPED = range(3)
@@ -26,11 +26,11 @@ class Assembly:
     """Journey `n` has the stamps `start[n] : start[n] + count[n]` of `at`, `place` and `time_ns`."""
 
     def __init__(
-        self, batch: Batch, calibrator: Calibrator, spans: Sequence[tuple[int, int]], horizon_ns: float
+        self, legs: Legs, calibrator: Calibrator, spans: Sequence[tuple[int, int]], horizon_ns: float
     ) -> None:
         """After `horizon_ns` some node's records may be missing still, so joins there are provisional."""
-        self.batch, self.places = batch, batch.places
-        self.legs = legs = Legs(batch)
+        self.legs, self.places = legs, legs.places
+        self.batch = batch = legs.batch
         socket_at = batch.of_type(Type.SOCKET)
         rough = calibrator.rough
         self.leg_ns, socket_ns = np.empty(legs.size), np.empty(len(socket_at))
@@ -49,6 +49,8 @@ class Assembly:
             self.fit = calibrator.fit(legs, *self.joins.crossings(settled), spans)
         self._trace_back()
         self._lay_out()
+        self._drop_misplaced_handovers()
+        self._find_ends()
 
     def _ns(self, at: Array, ticks: Array) -> Array:
         """Times of records that are in the order of their nodes."""
@@ -71,57 +73,59 @@ class Assembly:
         self.by = np.bitwise_or.reduce(self._by, axis=1)
         self.item, self.target = visits.item[self.joins.ends], visits.target[self.joins.ends]
         self.first_leg, self.last_leg = self.contents.leg[self.item], self.path[:, -1]
+        self._sent = self.legs.has(Flag.LOCAL)[self.first_leg] & (self.legs.parent[self.first_leg] < 0)
+        """Whether each journey starts at its sender."""
+
+    def _socket_stamps(self) -> tuple[SocketStamps, SocketStamps]:
+        """TCP's stamps before each journey's first leg, and after its last."""
+        legs, first, last = self.legs, self.first_leg, self.last_leg
+        sending, receiving = (self.places.having(side) for side in (Trait.TCP_SEND, Trait.TCP_RECEIVE))
+        rows = np.flatnonzero(legs.tcp[first] & self._sent & ~legs.has(Flag.RETRANSMIT)[first])
+        sends = socket_stamps(legs, self.contents, sending, rows, first[rows], self.target[rows], before=True)
+        rows = np.flatnonzero(legs.tcp[first] & (legs.exit[last] == Door.NONE) & ~legs.dropped[last])
+        return sends, socket_stamps(legs, self.contents, receiving, rows, last[rows], self.target[rows])
 
     def _lay_out(self) -> None:
+        """A journey is a row of spans in one pool of stamps: its send, each of its legs, and its read."""
         legs, size = self.legs, len(self.item)
-        tcp = legs.tcp[self.first_leg]
-        sent = legs.has(Flag.SENT)[self.first_leg] & (legs.parent[self.first_leg] < 0)
-        rows = np.flatnonzero(tcp & sent & ~legs.has(Flag.RETRANSMIT)[self.first_leg])
-        sends = socket_stamps(legs, self.contents, BEFORE, rows, self.first_leg[rows], self.target[rows])
-        rows = np.flatnonzero(tcp & (legs.exit[self.last_leg] == Door.NONE) & ~legs.dropped[self.last_leg])
-        reads = socket_stamps(legs, self.contents, AFTER, rows, self.last_leg[rows], self.target[rows])
-
+        at, place, time = legs.at, legs.place, self._ns(legs.at, legs.ticks)
         starts, counts = legs.start[self.path], np.where(self.path < 0, 0, legs.count[self.path])
+        # A journey that follows a fork has only the stamps that the parent had by then.
         forks = self._by[:, 1:] == By.FORK
         counts[:, :-1][forks] = legs.shared[self.path[:, 1:][forks]]
-        at, place, time = legs.at, legs.place, self._ns(legs.at, legs.ticks)
-        if len(sends.at) or len(reads.at):
-            before, after = sends.counts(size), reads.counts(size)
-            first, last = (
-                len(at) + np.cumsum(before) - before,
-                len(at) + len(sends.at) + np.cumsum(after) - after,
-            )
-            starts, counts = np.column_stack([first, starts, last]), np.column_stack([before, counts, after])
-            extra = np.r_[sends.at, reads.at]
-            at, place, time = (
-                np.r_[at, extra],
-                np.r_[place, self.batch.place[extra]],
-                np.r_[time, self.record_ns(extra)],
-            )
-        flat, self.count = ranges(starts.ravel(), counts.ravel()), counts.sum(axis=1)
-        self.place, self.time_ns, self.start = (
-            place.take(flat),
-            time.take(flat),
-            np.cumsum(self.count) - self.count,
-        )
 
-        left_out = misplaced(self.places, self.place, self.time_ns, self.start)
-        self.handovers_absent = np.zeros(size, np.int64)
+        sends, reads = self._socket_stamps()
+        if len(sockets := np.r_[sends.at, reads.at]):
+            send_start, send_count = sends.spans(size, len(at))
+            read_start, read_count = reads.spans(size, len(at) + len(sends.at))
+            starts = np.column_stack([send_start, starts, read_start])
+            counts = np.column_stack([send_count, counts, read_count])
+            at, place = np.r_[at, sockets], np.r_[place, self.batch.place[sockets]]
+            time = np.r_[time, self.record_ns(sockets)]
+
+        flat = ranges(starts.ravel(), counts.ravel())
+        self.at = at.astype(np.int32, copy=False).take(flat)
+        self.place, self.time_ns = place.take(flat), time.take(flat)
+        self.count = counts.sum(axis=1)
+        self.start = np.cumsum(self.count) - self.count
+
+    def _drop_misplaced_handovers(self) -> None:
+        left_out = np.sort(misplaced(self.places, self.place, self.time_ns, self.start))
+        self.handovers_absent = np.diff(np.searchsorted(left_out, self.start), append=len(left_out))
         if len(left_out):
-            left_out.sort()
-            self.handovers_absent = np.diff(np.searchsorted(left_out, self.start), append=len(left_out))
-            keep = np.ones(len(flat), bool)
+            keep = np.ones(len(self.at), bool)
             keep[left_out] = False
-            flat, self.place, self.time_ns = flat[keep], self.place[keep], self.time_ns[keep]
+            self.at, self.place, self.time_ns = self.at[keep], self.place[keep], self.time_ns[keep]
             self.count -= self.handovers_absent
             self.start = np.cumsum(self.count) - self.count
-        self.at = at.astype(np.int32, copy=False).take(flat)
 
+    def _find_ends(self) -> None:
+        """When and where each journey ends, and so its status."""
         self.real = np.flatnonzero(self.count > 0)
         """Journeys with a stamp; the others lost all of theirs."""
         first, last = self.start[self.real], (self.start + self.count - 1)[self.real]
-        self.start_ns, self.end_ns, self.last_place = (np.zeros(size, np.int64) for _ in range(3))
+        self.start_ns, self.end_ns, self.last_place = (np.zeros(len(self.item), np.int64) for _ in range(3))
         self.start_ns[self.real], self.end_ns[self.real] = self.time_ns[first], self.time_ns[last]
         self.last_place[self.real] = self.place[last]
-        whole = sent & self.places.end[self.last_place] & (self.by & By.GAP == 0)
+        whole = self._sent & self.places.end[self.last_place] & (self.by & By.GAP == 0)
         self.status = np.select([self.places.drop[self.last_place], whole], [DROPPED, COMPLETE], PARTIAL)

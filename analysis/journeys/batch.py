@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: MIT
 """The records of all nodes for one stretch of time, in one array, node after node."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -24,43 +24,87 @@ class Leftover:
     cpu: Array = field(default_factory=lambda: np.empty(0, np.uint16))
 
 
-class Picked:
-    """Columns picked out of records just read: fetching them later would miss the cache."""
+class Begins(NamedTuple):
+    at: Array
+    """Positions in the batch."""
+    ticks: Array
+    id: Array
+    protocol: Array
+    flags: Array
+    flow: Array
+    key: Array
+
+
+class Stamps(NamedTuple):
+    at: Array
+    ticks: Array
+    place: Array
+
+
+class Streaks(NamedTuple):
+    """Stamps in a row with the same id, which spare a look-up for each stamp."""
+
+    at: Array
+    """The position of the first."""
+    id: Array
+    length: Array
+    begin: Array
+    """The number of the last begin before it, which is mostly that of its own leg."""
+
+
+class Events(NamedTuple):
+    at: Array
+    ticks: Array
+
+
+Columns = TypeVar("Columns", Begins, Stamps, Streaks, Events)
+
+
+def _joined(parts: list[Columns]) -> Columns:
+    return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class Picked(NamedTuple):
+    """What legs are made from. It is apart from the batch, so that its memory goes once they are made."""
+
+    begins: Begins
+    stamps: Stamps
+    streaks: Streaks
+
+
+class _Picker:
+    """Picks columns out of records that were just read: fetching them later would miss the cache."""
 
     def __init__(self) -> None:
-        self._parts: dict[str, list[Array]] = defaultdict(list)
-        self._begins = 0
+        self.begins: list[Begins] = []
+        self.stamps: list[Stamps] = []
+        self.streaks: list[Streaks] = []
+        self.events: list[Events] = []
+        self._begun = 0
 
     def add(self, records: Array, types: Array, places: Array, first: int) -> None:
         begins, stamps, events = (
             np.flatnonzero(types == kind.value) for kind in (Type.BEGIN, Type.STAMP, Type.EVENT)
         )
-        ids, begun = records["id"][stamps], take(records, begins)
-        runs = np.flatnonzero(firsts(ids))
-        columns = {f"begin_{name}": begun[name] for name in ("tsc", "id", "point", "a", "b", "c")} | {
-            "begin_at": begins + first,
-            "event_at": (events + first).astype(np.int32),
-            "event_tsc": records["tsc"][events],
-            "stamp_at": (stamps + first).astype(np.int32),
-            "stamp_tsc": records["tsc"][stamps],
-            "stamp_place": places[stamps],
-            # A run is stamps in a row with the same id.
-            "run_at": stamps[runs] + first,
-            "run_id": ids[runs],
-            "run_length": np.diff(runs, append=len(ids)),
-            # The number of the last begin before each run, which is mostly its own.
-            "run_begin": np.searchsorted(begins, stamps[runs]) + (self._begins - 1),
-        }
-        self._begins += len(begins)
-        for name, column in columns.items():
-            self._parts[name].append(np.ascontiguousarray(column))
-
-    def pop(self, name: str) -> Array:
-        """A whole column. It is handed over once, so that its memory goes when its user is done."""
-        return np.concatenate(self._parts.pop(name))
+        begun = take(records, begins)
+        fields = (np.ascontiguousarray(begun[name]) for name in ("tsc", "id", "point", "a", "b", "c"))
+        self.begins.append(Begins(begins + first, *fields))
+        self.stamps.append(Stamps((stamps + first).astype(np.int32), records["tsc"][stamps], places[stamps]))
+        self.events.append(Events((events + first).astype(np.int32), records["tsc"][events]))
+        ids = records["id"][stamps]
+        opens = np.flatnonzero(firsts(ids))
+        last_begin = np.searchsorted(begins, stamps[opens]) + (self._begun - 1)
+        self.streaks.append(
+            Streaks(stamps[opens] + first, ids[opens], np.diff(opens, append=len(ids)), last_begin)
+        )
+        self._begun += len(begins)
 
 
 class Batch:
+    """Made by `read_batch`."""
+
+    events: Events
+
     def __init__(self, places: Places, blocks: Sequence[Sequence[Block]], left: Sequence[Leftover]) -> None:
         self.places, self.nodes = places, places.nodes
         sizes = [len(old.records) + sum(b.count for b in new) for old, new in zip(left, blocks, strict=True)]
@@ -73,27 +117,27 @@ class Batch:
         self.type = np.empty(self.bounds[-1], np.uint8)
         self.id_bits = np.empty(self.bounds[-1], np.uint16)
         """Bits 16 to 31 of each id, which tell most journeys apart."""
-        self.picked = Picked()
-        for index, (old, new) in enumerate(zip(left, blocks, strict=True)):
-            part = slice(self.bounds[index], self.fresh[index])
-            self.records[part].view("<i8")[:] = old.records.view("<i8")
-            self.cpu[part], described = old.cpu, part.start
-            for block in new:
-                part = slice(part.stop, part.stop + block.count)
-                self.nodes[index].read(block, self.records[part])
-                self.cpu[part] = block.cpu
-                if part.stop - described >= CACHED_RECORDS:
-                    self._describe(slice(described, part.stop), index)
-                    described = part.stop
-            self._describe(slice(described, part.stop), index)
 
-    def _describe(self, part: slice, node: int) -> None:
+    def _describe(self, part: slice, node: int, picker: _Picker) -> None:
         halves = self.records[part].view("<u2")
         kinds = halves[8::16].copy()
         self.id_bits[part] = halves[5::16]
         self.type[part] = kinds
         self.place[part] = kinds >> 8 | node << 8
-        self.picked.add(self.records[part], self.type[part], self.place[part], part.start)
+        picker.add(self.records[part], self.type[part], self.place[part], part.start)
+
+    def fill(self, node: int, old: Leftover, blocks: Sequence[Block], picker: _Picker) -> None:
+        part = slice(self.bounds[node], self.fresh[node])
+        self.records[part].view("<i8")[:] = old.records.view("<i8")
+        self.cpu[part], described = old.cpu, part.start
+        for block in blocks:
+            part = slice(part.stop, part.stop + block.count)
+            self.nodes[node].read(block, self.records[part])
+            self.cpu[part] = block.cpu
+            if part.stop - described >= CACHED_RECORDS:
+                self._describe(slice(described, part.stop), node, picker)
+                described = part.stop
+        self._describe(slice(described, part.stop), node, picker)
 
     def of_type(self, kind: Type, node: int | None = None) -> Array:
         """Positions of the records of one type, on one node or on all."""
@@ -109,3 +153,14 @@ class Batch:
         """Cut positions that are in the order of their nodes into a slice for each."""
         edges = at.searchsorted(self.bounds.astype(at.dtype)).tolist()
         return ((node, slice(edges[node], edges[node + 1])) for node in range(len(self.nodes)))
+
+
+def read_batch(
+    places: Places, blocks: Sequence[Sequence[Block]], left: Sequence[Leftover]
+) -> tuple[Batch, Picked]:
+    """`blocks` and `left` have an entry for each node."""
+    batch, picker = Batch(places, blocks, left), _Picker()
+    for node, (old, new) in enumerate(zip(left, blocks, strict=True)):
+        batch.fill(node, old, new, picker)
+    batch.events = _joined(picker.events)
+    return batch, Picked(_joined(picker.begins), _joined(picker.stamps), _joined(picker.streaks))

@@ -12,12 +12,13 @@ import numpy as np
 
 from timecapsule.analysis.arrays import Array, find, ranges
 from timecapsule.analysis.formats.capture import Block
+from timecapsule.analysis.formats.points import Trait
 from timecapsule.analysis.formats.records import Flag, Type
 from timecapsule.analysis.journeys.assembly import MARGIN_NS, PARTIAL, Assembly
-from timecapsule.analysis.journeys.batch import Batch, Leftover
+from timecapsule.analysis.journeys.batch import Batch, Leftover, read_batch
 from timecapsule.analysis.journeys.clockfit import Calibrator, RoughClocks
+from timecapsule.analysis.journeys.legs import Legs
 from timecapsule.analysis.journeys.places import Door, Places
-from timecapsule.analysis.journeys.tcp import BEFORE
 
 BATCH_RECORDS = 2_500_000
 PATIENCE_NS = 120e9
@@ -72,7 +73,7 @@ def _held_back(assembly: Assembly, horizon_ns: float) -> Array:
     )
     # One that is still inside a node is likelier to go on than one that left for somewhere untraced.
     inside = assembly.legs.exit[assembly.last_leg[waiting]] == Door.NONE
-    queued = assembly.places.called("tap.enqueue", "netback.enqueue")[assembly.last_place[waiting]]
+    queued = assembly.places.having(Trait.BACKEND_QUEUE)[assembly.last_place[waiting]]
     late[waiting[np.lexsort((assembly.end_ns[waiting], inside | queued))[-MAX_WAITING:]]] = True
     # Journeys that start in one leg would be found again together, so they stay together.
     roots = np.zeros(assembly.legs.size, bool)
@@ -83,10 +84,10 @@ def _held_back(assembly: Assembly, horizon_ns: float) -> Array:
 def _unsent(assembly: Assembly) -> Array:
     """Socket records of sends whose last byte has not left yet."""
     contents, batch = assembly.contents, assembly.batch
-    sends = np.flatnonzero(batch.places.called(*BEFORE)[batch.place[contents.socket_at]])
+    sends = np.flatnonzero(batch.places.having(Trait.TCP_SEND)[batch.place[contents.socket_at]])
     if not len(sends):
         return sends
-    sent = assembly.item[assembly.legs.has(Flag.SENT)[assembly.first_leg]]
+    sent = assembly.item[assembly.legs.has(Flag.LOCAL)[assembly.first_leg]]
     return contents.socket_at[sends[~contents.within(sent, contents.socket_high[sends] - 1)]]
 
 
@@ -110,7 +111,6 @@ def _leftovers(
     kept[legs.parent[kept[:-1]]] = True
     keep = np.zeros(len(batch.records), bool)
     keep[assembly.at[ranges(assembly.start[held], assembly.count[held])]] = True
-    events = batch.picked.pop("event_at"), batch.picked.pop("event_tsc")
     sockets, strays, unsent = (
         (at, batch.records["tsc"][at]) for at in (contents.socket_at, legs.stray_at, _unsent(assembly))
     )
@@ -119,7 +119,7 @@ def _leftovers(
         part = slice(*batch.bounds[node : node + 2])
         keep[_records_of(batch, part, legs.id[legs.of_node[node]][kept[legs.of_node[node]]])] = True
         for (at, ticks), age_ns, most in (
-            (events, EVENT_CONTEXT_NS, MAX_EVENT_CONTEXT),
+            (batch.events, EVENT_CONTEXT_NS, MAX_EVENT_CONTEXT),
             (sockets, MARGIN_NS, len(keep)),
             (strays, MARGIN_NS, len(keep)),
             (unsent, PATIENCE_NS, MAX_WAITING),
@@ -142,13 +142,12 @@ def assemble(stretches: Sequence[Stretch], calibrator: Calibrator) -> Iterator[t
     for stretch in stretches:
         calibrator.next_batch()
         horizon_ns = stretch.whole_until_ns - MARGIN_NS
-        assembly = Assembly(
-            Batch(places, stretch.blocks, left), calibrator, _spans(calibrator.rough, stretch), horizon_ns
-        )
+        legs = Legs(*read_batch(places, stretch.blocks, left))
+        assembly = Assembly(legs, calibrator, _spans(calibrator.rough, stretch), horizon_ns)
         rows, strays = assembly.real, len(assembly.legs.stray_at)
         if np.isfinite(stretch.whole_until_ns):
             held = _held_back(assembly, horizon_ns)
             left, strays = _leftovers(assembly, held, calibrator.rough, horizon_ns)
             rows = rows[~held[rows]]
         yield assembly, rows, strays
-        del assembly
+        del assembly, legs

@@ -15,6 +15,7 @@ import pandas as pd
 from timecapsule import calib
 from timecapsule.analysis.arrays import NOTHING, Array, find, mix, split_by
 from timecapsule.analysis.formats.nodes import Node
+from timecapsule.analysis.formats.points import Point
 from timecapsule.analysis.formats.records import LOW_HALF
 from timecapsule.analysis.journeys.batch import CACHED_RECORDS
 from timecapsule.analysis.journeys.legs import Legs
@@ -239,7 +240,7 @@ class Calibrator:
 
     def _resumes(self, node: int) -> Array:
         events = self._events[node]
-        return events["tsc"][events["point"] == self.nodes[node].number("clock.resume")]
+        return events["tsc"][events["point"] == self.nodes[node].number(Point.CLOCK_RESUME)]
 
     def _likeliest_cut(self, node: int, start: int, stop: int, legs: Legs) -> int:
         """Between two packets, the jump is at a resume if there is one, or else in the longest silence."""
@@ -296,7 +297,7 @@ class Calibrator:
         """Every (offset, ratio, fraction bits) that KVM gave a VM of this host, with the VM's name."""
         found = {}
         events = self._events[host]
-        events = events[events["point"] == self.nodes[host].number("tsc.offset")]
+        events = events[events["point"] == self.nodes[host].number(Point.TSC_OFFSET)]
         for vm in self.nodes[host].vms:
             settings = {
                 (signed(vcpu["tsc_offset"]), vcpu.get("tsc_ratio") or 1, vcpu.get("tsc_frac_bits", 0))

@@ -4,10 +4,11 @@
 import numpy as np
 
 from timecapsule.analysis.arrays import Array, firsts, ranges
-from timecapsule.analysis.journeys.places import HANDOVER_ORDER, Places
+from timecapsule.analysis.formats.points import TABLE, Trait
+from timecapsule.analysis.journeys.places import ANY_TURN, Places
 
 LATEST = np.iinfo(np.int64).max
-LAST_SIGNAL = HANDOVER_ORDER.index("netback.notify")
+LAST_SIGNAL = max(row.turn or 0 for row in TABLE.values() if Trait.SIGNAL in row.traits)
 
 
 def _doubtful(places: Places, place: Array, time: Array, opens: Array, starts: Array) -> Array:
@@ -41,7 +42,7 @@ def misplaced(places: Places, place: Array, time: Array, starts: Array) -> Array
     out = [at[:0]]
     while len(position):
         when, own_turn = time[position], places.turn.take(place[position])
-        fits = (floor <= when) & (when <= ceiling) & ((own_turn > turn) | (own_turn == len(HANDOVER_ORDER)))
+        fits = (floor <= when) & (when <= ceiling) & ((own_turn > turn) | (own_turn == ANY_TURN))
         fits &= (ceiling != LATEST) | (turn >= 0) | (own_turn <= LAST_SIGNAL)
         out.append(position[~fits])
         more = np.flatnonzero(position + 1 < end)

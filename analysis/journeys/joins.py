@@ -105,10 +105,10 @@ class Joins:
 
         waiting = ~(legs.has(Flag.COVER) & legs.tcp) & (legs.stamped | (self._forks.count > 0))
         first = (legs.parent < 0) & (after_capsule < 0)
-        self._walk(waiting & first & legs.has(Flag.SENT), waiting)
+        self._walk(waiting & first & legs.has(Flag.LOCAL), waiting)
         if legs.places.sampled:
             # Other nodes cannot tell where the sender's skbs end, so they record more than it does.
-            waiting &= ~(legs.tcp & np.isin(legs.stream, legs.stream[legs.has(Flag.SENT)]))
+            waiting &= ~(legs.tcp & np.isin(legs.stream, legs.stream[legs.has(Flag.LOCAL)]))
         for rank in range(1, 6):
             if (waiting & first).any():
                 self._walk(self._unclaimed(waiting & first & (legs.rank == rank)), waiting)

@@ -35,13 +35,45 @@ class Timing:
     """The pairs of legs that were joined."""
 
 
+class Sightings:
+    """The departures and arrivals of targets that were seen several times, by target and then by time."""
+
+    def __init__(self, target: Array, time: Array, leg: Array, departures: int) -> None:
+        """In the arguments the `departures` come first, and the arrivals after them."""
+        self.given = np.lexsort((time, target))
+        """Each sighting's position in the arguments."""
+        self.leg, self.is_arrival = leg[self.given], self.given >= departures
+        self.opens = firsts(target[self.given])
+        self.group, self.first = np.cumsum(self.opens) - 1, np.flatnonzero(self.opens)
+        """A group is the sightings of one target. `first` has the first sighting of each group."""
+        change = np.where(self.is_arrival, -1, 1)
+        total = np.cumsum(change)
+        self.flying = total - (total - change)[self.first][self.group]
+        """Departures less arrivals so far: how many copies may still be on their way."""
+
+    def spread(self, marked: Array) -> Array:
+        """For each sighting, whether any of its group is marked."""
+        return (np.bincount(self.group[marked], minlength=len(self.first)) > 0)[self.group]
+
+    def kept_order(self) -> Array:
+        """Whether as many copies of each sighting's target arrived as left, and none before it left."""
+        closes = np.roll(self.opens, -1)
+        return ~self.spread((self.flying < 0) | closes & (self.flying > 0))
+
+    def departure_before(self, rows: Array) -> Array:
+        """The last departure in the same group before each of these sightings, or -1."""
+        latest = np.maximum.accumulate(np.where(self.is_arrival, -1, np.arange(len(self.leg))))
+        found = np.r_[-1, latest][rows]
+        return np.where(found >= self.first[self.group[rows]], found, -1)
+
+
 class KeyJoiner:
     def __init__(self, legs: Legs, contents: Contents, after_capsule: Array, timing: Timing | None) -> None:
         self.legs, self.contents, self.timing = legs, contents, timing
         self.repeats = False
         """Whether any join needed the clocks."""
         self._arrives = (after_capsule < 0) & (legs.parent < 0) & legs.stamped
-        self._inner = legs.stamped & (legs.entry == Door.NONE) & ~legs.has(Flag.SENT)
+        self._inner = legs.stamped & (legs.entry == Door.NONE) & ~legs.has(Flag.LOCAL)
         """Legs that begin inside a node, as when GRO merges again after a tunnel."""
         self._leaves = legs.exit != Door.NONE
         self._leaves[after_capsule[after_capsule >= 0]] = False
@@ -114,42 +146,39 @@ class KeyJoiner:
         if not len(out_leg):
             return answer
         slack = timing.slack_ns[nodes[out_leg[0]], nodes[in_leg]]
-        target, leg = np.r_[out_target, in_target], np.r_[out_leg, in_leg]
-        time = np.r_[timing.left_ns[out_leg], timing.came_ns[in_leg] + np.nan_to_num(slack).astype(np.int64)]
-        order = np.lexsort((time, target))
-        target, leg, time, arrival = target[order], leg[order], time[order], order >= len(out_leg)
-        start = firsts(target)
-        group, edges = np.cumsum(start) - 1, np.flatnonzero(start)
-
-        # Departures less arrivals so far: how many copies may still be on their way.
-        change = np.where(arrival, -1, 1)
-        flying = np.cumsum(change)
-        flying -= (flying - change)[edges][group]
-        seen_on = nodes[leg[arrival]]
-        several_nodes = ~firsts(group[arrival]) & firsts(seen_on)
-        hopeless = np.zeros(len(edges), bool)
-        hopeless[group[arrival][several_nodes | np.isnan(slack[order[arrival] - len(out_leg)])]] = True
-
-        # As many arrived as left, and none too early: they kept their order.
-        orderly = (
-            (np.add.reduceat(change, edges) == 0) & (np.minimum.reduceat(flying, edges) >= 0) & ~hopeless
+        came_ns = timing.came_ns[in_leg] + np.nan_to_num(slack).astype(np.int64)
+        seen = Sightings(
+            np.r_[out_target, in_target],
+            np.r_[timing.left_ns[out_leg], came_ns],
+            np.r_[out_leg, in_leg],
+            len(out_leg),
         )
-        answer[order[~arrival & orderly[group]]] = leg[arrival & orderly[group]]
 
-        # Otherwise an arrival is the departure just before it, if the one before that is out of the race.
-        rest = ~orderly[group] & ~hopeless[group]
-        came = np.flatnonzero(rest & arrival & ~start & ~np.roll(arrival, 1))
-        left = came - 1
-        earlier = np.maximum.accumulate(np.where(arrival, -1, np.arange(len(leg))))[np.maximum(left - 1, 0)]
-        rival = ~start[left] & (earlier >= edges[group[left]])
-        sure = ~rival | (flying[came] == 0)
-        sure[~sure] = self._out_of_race(timing, leg[earlier[~sure]], leg[came[~sure]])
-        unsure = rest & arrival
-        unsure[came[sure]] = False
-        doubted = np.bincount(group[unsure], minlength=len(edges)) > 0
-        answer[order[rest & ~arrival & ~doubted[group]]] = LOST
-        answer[order[left[sure]]] = leg[came[sure]]
+        # Time settles nothing for a target that reached several nodes, or one whose clock is unrelated.
+        arrivals = np.flatnonzero(seen.is_arrival)
+        another_node = ~firsts(seen.group[arrivals]) & firsts(nodes[seen.leg[arrivals]])
+        unrelated = np.isnan(slack[seen.given[arrivals] - len(out_leg)])
+        hopeless = seen.spread(arrivals[another_node | unrelated])
+
+        orderly = seen.kept_order() & ~hopeless
+        answer[seen.given[orderly & ~seen.is_arrival]] = seen.leg[orderly & seen.is_arrival]
+
+        # Of the rest, a departure was lost if every arrival of its target surely belongs to another.
+        rest = ~orderly & ~hopeless
+        came = self._sure_arrivals(timing, seen, rest)
+        unsure = rest & seen.is_arrival
+        unsure[came] = False
+        answer[seen.given[rest & ~seen.is_arrival & ~seen.spread(unsure)]] = LOST
+        answer[seen.given[came - 1]] = seen.leg[came]
         return answer
+
+    def _sure_arrivals(self, timing: Timing, seen: Sightings, among: Array) -> Array:
+        """The arrivals that belong to the departure just before them, as no earlier one is in the race."""
+        came = np.flatnonzero(among & seen.is_arrival & ~seen.opens & ~np.roll(seen.is_arrival, 1))
+        rival = seen.departure_before(came - 1)
+        sure = (rival < 0) | (seen.flying[came] == 0)
+        sure[~sure] = self._out_of_race(timing, seen.leg[rival[~sure]], seen.leg[came[~sure]])
+        return came[sure]
 
     def _out_of_race(self, timing: Timing, left: Array, came: Array) -> Array:
         """Whether the departure `left` was overtaken by its own stream, or is too old, to be `came`."""

@@ -8,21 +8,19 @@ import pandas as pd
 
 from timecapsule.analysis.arrays import Array, find, firsts, mix, ranges, repeated, scatter, sort_by
 from timecapsule.analysis.formats.records import LOW_HALF, TCP, Flag, Type, high_half
-from timecapsule.analysis.journeys.batch import Batch
+from timecapsule.analysis.journeys.batch import Batch, Picked, Stamps, Streaks
 from timecapsule.analysis.journeys.places import Door
 
 
 class Legs:
     """Legs are numbered across nodes. Leg `n` has the stamps `start[n] : start[n] + count[n]`."""
 
-    def __init__(self, batch: Batch) -> None:
+    def __init__(self, batch: Batch, picked: Picked) -> None:
         self.batch, self.places = batch, batch.places
-        picked = batch.picked.pop
-        self.begin_at = picked("begin_at")
-        self.size = len(self.begin_at)
-        self.id, self.key, self.began = picked("begin_id"), picked("begin_c"), picked("begin_tsc")
-        self.flags, self.tcp = picked("begin_a"), picked("begin_point") == TCP
-        self.flow = picked("begin_b").astype(np.int64)
+        begins = picked.begins
+        self.begin_at, self.size = begins.at, len(begins.at)
+        self.id, self.key, self.began, self.flags = begins.id, begins.key, begins.ticks, begins.flags
+        self.tcp, self.flow = begins.protocol == TCP, begins.flow.astype(np.int64)
         self.of_node = dict(batch.by_node(self.begin_at))
         self.node = np.empty(self.size, np.int64)
         self.duplicate = np.zeros(self.size, bool)
@@ -32,7 +30,8 @@ class Legs:
             if len(shared := repeated(np.sort(self.id[part]))):
                 self.duplicate[part] = np.isin(self.id[part], shared)
         self._indexes: dict[int, tuple[pd.Index, Array]] = {}
-        self._order_stamps()
+        self._gather_stamps(picked.stamps, picked.streaks)
+        self._sort_by_time()
         self._find_ends()
         self._read_forks()
         self._read_rewrites()
@@ -57,50 +56,61 @@ class Legs:
             self._indexes[node] = scatter(self.id[numbers]), np.append(numbers, -1)
         return self._indexes[node]
 
-    def _legs_of_runs(self) -> Array:
-        """Only the runs of stamps that do not follow their own leg's begin are looked up."""
-        at, ids, leg = map(self.batch.picked.pop, ("run_at", "run_id", "run_begin"))
-        own = np.zeros(len(at), bool)
+    def _legs_of(self, streaks: Streaks) -> Array:
+        """Each streak's leg, or -1. Only those that do not follow their own leg's begin are looked up."""
+        leg, own = streaks.begin, np.zeros(len(streaks.at), bool)
         if self.size:
-            own = (self.id[leg] == ids) & ~self.duplicate[leg]
-            for node, part in self.batch.by_node(at):
+            own = (self.id[leg] == streaks.id) & ~self.duplicate[leg]
+            for node, part in self.batch.by_node(streaks.at):
                 own[part] &= leg[part] >= self.of_node[node].start
         others = np.flatnonzero(~own)
-        leg[others] = self.find(at[others], ids[others])
+        leg[others] = self.find(streaks.at[others], streaks.id[others])
         return leg
 
-    def _order_stamps(self) -> None:
-        at, ticks, place, length = map(
-            self.batch.picked.pop, ("stamp_at", "stamp_tsc", "stamp_place", "run_length")
-        )
-        leg, aside = self._legs_of_runs(), self.places.aside.take(place)
+    def _gather_stamps(self, stamps: Stamps, streaks: Streaks) -> None:
+        """Put each leg's stamps side by side. Asides, and strays that have no leg, are listed apart."""
+        leg, length = self._legs_of(streaks), streaks.length
         first = np.cumsum(length) - length
+        is_aside = self.places.aside.take(stamps.place)
+
         strays = ranges(first[leg < 0], length[leg < 0])
-        self.stray_at = at[strays[~aside[strays]]].astype(np.int64)
-        asides = np.flatnonzero(aside)
-        run = np.searchsorted(first, asides, "right") - 1
-        self.aside_at, self.aside_leg = at[asides[leg[run] >= 0]].astype(np.int64), leg[run[leg[run] >= 0]]
+        self.stray_at = stamps.at[strays[~is_aside[strays]]].astype(np.int64)
+
+        asides = np.flatnonzero(is_aside)
+        streak_of_aside = np.searchsorted(first, asides, "right") - 1
+        leg_of_aside = leg[streak_of_aside]
+        self.aside_at = stamps.at[asides[leg_of_aside >= 0]].astype(np.int64)
+        self.aside_leg = leg_of_aside[leg_of_aside >= 0]
+
+        # With one packet in flight at a time, the stamps are in the order of their legs already.
         if len(asides) or len(strays) or (leg[1:] < leg[:-1]).any():
-            runs = np.flatnonzero(leg >= 0)
-            runs = np.sort(leg[runs] << 32 | runs) & LOW_HALF
-            order = ranges(first[runs], length[runs])
-            order = order[~aside[order]]
-            np.subtract.at(length, run, 1)
-            at, ticks, place, leg, length = at[order], ticks[order], place[order], leg[runs], length[runs]
+            kept = np.flatnonzero(leg >= 0)
+            kept = np.sort(leg[kept] << 32 | kept) & LOW_HALF  # a stable sort by leg, but faster
+            order = ranges(first[kept], length[kept])
+            order = order[~is_aside[order]]
+            stamps = Stamps(*(column[order] for column in stamps))
+            np.subtract.at(length, streak_of_aside, 1)
+            leg, length = leg[kept], length[kept]
+
+        self.at, self.ticks, self.place = stamps
         self.count = np.zeros(self.size, np.int64)
         np.add.at(self.count, leg, length)
         self.start = np.cumsum(self.count) - self.count
-        backwards = np.zeros(len(at) + 1, bool)
-        np.less(ticks[1:], ticks[:-1], out=backwards[1:-1])
+
+    def _sort_by_time(self) -> None:
+        """Sort the stamps of the legs that need it, as after a change of CPU or a copied handover."""
+        backwards = np.zeros(len(self.at) + 1, bool)
+        np.less(self.ticks[1:], self.ticks[:-1], out=backwards[1:-1])
         backwards[self.start] = False
         jumbled = np.zeros(self.size, bool)
         jumbled[np.searchsorted(self.start, np.flatnonzero(backwards), "right") - 1] = True
+        # Legs with the same number of stamps are sorted together, as the rows of a matrix.
         for count in np.unique(self.count[jumbled]):
             first = self.start[jumbled & (self.count == count)][:, None]
             rows = first + np.arange(count)
-            order = first + np.argsort(ticks[rows], axis=1, kind="stable")
-            at[rows], ticks[rows], place[rows] = at[order], ticks[order], place[order]
-        self.at, self.ticks, self.place = at, ticks, place
+            order = first + np.argsort(self.ticks[rows], axis=1, kind="stable")
+            for column in (self.at, self.ticks, self.place):
+                column[rows] = column[order]
 
     def _find_ends(self) -> None:
         """Each leg's first and last stamp that is no handover."""
@@ -121,7 +131,6 @@ class Legs:
         self.first_ticks[seen], self.last_ticks[seen] = self.ticks[first[seen]], self.ticks[last[seen]]
         first_place, self.last_place = self.node << 8, self.node << 8
         first_place[seen], self.last_place[seen] = self.place[first[seen]], self.place[last[seen]]
-        self.last_stamp = last
         self.entry, self.exit = self.places.entry[first_place], self.places.exit[self.last_place]
         self.dropped = self.places.drop[self.last_place]
 
@@ -159,7 +168,6 @@ class Legs:
             least = np.minimum(self._streams[one], self._streams[other])
             np.minimum.at(self._streams, np.r_[one, other], np.r_[least, least])
         self.stream = self._streams[codes[: self.size]]
-        self.streams = len(flows)
 
     def stream_of(self, flows: Array) -> Array:
         return np.append(self._streams, -1)[find(self._flows, flows.astype(np.int64))]
@@ -173,7 +181,7 @@ class Legs:
             np.maximum.at(onward, self.parent[forked], onward[forked])
         in_guest = self.entry == Door.FRONTEND
         conditions = [
-            self.has(Flag.SENT),
+            self.has(Flag.LOCAL),
             self.entry == Door.BACKEND,
             in_guest & (onward != Door.NONE),
             in_guest,

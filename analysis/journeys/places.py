@@ -8,24 +8,40 @@ from typing import NamedTuple
 import numpy as np
 
 from timecapsule.analysis.formats.nodes import Node
+from timecapsule.analysis.formats.points import TABLE, Trait, has
 
 LAYERS = ("guest", "backend", "hypervisor", "host", "wire")
-ENDS = ("socket.read", "icmp.receive")
+ANY_TURN = np.iinfo(np.int8).max
+"""The turn of a handover that can follow any other."""
 
 
 class Segment(NamedTuple):
-    name: str
     layer: str
     node: str
     """The node that is charged: a guest's host for `hypervisor`, and the receiver for `wire`."""
+    start_node: str
     start: str
+    """The point."""
+    end_node: str
     end: str
 
+    @property
+    def name(self) -> str:
+        if self.start_node == self.end_node:
+            return f"{self.end_node}: {self.points}"
+        return f"{self.start_node} {self.start} → {self.end_node} {self.end}"
 
-def segment_name(start_node: str, start: str, end_node: str, end: str) -> str:
-    if start_node == end_node:
-        return f"{end_node}: {start} → {end}"
-    return f"{start_node} {start} → {end_node} {end}"
+    @property
+    def points(self) -> str:
+        return f"{self.start} → {self.end}"
+
+    @property
+    def counts_a_run(self) -> bool:
+        """Whether the count at its end is of a whole run of polling, which may have begun long before.
+
+        After the handover that began the run, the count is of the packets that were ahead.
+        """
+        return has(self.end, Trait.POLLED) and not has(self.start, Trait.POLL_START)
 
 
 class Door(IntEnum):
@@ -37,22 +53,9 @@ class Door(IntEnum):
     NIC = 3
 
 
-EXITS = {
-    "driver.transmit": Door.FRONTEND,
-    "nic.transmit": Door.NIC,
-    **dict.fromkeys(("tap.enqueue", "vhost.dequeue", "netback.enqueue", "netback.copy"), Door.BACKEND),
-}
-ENTRIES = {
-    "driver.receive": Door.FRONTEND,
-    "nic.receive": Door.NIC,
-    **dict.fromkeys(("tap.receive", "vif.receive"), Door.BACKEND),
-}
-HANDOVER_ORDER = (
-    *("vhost.kick", "netback.event", "vhost.worker", "netback.poll"),
-    *("vhost.signal", "netback.notify", "vcpu.interrupt", "vcpu.run", "guest.interrupt"),
-    *("nic.interrupt", "napi.poll"),
-)
-"""The order in which handovers can follow one another between two packet stamps."""
+def _door(point: str, way: Trait) -> Door:
+    doors = {Trait.FRONTEND: Door.FRONTEND, Trait.BACKEND: Door.BACKEND, Trait.NIC: Door.NIC}
+    return next((door for trait, door in doors.items() if has(point, way | trait)), Door.NONE)
 
 
 class Places:
@@ -68,15 +71,15 @@ class Places:
         self.name = [self._points.get(place, {}).get("name", f"point.{place & 255}") for place in range(size)]
         kind = np.array([self._points.get(place, {}).get("kind", "packet") for place in range(size)])
         self.handover, self.aside = kind == "handover", (kind == "aside") | (kind == "event")
-        self.exit = np.array([EXITS.get(name, 0) for name in self.name], np.int8)
-        self.entry = np.array([ENTRIES.get(name, 0) for name in self.name], np.int8)
-        turns = {name: turn for turn, name in enumerate(HANDOVER_ORDER)}
-        self.turn = np.array([turns.get(name, len(turns)) for name in self.name], np.int8)
-        self.drop, self.end = self.called("drop"), self.called(*ENDS)
+        self.exit = np.array([_door(name, Trait.EXIT) for name in self.name], np.int8)
+        self.entry = np.array([_door(name, Trait.ENTRY) for name in self.name], np.int8)
+        turns = {name: row.turn for name, row in TABLE.items() if row.turn is not None}
+        self.turn = np.array([turns.get(name, ANY_TURN) for name in self.name], np.int8)
+        self.drop, self.end = self.having(Trait.DROPPED), self.having(Trait.DELIVERED)
         self._segments: dict[tuple[int, int], Segment] = {}
 
-    def called(self, *names: str) -> np.ndarray:
-        return np.array([name in names for name in self.name])
+    def having(self, trait: Trait) -> np.ndarray:
+        return np.array([has(name, trait) for name in self.name])
 
     def node(self, place: int) -> Node:
         return self.nodes[place >> 8]
@@ -94,8 +97,7 @@ class Places:
         elif layer not in LAYERS:
             layer = node.role
         charged = before if layer == "hypervisor" and node.role == "guest" else node
-        name = segment_name(before.name, self.name[start], node.name, self.name[end])
-        return Segment(name, layer, charged.name, self.name[start], self.name[end])
+        return Segment(layer, charged.name, before.name, self.name[start], node.name, self.name[end])
 
     def _adjacent(self, start: int, end: int) -> bool:
         """Whether this is a step between a guest and its host, with nothing untraced in between."""

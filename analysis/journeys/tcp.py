@@ -8,10 +8,6 @@ import numpy as np
 from timecapsule.analysis.arrays import NOTHING, Array, firsts, holding, lasts
 from timecapsule.analysis.journeys.legs import Contents, Legs
 
-BEFORE = ("syscall.enter", "socket.send", "socket.copied")
-AFTER = ("tcp.out_of_order", "socket.enqueue", "reader.woken", "socket.read")
-ASIDE = ("tcp.ack",)
-
 
 @dataclass(frozen=True)
 class SocketStamps:
@@ -20,19 +16,27 @@ class SocketStamps:
     journey: Array
     at: Array
 
-    def counts(self, journeys: int) -> Array:
-        return np.bincount(self.journey, minlength=journeys)
+    def spans(self, journeys: int, offset: int) -> tuple[Array, Array]:
+        """Where each journey's stamps start, if `at` is stored from `offset` on, and how many they are."""
+        count = np.bincount(self.journey, minlength=journeys)
+        return offset + np.cumsum(count) - count, count
 
 
 def socket_stamps(
-    legs: Legs, contents: Contents, points: tuple[str, ...], journeys: Array, leg: Array, byte: Array
+    legs: Legs,
+    contents: Contents,
+    places: Array,
+    journeys: Array,
+    leg: Array,
+    byte: Array,
+    before: bool = False,
 ) -> SocketStamps:
-    """For each point, the record nearest to each journey's `leg`, on its node and the right side of it."""
-    batch, before = legs.batch, points is BEFORE
+    """For each place in the mask, the first record after each journey's `leg`, or the last `before` it."""
+    batch = legs.batch
     place = batch.place[contents.socket_at]
     by_byte = np.argsort(byte)
     found_journey, found_at = [NOTHING], [NOTHING]
-    for each in np.flatnonzero(legs.places.called(*points)) if len(journeys) else ():
+    for each in np.flatnonzero(places) if len(journeys) else ():
         records = np.flatnonzero(place == each)
         here = by_byte[legs.node[leg[by_byte]] == each >> 8]
         row, record = holding(contents.socket_low[records], contents.socket_high[records], byte[here])

@@ -109,12 +109,12 @@ def _plots(report: Report) -> list[plots.Plot]:
 
 def _path(direction: Direction) -> dict[str, Any]:
     """The commonest path as stops, gathered by node, with the time of the segment that leads to each."""
-    first = direction.path[0].start
-    stops: list[dict[str, Any]] = [{"node": first[0], "point": first[1], "layer": None}]
+    first = direction.path[0]
+    stops: list[dict[str, Any]] = [{"node": first.start_node, "point": first.start, "layer": None}]
     for segment in direction.path:
         p50, p99 = direction.segments[segment].quantiles([0.5, 0.99]).tolist()
         stops.append(
-            {"node": segment.end[0], "point": segment.end[1], "layer": segment.layer, "p50": p50, "p99": p99}
+            {"node": segment.end_node, "point": segment.end, "layer": segment.layer, "p50": p50, "p99": p99}
         )
     return {
         "name": direction.name,

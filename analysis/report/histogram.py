@@ -10,7 +10,7 @@ import numpy as np
 from timecapsule.analysis.report.document import Section, Table
 from timecapsule.analysis.summary.anonymize import Names
 from timecapsule.analysis.summary.detail import segments_of
-from timecapsule.analysis.summary.selection import Selection, windows
+from timecapsule.analysis.summary.selection import Selection
 from timecapsule.analysis.trace import Trace
 from timecapsule.analysis.units import counted
 from timecapsule.errors import UserError
@@ -55,7 +55,7 @@ def histograms(trace: Trace, selection: Selection, wanted: str, bin_ns: int, nam
         raise UserError("--bin: must be 1ns or more")
     bins: dict[str, Counter[int]] = defaultdict(Counter)
     seen: dict[str, None] = {}
-    for window in windows(trace):
+    for window in trace.windows():
         keep = selection.mask(trace, window.journeys)
         for group in (group for group in window.groups if keep[group.rows].any()):
             for at, segment in enumerate(segments_of(group, names)):

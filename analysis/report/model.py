@@ -68,7 +68,7 @@ class Report:
             ],
             "unfinished": [
                 {"status": e.status, "node": e.node, "point": e.point, "count": count}
-                | {"reason": e.reason or None, "place": e.place or None, "spare": e.spare}
+                | {"reason": e.reason or None, "place": e.function or None, "spare": e.spare}
                 for e, count in summary.endings.most_common()
             ],
             "asides": [{"name": name} | times.as_json() for name, times in summary.asides.items()],

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timecapsule.analysis.findings.patterns import Change
+from timecapsule.analysis.journeys.places import Segment
 from timecapsule.analysis.report.canvas import Canvas, Font
 from timecapsule.analysis.report.panel import PLAIN, Panel, round_ticks
-from timecapsule.analysis.summary.direction import SERVER, STACKS, Direction, Segment
+from timecapsule.analysis.summary.direction import SERVER, STACKS, Direction
 from timecapsule.analysis.summary.distribution import Distribution
 from timecapsule.analysis.units import counted, format_ns, format_share, unit_for
 

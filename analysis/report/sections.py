@@ -4,10 +4,11 @@
 from collections import defaultdict
 
 from timecapsule.analysis.findings.rank import Finding
+from timecapsule.analysis.journeys.places import Segment
 from timecapsule.analysis.report.document import Block, Bullets, Code, Section, Table
 from timecapsule.analysis.report.model import Report
 from timecapsule.analysis.summary.detail import Journey
-from timecapsule.analysis.summary.direction import SERVER, STACKS, Direction, Segment
+from timecapsule.analysis.summary.direction import SERVER, STACKS, Direction
 from timecapsule.analysis.units import counted, format_ns, format_share
 
 MOST_DIRECTIONS = 4
@@ -86,11 +87,11 @@ def answer(report: Report) -> str:
         subject = "A round trip" if main is summary.round_trip else f"A journey {main.name}"
         layers = main.layers("p50")
         largest = max(layers, key=lambda layer: layers[layer])
-        place = "the server application" if largest == SERVER else f"the {largest} layer"
+        where = "the server application" if largest == SERVER else f"the {largest} layer"
         share = layers[largest] / max(sum(layers.values()), 1)
         sentences = [
             f"{subject} took {p50} at the median and {p99} at p99 ({main.total.count:,} traced); "
-            f"{format_share(share)} of the median was in {place}."
+            f"{format_share(share)} of the median was in {where}."
         ]
     for lead, finding in zip(("The strongest finding:", "Also,"), report.findings, strict=False):
         sentences.append(f"{lead} {finding.what} ({finding.segment}; {_size(finding)}).")

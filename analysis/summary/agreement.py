@@ -15,7 +15,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from timecapsule.analysis.formats.benchmarks import read_full_log
 from timecapsule.analysis.formats.benchmarks.sockperf import FullLog, percentile
 from timecapsule.analysis.formats.manifest import manifest_of
 
@@ -69,12 +68,6 @@ def workload_trips(trace: "Trace", trips: pd.DataFrame) -> pd.DataFrame:
     if port:
         trips = trips[trips["flow"].isin(trace.flows.index[trace.flows["dport"] == port])]
     return trips[["request", "start_ns", "total_ns"]]
-
-
-def match_run(trace: "Trace") -> Match | None:
-    """None if the run has no full log, or if it does not fit the traced round trips."""
-    path = workload_file(trace, "full_log")
-    return match(workload_trips(trace, trace.round_trips), read_full_log(path)) if path else None
 
 
 def match(trips: pd.DataFrame, log: FullLog) -> Match | None:

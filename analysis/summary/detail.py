@@ -10,18 +10,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from timecapsule.analysis.formats.points import Trait, has
 from timecapsule.analysis.journeys.groups import Group
-from timecapsule.analysis.journeys.places import segment_name
+from timecapsule.analysis.journeys.places import Segment
 from timecapsule.analysis.summary.anonymize import Names
-from timecapsule.analysis.summary.direction import Segment, counts_a_run
 from timecapsule.analysis.trace import Trace
 from timecapsule.analysis.units import counted, format_ns
 from timecapsule.analysis.window import Window
 
-# Points whose count is of the packets ahead in the segment that they start, or that they end.
-QUEUE_STARTS = {"qdisc.enqueue"}
-QUEUE_ENDS = {"vhost.dequeue", "netback.copy", "tap.receive", "vif.receive", "nic.receive", "driver.receive"}
-BATCH_ENDS = {"vhost.signal", "netback.notify"}
 # Ranks a journey that did not arrive below all that did: the longest is often a reply that nobody read.
 _UNFINISHED = 1 << 62
 
@@ -64,12 +60,12 @@ class Journey:
 
 
 def segments_of(group: Group, names: Names) -> tuple[Segment, ...]:
-    stamps = [(names.name(node), point) for node, point in zip(group.nodes, group.points, strict=True)]
-    segments = []
-    for theirs, start, end in zip(group.segments, stamps, stamps[1:], strict=False):
-        name = segment_name(*start, *end)
-        segments.append(Segment(name, theirs.layer, names.name(theirs.node), start, end))
-    return tuple(segments)
+    """The group's segments, with their nodes as a report names them."""
+    name = names.name
+    return tuple(
+        each._replace(node=name(each.node), start_node=name(each.start_node), end_node=name(each.end_node))
+        for each in group.segments
+    )
 
 
 def cut(group: Group, at: NDArray[np.intp]) -> Group:
@@ -85,8 +81,8 @@ def packets_ahead(group: Group) -> NDArray[np.int64]:
 
 
 def _by_segment(group: Group, ahead: NDArray[np.int64]) -> NDArray[np.int64]:
-    starts = np.array([point in QUEUE_STARTS for point in group.points[:-1]], bool)
-    ends = np.array([point in QUEUE_ENDS for point in group.points[1:]], bool)
+    starts = np.array([has(point, Trait.QUEUE_START) for point in group.points[:-1]], bool)
+    ends = np.array([has(point, Trait.QUEUE_END) for point in group.points[1:]], bool)
     return np.where(starts, ahead[:, :-1], ahead[:, 1:] * ends).astype(np.int64)
 
 
@@ -179,9 +175,9 @@ def _stamps(group: Group, waits: pd.DataFrame, names: Names) -> Iterator[tuple[i
             if segment and ahead[cell]:
                 amount = counted(ahead[cell], "packet") + (f" ({size[cell]:,} bytes)" if size[cell] else "")
                 notes.append(
-                    f"after {amount} in one run of polling" if counts_a_run(segment) else f"behind {amount}"
+                    f"after {amount} in one run of polling" if segment.counts_a_run else f"behind {amount}"
                 )
-            if point in BATCH_ENDS and values[cell] > 1:
+            if has(point, Trait.SIGNAL) and values[cell] > 1:
                 notes.append(f"in a batch of {values[cell]}")
             if segment:
                 notes += _wait_notes(

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from timecapsule.analysis.journeys.places import LAYERS
+from timecapsule.analysis.journeys.places import LAYERS, Segment
 from timecapsule.analysis.summary.distribution import Distribution
 
 ROUND_TRIP = "round trip"
@@ -22,29 +22,6 @@ SERVER = "server"
 """In a round trip, the time from the request's read to the reply's send. It is outside every layer."""
 BANDS = {"p50": (0.45, 0.55), "p99": (0.9875, 0.9925), "p99.9": (0.99875, 0.99925)}
 STACKS = ("mean", *BANDS)
-
-
-@dataclass(frozen=True)
-class Segment:
-    name: str
-    layer: str
-    node: str
-    start: tuple[str, str]
-    """The node and the point."""
-    end: tuple[str, str]
-
-    @property
-    def points(self) -> str:
-        return f"{self.start[1]} → {self.end[1]}"
-
-
-def counts_a_run(segment: Segment) -> bool:
-    """Whether the count at its end is of a whole run of polling, which may have begun long before the packet.
-
-    After the handover that began the run, the count is of those that were ahead.
-    """
-    began = ("guest.interrupt", "nic.interrupt", "napi.poll", "vhost.worker", "netback.poll")
-    return segment.end[1].endswith(".receive") and segment.start[1] not in began
 
 
 @dataclass
@@ -178,12 +155,16 @@ def _pick(
 
 def _path_order(paths: dict[tuple[Segment, ...], int]) -> list[Segment]:
     """Merge paths that differ in their optional stamps into one order, led by the commonest."""
+
+    def ends(segment: Segment) -> list[tuple[str, str]]:
+        return [(segment.start_node, segment.start), (segment.end_node, segment.end)]
+
     stamps: list[tuple[str, str]] = []
     for path in sorted(paths, key=lambda path: -paths[path]):
         at = 0
-        for stamp in [segment.start for segment in path[:1]] + [segment.end for segment in path]:
+        for stamp in (stamp for segment in path for stamp in ends(segment)):
             if stamp not in stamps:
                 stamps.insert(at, stamp)
             at = stamps.index(stamp) + 1
     segments = dict.fromkeys(segment for path in paths for segment in path)
-    return sorted(segments, key=lambda segment: (stamps.index(segment.start), stamps.index(segment.end)))
+    return sorted(segments, key=lambda segment: list(map(stamps.index, ends(segment))))

@@ -2,19 +2,14 @@
 """Choose journeys by flow, direction, time and latency."""
 
 import re
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from rich.console import Console
-from rich.progress import track
 
 from timecapsule.analysis.trace import Trace
 from timecapsule.analysis.units import format_ns, parse_duration, printable
-from timecapsule.analysis.window import Window
 from timecapsule.errors import UserError
 
 
@@ -74,19 +69,6 @@ class Selection:
         if self:
             return UserError(f"{where}: no journey has {self.describe()}; widen the selection")
         return UserError(f"{where}: holds no journey; check that the filter matches the traffic")
-
-
-def waiting(what: str) -> AbstractContextManager[object]:
-    """A spinner on a terminal, for work that has no steps to count."""
-    console = Console(stderr=True)
-    return console.status(what) if console.is_terminal else nullcontext()
-
-
-def windows(trace: Trace) -> Iterator[Window]:
-    """The run's windows, with a progress bar where there are enough of them to wait for."""
-    all_windows, console = trace.windows(), Console(stderr=True)
-    quiet = len(all_windows) < 3 or not console.is_terminal
-    yield from track(all_windows, "Following journeys", console=console, transient=True, disable=quiet)
 
 
 def _flows(flows: pd.DataFrame, wanted: str) -> pd.Index:

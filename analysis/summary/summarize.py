@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from timecapsule.analysis.journeys.assembly import STATUSES
 from timecapsule.analysis.journeys.groups import Group
-from timecapsule.analysis.journeys.places import LAYERS
+from timecapsule.analysis.journeys.places import LAYERS, Segment
 from timecapsule.analysis.summary.agreement import workload_file, workload_trips
 from timecapsule.analysis.summary.anonymize import Names
 from timecapsule.analysis.summary.detail import (
@@ -23,15 +24,14 @@ from timecapsule.analysis.summary.detail import (
     slowness,
     waits_of,
 )
-from timecapsule.analysis.summary.direction import ROUND_TRIP, Direction, DirectionBuilder, Segment
+from timecapsule.analysis.summary.direction import ROUND_TRIP, Direction, DirectionBuilder
 from timecapsule.analysis.summary.distribution import Distribution
-from timecapsule.analysis.summary.selection import Selection, windows
+from timecapsule.analysis.summary.selection import Selection
 from timecapsule.analysis.trace import Trace
 from timecapsule.analysis.window import Window
 
 SAMPLE = 120_000
 SLOWEST = 5
-STATUSES = ("complete", "partial", "dropped")
 # Partial journeys get a breakdown of their own once they are this share of all, as in a lone capture.
 _PARTIAL_SHARE = 0.1
 _EXAMPLES = 3
@@ -45,14 +45,15 @@ class Ending:
     node: str
     point: str
     reason: str
-    place: str
+    function: str
+    """The kernel's, which dropped them."""
     segment: Segment | None
     spare: bool
     """They were copies, as from flooding, of packets that arrived."""
 
     @property
     def why(self) -> str:
-        reason = f"{self.reason} in {self.place}" if self.reason else ""
+        reason = f"{self.reason} in {self.function}" if self.reason else ""
         return f"{reason} (another copy arrived)".strip() if self.spare else reason
 
 
@@ -84,7 +85,7 @@ class Summary:
 
 def summarize(trace: Trace, selection: Selection, names: Names) -> Summary:
     builder = _Builder(trace, names, max(SAMPLE // max(len(trace.windows()), 1), 2000))
-    for window in windows(trace):
+    for window in trace.windows():
         builder.add(window, selection.mask(trace, window.journeys))
     if not builder.journeys.total():
         raise selection.nothing_found(trace)
@@ -181,9 +182,9 @@ class _Builder:
         words = ended[["drop_reason", "drop_place"]].astype(object).fillna("")
         ended = words.assign(journey=ended["journey"], spare=ended["spare"], end_ns=ended["end_ns"])
         for (*why, spare), found in ended.groupby(["drop_reason", "drop_place", "spare"]):
-            node, reason, place = (self.names.name(str(text)) for text in (group.nodes[-1], *why))
+            node, reason, function = (self.names.name(str(text)) for text in (group.nodes[-1], *why))
             segment = last if reason else None
-            ending = Ending(group.status, node, group.points[-1], reason, place, segment, bool(spare))
+            ending = Ending(group.status, node, group.points[-1], reason, function, segment, bool(spare))
             self.endings[ending] += len(found)
             self.examples[ending] = (self.examples[ending] + found["journey"].head(_EXAMPLES).tolist())[
                 :_EXAMPLES

@@ -6,6 +6,7 @@ import pandas as pd
 
 from timecapsule.analysis.arrays import Array, labels
 from timecapsule.analysis.formats.nodes import Node
+from timecapsule.analysis.formats.points import Trait
 from timecapsule.analysis.formats.records import Name, Type
 from timecapsule.analysis.journeys.groups import Source
 
@@ -26,8 +27,8 @@ def event_frame(source: Source, node: int) -> pd.DataFrame:
     at = at[at >= batch.fresh[node]]
     at = at[np.argsort(batch.records["tsc"][at], kind="stable")]
     records, place = batch.take(at), batch.place[at]
-    of_id = source.places.called("sched.switch", "sched.wake")[place]
-    of_b = source.places.called("vcpu.halt", "vcpu.exit", "cgroup.throttle", "cgroup.unthrottle")[place]
+    of_id = source.places.having(Trait.THREAD_IN_ID)[place]
+    of_b = source.places.having(Trait.THREAD_IN_B)[place]
     thread = np.select([of_id, of_b], [records["id"], records["b"]], -1)
     columns = {
         "time_ns": source.fit.ns(node, records["tsc"]),

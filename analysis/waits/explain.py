@@ -15,6 +15,7 @@ import pandas as pd
 
 from timecapsule.analysis.arrays import Array, labels, mix
 from timecapsule.analysis.formats import xentrace
+from timecapsule.analysis.formats.points import Point, Trait, has
 from timecapsule.analysis.journeys.groups import Group, Source
 from timecapsule.analysis.journeys.places import Segment
 from timecapsule.analysis.waits.events import task_name
@@ -25,14 +26,6 @@ from timecapsule.analysis.waits.vcpus import BOOST, Vcpus, XenTraces, guest_doma
 MIN_SEGMENT_NS = 20_000
 KVM_EXITS = {2: "IO", 3: "HYPERCALL", 5: "HLT", 6: "MMIO", 7: "IRQ_WINDOW_OPEN", 8: "SHUTDOWN", 10: "INTR"}
 KVM_EXITS |= {24: "SYSTEM_EVENT", 26: "IOAPIC_EOI", 29: "X86_RDMSR", 30: "X86_WRMSR", 31: "DIRTY_RING_FULL"}
-BACKEND_POINTS = (
-    "vhost.worker",
-    "tap.receive",
-    "vhost.dequeue",
-    "vhost.signal",
-    "netback.copy",
-    "netback.notify",
-)
 ASKED = ["journey", "segment", "start", "end", "place", "stamp_cpu", "stamp_thread"]
 FOUND = ["journey", "segment", "start", "end", "state", "cpu"]
 TEXTS = ["node", "thread", "kind", "culprit", "own", "detail"]
@@ -66,15 +59,18 @@ def _vcpu_threads(source: Source, groups: Sequence[Group]) -> dict[tuple[int, in
                     }
     for group in groups:
         for column, point in enumerate(group.points):
-            beside = {"vcpu.run": column + 1, "vhost.kick": column - 1}.get(point, -1)
-            if 0 <= beside < len(group.places) and source.places.node(group.places[beside]).role == "guest":
+            enters = point == Point.VCPU_RUN
+            beside = column + 1 if enters else column - 1
+            if not (enters or point == Point.VHOST_KICK) or not 0 <= beside < len(group.places):
+                continue
+            guest = source.places.node(group.places[beside])
+            # A kick may be another vCPU's, so it is good for a guest with one vCPU only.
+            if guest.role == "guest" and (enters or guest.header.get("cpus") == 1):
                 at = group.at[-100:, column]
-                # A kick may be another vCPU's, so it is good for a guest with one vCPU only.
-                if point == "vcpu.run" or source.places.node(group.places[beside]).header.get("cpus") == 1:
-                    numbers = source.batch.records["a"][at] * (point == "vcpu.run")
-                    for number, thread in zip(numbers.tolist(), source.thread(at).tolist(), strict=True):
-                        if thread:
-                            found[group.places[beside] >> 8, number] = thread
+                numbers, threads = source.batch.records["a"][at] * enters, source.thread(at)
+                for number, thread in zip(numbers.tolist(), threads.tolist(), strict=True):
+                    if thread:
+                        found[group.places[beside] >> 8, number] = thread
     return found
 
 
@@ -124,7 +120,7 @@ class Waits:
         threads = {cpu: thread for (index, cpu), thread in self.vcpu_threads.items() if index == guest}
         waiter = asked["stamp_cpu"].map(threads).fillna(UNKNOWN).astype(np.int64)
         pieces = self.threads(host).explain(asked.assign(waiter=waiter))
-        entering = self.source.places.called("guest.interrupt", "driver.receive")[pieces["place"]]
+        entering = self.source.places.having(Trait.WAKES_GUEST)[pieces["place"]]
         stuck = self._stuck(host, pieces) != UNKNOWN
         held = pieces["state"].isin([RUNNABLE, THROTTLED]) | stuck | entering & (pieces["state"] == ASLEEP)
         self._keep(host, pieces[held])
@@ -163,11 +159,11 @@ class Waits:
             task = task_name(node, thread)
             if task.startswith(SOFTIRQ_THREADS):
                 return "softirq"
-            if thread in vcpus or point in ("vcpu.run", "vhost.kick"):
+            if thread in vcpus or has(point, Trait.BY_VCPU):
                 return "vcpu"
-            if task.startswith("vhost-") or point in BACKEND_POINTS:
+            if task.startswith("vhost-") or has(point, Trait.BY_BACKEND):
                 return "backend"
-            return "reader" if point in ("socket.read", "reader.woken") else "other"
+            return "reader" if has(point, Trait.BY_READER) else "other"
 
         def describe(
             waiter: int,

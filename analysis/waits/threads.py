@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 
 from timecapsule.analysis.arrays import Array, find, firsts, labels, lasts, mix
+from timecapsule.analysis.formats.points import Point
 from timecapsule.analysis.formats.records import Type
 from timecapsule.analysis.journeys.groups import Source
 from timecapsule.analysis.waits.events import task_name, task_names
 from timecapsule.analysis.waits.tracks import ASLEEP, RUNNABLE, RUNNING, STATES, THROTTLED, UNKNOWN, Track
 
 TASK_CONTEXT, SOFTIRQ_CONTEXT = 0, 1
+WOKEN = len(STATES)
 LEFT_IDLE = 0xFFFF
 SOFTIRQ_THREADS = ("ksoftirqd/", "napi/", "irq/")
 MAX_CHAIN = 3
@@ -36,10 +38,10 @@ class Threads:
 
     @cached_property
     def _switches(self) -> tuple[Array, Array, Array]:
-        return self._events("sched.switch")
+        return self._events(Point.SCHED_SWITCH)
 
     def __bool__(self) -> bool:
-        return self._has("sched.switch")
+        return self._has(Point.SCHED_SWITCH)
 
     def _has(self, point: str) -> bool:
         return bool((self._points == self.node.number(point)).any())
@@ -68,52 +70,53 @@ class Threads:
                 processes[row] = int(owner)
         return processes[codes]
 
-    @cached_property
-    def states(self) -> Track:
-        """By thread: `state`, the `cpu` that it runs on or gets next, and for a sleep its `waker`."""
-        (switches, switched, cpu), (wakes, woken, _) = self._switches, self._events("sched.wake")
-        by_thread = (wakes["a"] == TASK_CONTEXT) | (wakes["a"] == SOFTIRQ_CONTEXT) & self.is_softirq(
-            wakes["b"]
-        )
-        nobody = np.full(len(switches), UNKNOWN)
-        raw = Track(
+    def _recorded_changes(self) -> Track:
+        """By thread: each switch to it and away from it, and each wake-up, whose `state` is WOKEN."""
+        (switches, switched, cpu), (wakes, woken, _) = self._switches, self._events(Point.SCHED_WAKE)
+        # An interrupt's wake-up is not the doing of the thread that it interrupted.
+        context, current = wakes["a"], wakes["b"].astype(np.int64)
+        by_thread = (context == TASK_CONTEXT) | (context == SOFTIRQ_CONTEXT) & self.is_softirq(current)
+        left_as, nobody = np.where(switches["a"] == 1, ASLEEP, RUNNABLE), np.full(len(switches), UNKNOWN)
+        # Of records with the same time, a switch away comes first and a switch to the thread last.
+        return Track(
             np.r_[switches["b"], wakes["id"], switches["id"]],
             np.r_[switched, woken, switched],
-            state=np.r_[
-                np.where(switches["a"] == 1, ASLEEP, RUNNABLE),
-                np.full(len(wakes), UNKNOWN),
-                nobody + 1 + RUNNING,
-            ],
+            state=np.r_[left_as, np.full(len(wakes), WOKEN), np.full(len(switches), RUNNING)],
             cpu=np.r_[cpu, wakes["c"], cpu],
-            waker=np.r_[nobody, np.where(by_thread, wakes["b"].astype(np.int64), UNKNOWN), nobody],
+            waker=np.r_[nobody, np.where(by_thread, current, UNKNOWN), nobody],
         )
-        thread, state = raw.key, raw.values["state"]
-        wake, opens = state == UNKNOWN, firsts(thread)
-        # A wake-up counts only for a sleeper. One just before the switch to sleep cancels that sleep.
-        after_sleep = np.roll(state == ASLEEP, 1) & ~opens
-        undone = (state == ASLEEP) & np.roll(wake, 1) & np.roll(state == RUNNING, -1) & ~opens
-        keep = (thread != 0) & (~wake | after_sleep | opens)
-        thread, time, cpu, waker = (
-            thread[keep],
-            raw.time[keep],
-            raw.values["cpu"][keep],
-            raw.values["waker"][keep],
-        )
-        state = np.where(wake | undone, RUNNABLE, state)[keep]
-        # Where records are missing the states do not follow one another, and nothing is claimed.
-        following, last = np.roll(state, -1), lasts(thread)
-        sound = np.select(
-            [state == RUNNING, state == RUNNABLE],
-            [~np.roll(wake[keep], -1) & (following != RUNNING), following == RUNNING],
-            np.roll(wake[keep], -1),
+
+    def _real_changes(self) -> Track:
+        """Without the idle thread, and without the wake-ups of threads that were not asleep."""
+        track = self._recorded_changes()
+        state, opens = track.values["state"], firsts(track.key)
+        before, after = np.roll(state, 1), np.roll(state, -1)
+        keep = (track.key != 0) & ((state != WOKEN) | (before == ASLEEP) | opens)
+        # A wake-up just before the switch to sleep cancels that sleep.
+        state[(state == ASLEEP) & (before == WOKEN) & (after == RUNNING) & ~opens] = RUNNABLE
+        values = {name: column[keep] for name, column in track.values.items()}
+        return Track(track.key[keep], track.time[keep], **values)
+
+    @cached_property
+    def states(self) -> Track:
+        """By thread: `state` and `until` when, the `cpu` that it has or gets next, and a sleep's `waker`."""
+        changes = self._real_changes()
+        change, cpu, waker = (changes.values[name] for name in ("state", "cpu", "waker"))
+        state = np.where(change == WOKEN, RUNNABLE, change)
+        following, last = np.roll(change, -1), lasts(changes.key)
+        # Where records are missing, a state is not followed by one that can end it, and nothing is claimed.
+        ends_well = (
+            (state == RUNNING) & ((following == ASLEEP) | (following == RUNNABLE))
+            | (state == RUNNABLE) & (following == RUNNING)
+            | (state == ASLEEP) & (following == WOKEN)
         )
         return Track(
-            thread,
-            time,
-            state=np.where(np.where(last, state != RUNNABLE, sound), state, UNKNOWN),
+            changes.key,
+            changes.time,
+            state=np.where(np.where(last, state != RUNNABLE, ends_well), state, UNKNOWN),
             cpu=np.where(state == RUNNABLE, np.roll(cpu, -1), cpu),
             waker=np.where((state == ASLEEP) & ~last, np.roll(waker, -1), UNKNOWN),
-            until=np.where(last, UNKNOWN, np.roll(time, -1)),
+            until=np.where(last, UNKNOWN, np.roll(changes.time, -1)),
         )
 
     @cached_property
@@ -129,22 +132,22 @@ class Threads:
     def idle_states(self) -> Track:
         """By CPU: its `idle` state. A CPU that wakes a thread is up, though Linux says so only later."""
         events, time, cpu = self._events(
-            *(("cpu.idle", "sched.wake") if self._has("cpu.idle") else ("cpu.idle",))
+            *((Point.CPU_IDLE, Point.SCHED_WAKE) if self._has(Point.CPU_IDLE) else (Point.CPU_IDLE,))
         )
-        enters = (events["point"] == self.node.number("cpu.idle")) & (events["a"] != LEFT_IDLE)
+        enters = (events["point"] == self.node.number(Point.CPU_IDLE)) & (events["a"] != LEFT_IDLE)
         return Track(cpu, time, idle=np.where(enters, events["a"].astype(np.int64), UNKNOWN))
 
     @cached_property
     def halts(self) -> Track:
         """By vCPU thread: `halted` is 1 during a halt."""
-        events, end, _ = self._events("vcpu.halt")
+        events, end, _ = self._events(Point.VCPU_HALT)
         halted = np.r_[np.zeros(len(end)), np.ones(len(end))]
         time = np.r_[end, end - events["id"]]
         return Track(np.r_[events["b"], events["b"]], time, halted=halted, since=time)
 
     @cached_property
     def exits(self) -> Track:
-        events, time, _ = self._events("vcpu.exit")
+        events, time, _ = self._events(Point.VCPU_EXIT)
         return Track(events["b"], time, reason=events["a"], since=time)
 
     def _throttled(self, pieces: pd.DataFrame) -> pd.DataFrame:
@@ -152,8 +155,8 @@ class Threads:
 
         A run queue is known as a process's when one of its threads was running as it was throttled.
         """
-        events, time, cpu = self._events("cgroup.throttle", "cgroup.unthrottle")
-        begins = events["point"] == self.node.number("cgroup.throttle")
+        events, time, cpu = self._events(Point.CGROUP_THROTTLE, Point.CGROUP_UNTHROTTLE)
+        begins = events["point"] == self.node.number(Point.CGROUP_THROTTLE)
         if not begins.any():
             return pieces
         owners = pd.DataFrame({"owner": mix(self.process(events["b"]), cpu), "tag": events["id"]})

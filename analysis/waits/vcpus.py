@@ -11,6 +11,7 @@ import pandas as pd
 from timecapsule.analysis.arrays import Array, firsts, labels, lasts
 from timecapsule.analysis.formats import xentrace
 from timecapsule.analysis.formats.nodes import Node
+from timecapsule.analysis.formats.points import Point
 from timecapsule.analysis.journeys.clockfit import Fit
 from timecapsule.analysis.journeys.groups import Group, Source
 from timecapsule.analysis.waits.events import task_name
@@ -65,8 +66,8 @@ def guest_domains(source: Source, groups: Sequence[Group]) -> Track:
     """By guest: its `domain` id, which a restore changes. Netback names each queue's thread after it."""
     found = [np.empty((3, 0), np.int64)]
     for group in groups:
-        if "netback.copy" in group.points and source.places.node(group.places[-1]).role == "guest":
-            column = len(group.points) - 1 - group.points[::-1].index("netback.copy")
+        if Point.NETBACK_COPY in group.points and source.places.node(group.places[-1]).role == "guest":
+            column = len(group.points) - 1 - group.points[::-1].index(Point.NETBACK_COPY)
             host, threads = source.places.node(group.places[column]), source.thread(group.at[:, column])
             for thread, row in zip(*np.unique(threads, return_index=True), strict=True):
                 if vif := re.match(r"vif(\d+)\.", task_name(host, thread)):

@@ -39,14 +39,15 @@ def command(
     from timecapsule.analysis.report.compare import Comparison, side
     from timecapsule.analysis.summary.selection import Selection
     from timecapsule.analysis.units import parse_duration
+    from timecapsule.cli.commands.reading import open_trace
 
     first = second = Selection.parse(flow, direction, since, until, None)
     if split is not None:
         at = parse_duration(split, "--split")
         first, second = dataclasses.replace(first, to_ns=at), dataclasses.replace(second, from_ns=at)
     comparison = Comparison(
-        side(options.open_trace([before]), first, str(before)),
-        side(options.open_trace([after]), second, str(after)),
+        side(open_trace([before]), first, str(before)),
+        side(open_trace([after]), second, str(after)),
         tolerance / 100,
     )
     if as_json:

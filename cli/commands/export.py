@@ -31,12 +31,13 @@ def command(
     from timecapsule.analysis.export import export
     from timecapsule.analysis.summary.selection import Selection
     from timecapsule.analysis.units import counted, printable
+    from timecapsule.cli.commands.reading import open_trace
 
     chosen = form or _SUFFIXES.get(output.suffix.lower())
     if chosen is None:
         raise UserError(f"{output}: its name gives no format; add --format {'|'.join(_SUFFIXES.values())}")
     selection = Selection.parse(flow, direction, since, until, min_latency)
-    trace = options.open_trace(sources, method)
+    trace = open_trace(sources, method)
     count = export(trace, selection, chosen, output)
     lost = [f"{counted(trace.lost_records, 'record')} lost while recording."] if trace.lost_records else []
     for line in (*trace.warnings, *lost, f"Wrote {counted(count, 'journey')} to {output}."):

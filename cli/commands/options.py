@@ -2,12 +2,9 @@
 """Options that several subcommands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
-
-if TYPE_CHECKING:
-    from timecapsule.analysis.trace import Trace
 
 Ssh = Annotated[
     str | None, typer.Option("--ssh", metavar="DESTINATION", help="Work on that node instead of this one.")
@@ -38,9 +35,3 @@ Method = Annotated[Literal["auto", "paper"], typer.Option(help="How to calibrate
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Text = Annotated[bool, typer.Option("--text", help="Print 72-column plain text, for a mailing list.")]
 Anonymize = Annotated[bool, typer.Option("--anonymize", help="Replace addresses and names.")]
-
-
-def open_trace(sources: list[Path], method: str = "auto") -> "Trace":
-    import timecapsule
-
-    return timecapsule.load(sources[0] if len(sources) == 1 else sources, method=method)

@@ -42,8 +42,9 @@ def command(
     from timecapsule.analysis.report import document, model, sections
     from timecapsule.analysis.report.histogram import histograms
     from timecapsule.analysis.summary.anonymize import Anonymous, Names
-    from timecapsule.analysis.summary.selection import Selection, waiting
+    from timecapsule.analysis.summary.selection import Selection
     from timecapsule.analysis.units import parse_duration
+    from timecapsule.cli.commands.reading import open_trace
 
     if as_json + text + markdown > 1:
         raise UserError("--json, --text and --markdown each take standard output; give one, or -o for all")
@@ -51,8 +52,7 @@ def command(
         raise UserError("--histogram only prints; leave out -o and --bundle")
     selection = Selection.parse(flow, direction, since, until, min_latency)
     bin_ns = parse_duration(bin_width, "--bin")
-    with waiting("Checking the captures"):
-        trace = options.open_trace(sources, method)
+    trace = open_trace(sources, method)
     facts: object
     if histogram is not None:
         found = histograms(trace, selection, histogram, bin_ns, Anonymous(trace) if anonymize else Names())

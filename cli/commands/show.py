@@ -32,13 +32,14 @@ def command(
     from timecapsule.analysis.report import document, sections
     from timecapsule.analysis.summary import detail
     from timecapsule.analysis.summary.anonymize import Anonymous, Names
-    from timecapsule.analysis.summary.selection import Selection, windows
+    from timecapsule.analysis.summary.selection import Selection
+    from timecapsule.cli.commands.reading import open_trace
 
     selection = Selection.parse(flow, direction, since, until, min_latency)
-    trace = options.open_trace(sources, method)
+    trace = open_trace(sources, method)
     names, count = Anonymous(trace) if anonymize else Names(), len(journey) if journey else slowest
     found: list[detail.Journey] = []
-    for window in windows(trace):
+    for window in trace.windows():
         keep = selection.mask(trace, window.journeys)
         if journey:
             keep &= window.journeys["journey"].isin(journey).to_numpy()

@@ -110,14 +110,14 @@ class Shell:
             unpack = 'mkdir -m 700 "$0" && exec tar -xmf - -C "$0"'
             self._execute(["sh", "-c", unpack, folder], archive.getvalue(), nowhere)
 
-    def download(self, script: str, place: Callable[[str], Path | None]) -> None:
-        """Unpack the tar archive that a script writes. `place` says where each file goes, if anywhere."""
+    def download(self, script: str, destination: Callable[[str], Path | None]) -> None:
+        """Unpack the tar archive that a script writes, each file to its `destination` if it has one."""
         with self.output(script) as file:
             try:
                 with tarfile.open(fileobj=file, mode="r|") as tar:
                     for entry in tar:
                         source = tar.extractfile(entry) if entry.isfile() else None
-                        if source and (target := place(entry.name.removeprefix("./"))):
+                        if source and (target := destination(entry.name.removeprefix("./"))):
                             target.parent.mkdir(parents=True, exist_ok=True)
                             with target.open("wb") as copy:
                                 shutil.copyfileobj(source, copy)

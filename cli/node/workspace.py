@@ -29,7 +29,7 @@ kill $!
 
 class Event(NamedTuple):
     node: str
-    kind: str  # exit, trigger, saved or lost
+    kind: str  # exit, trigger or lost
     job: str = ""
     status: int = 0
 
@@ -94,14 +94,14 @@ class Workspace:
                 match line.split():
                     case ["exit", job, status] if status.isdigit():
                         self._events.put(Event(self.name, "exit", job, int(status)))
-                    case [("trigger" | "saved") as kind, *_]:
-                        self._events.put(Event(self.name, kind))
+                    case ["trigger", *_]:
+                        self._events.put(Event(self.name, "trigger"))
         watch.wait()
         if watch is self._watch:
             self._events.put(Event(self.name, "lost"))
 
-    def collect(self, place: Callable[[str], Path | None]) -> None:
-        self.shell.download(self._in_folder("tar -cf - -C out ."), place)
+    def collect(self, destination: Callable[[str], Path | None]) -> None:
+        self.shell.download(self._in_folder("tar -cf - -C out ."), destination)
 
     def fetch(self, name: str, folder: Path) -> None:
         self.shell.download(self._in_folder(f"tar -cf - {shlex.quote(name)}"), lambda _: folder / name)

@@ -45,7 +45,7 @@ def claim(folder: Path, force: bool) -> None:
             entry.unlink()
 
 
-def place(folder: Path, node: str, name: str) -> Path | None:
+def destination(folder: Path, node: str, name: str) -> Path | None:
     """Where a file from a node's out/ belongs. The node chooses the name, so it may not leave the run."""
     if not re.fullmatch(r"\w[\w.-]*", name):
         return None

@@ -259,7 +259,7 @@ class Run:
     def collect(self, node: Node) -> bool:
         space = self.spaces[node.name]
         try:
-            space.collect(functools.partial(runfolder.place, self.out, node.name))
+            space.collect(functools.partial(runfolder.destination, self.out, node.name))
         except (UserError, OSError) as error:
             self.journal.error(f"{error}; {node.name}'s files stay in {space.folder}/out there")
             return False

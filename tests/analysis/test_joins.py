@@ -52,8 +52,8 @@ def test_a_handover_counts_only_between_its_neighbours(scene, handovers, kept):
 
 def test_a_drop_has_its_reason_and_a_vanished_packet_its_last_place(scene):
     flow = scene.flow()
-    scene.name(Name.DROP_REASON, 9, "FULL_RING")
-    scene.name(Name.DROP_PLACE, 4, "a_function_with_a_long_name")
+    scene.name(Name.REASON, 9, "FULL_RING")
+    scene.name(Name.PLACE, 4, "a_function_with_a_long_name")
     leg = scene.packet(1000, flow, key(1), legs=(SEND, OUT, {"nic.receive": 17}))[2]
     scene.add("host-b", 1019, Type.STAMP, "drop", leg, b=9, c=4)
     scene.packet(2000, flow, key(2), legs=(SEND, OUT))

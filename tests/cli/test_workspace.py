@@ -138,7 +138,9 @@ def test_a_run_is_replaced_only_when_asked_and_other_folders_never(tmp_path):
 
 
 def test_a_nodes_files_stay_inside_the_run():
-    places = [runfolder.place(Path("r"), "a", name) for name in ("a.2.tcap", "client.txt", "b.tcap", "../x")]
+    places = [
+        runfolder.destination(Path("r"), "a", name) for name in ("a.2.tcap", "client.txt", "b.tcap", "../x")
+    ]
     assert places == [
         Path("r/captures/a.2.tcap"),
         Path("r/workload/client.txt"),

@@ -209,7 +209,7 @@ def test_flooded_copies_get_capsules_of_their_own(equipped_lab, tmp_path):
             flags[node] = [
                 each & (Flag.CAPSULE | Flag.FULL)
                 for each in records["a"][records["type"] == Type.BEGIN].tolist()
-                if not each & Flag.FORKED
+                if not each & Flag.FORK
             ]
         return flags == {"guest-a": [Flag.CAPSULE | Flag.FULL] * 5, "host-b": [Flag.CAPSULE] * 5}
 

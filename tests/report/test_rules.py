@@ -123,7 +123,7 @@ def test_a_queue_is_the_cause_only_if_it_moves(tmp_path, stalled, cause):
 
 def test_drops_come_with_the_kernels_reason(tmp_path):
     def special(scene, number, at):
-        scene.name(Name.DROP_REASON, 0, "FULL_RING")
+        scene.name(Name.REASON, 0, "FULL_RING")
         return number % 20 == 0 and (SEND, OUT, {"nic.receive": 17, "drop": 19})
 
     (found,) = findings(tmp_path, special)

@@ -57,7 +57,7 @@ class Scene:
             leg, flags = (after >> 12) + 1 << 12 | self._ids & 0xFFF, flags | Flag.CAPSULE
         began = at + min(time for point, time in stamps.items() if points()[point]["kind"] == "packet")
         if fork_of is not None:
-            leg, flags = fork_of >> 12 << 12 | self._ids & 0xFFF, flags | Flag.FORKED
+            leg, flags = fork_of >> 12 << 12 | self._ids & 0xFFF, flags | Flag.FORK
             self.add(node, began, Type.FORK, id=leg, c=fork_of)
         self.add(node, began, Type.BEGIN, self._protocols[flow], leg, flags, flow, key)
         for point, time in stamps.items():
@@ -83,7 +83,7 @@ class Scene:
         ids, nodes = [], list(FIRST_TSC)[:: -1 if back else 1]
         for node, stamps in zip(nodes, legs, strict=False):
             after = ids[-1] if capsule and ids else None
-            own = flags | Flag.SENT if node == nodes[0] else 0
+            own = flags | Flag.LOCAL if node == nodes[0] else 0
             ids.append(stamps and self.leg(node, at, stamps, flow, key, own, after, threads=threads))
         return ids
 
