@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from bench import overhead
+from bench import analysis, overhead
 from timecapsule.errors import UserError
 
 TOP = Path(__file__).parent.parent
@@ -25,9 +25,7 @@ def main(parts: list[str]) -> None:
     OUTPUT.parent.mkdir(exist_ok=True)
     for part in parts or PARTS:
         if part == "analysis":
-            figures[part] = json.loads(
-                subprocess.check_output([sys.executable, TOP / "scripts/bench-analysis"])
-            )
+            figures[part] = analysis.measure()
         else:
             figures.setdefault("overhead", {})[part] = overhead.measure("kvm" if part == "kvm" else "xen")
         OUTPUT.write_text(json.dumps(figures, indent=2) + "\n")
