@@ -4,6 +4,7 @@
 import atexit
 import ctypes
 import gc
+import logging
 import os
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
@@ -13,6 +14,10 @@ def dedicate() -> None:
     """Call this before numpy is imported."""
     # The matrices are small, and OpenBLAS's threads spin while they wait for the next.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Plots need no backend, and matplotlib's import fails on one that is not installed, such as a notebook's.
+    os.environ.pop("MPLBACKEND", None)
+    # It would also log remarks on the user's matplotlibrc, which the plots ignore, and on its font cache.
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)
     # Most objects come from imports and live to the end, so looking for cycles among them is wasted.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

@@ -1,19 +1,32 @@
 # SPDX-License-Identifier: MIT
-"""The plots, laid out in pixels."""
+"""The plots, drawn by matplotlib.
 
-from collections.abc import Callable, Iterator, Sequence
+Lengths are the PNG's pixels. We place the axes ourselves, because the plot over time has one bar for each
+column of pixels: if automatic layout made it narrower, a single slow journey could fall between two columns.
+"""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import matplotlib.style
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.patches import Patch
+from matplotlib.textpath import text_to_path
+from matplotlib.ticker import Locator, LogLocator, MaxNLocator, NullLocator
 from numpy.typing import NDArray
 
 from timecapsule.analysis.findings.patterns import Change
 from timecapsule.analysis.journeys.places import Segment
-from timecapsule.analysis.report.canvas import Canvas, Font
-from timecapsule.analysis.report.panel import PLAIN, Panel, round_ticks
 from timecapsule.analysis.summary.direction import SERVER, STACKS, Direction
 from timecapsule.analysis.summary.distribution import Distribution
-from timecapsule.analysis.units import counted, format_ns, format_share, unit_for
+from timecapsule.analysis.units import counted, format_ns, format_share, printable, unit_for
 
 # Okabe and Ito's colours, which stay apart for readers who are colour-blind.
 COLOURS = {
@@ -24,11 +37,44 @@ COLOURS = {
     "wire": "#8064a2",
     SERVER: "#a0a6ad",
 }
+_DARK_LAYERS = ("hypervisor", "host", "wire")
 _LINES = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333", "#999999")
 _MARKS = "#222222"
-_WIDTH, _TOP = 1200, 78
-_COLUMNS, _ROWS = 1092, 204
-_LEGEND_ROW = 18
+
+_DPI = 120
+_WIDTH = 1200
+_COLUMNS = 1092
+"""The width of the axes over time."""
+_TOP = 78
+"""The room above the first axes, for a legend or a heading and one line of title."""
+_TITLE_LINE, _LEGEND_LINE = 22, 18
+_HAIRLINE = 72 / _DPI
+"""One pixel, in points."""
+
+_HEADING: dict[str, Any] = {"size": 11, "weight": "bold"}
+_TITLE: dict[str, Any] = {"size": 10, "weight": "bold"}
+_NOTE: dict[str, Any] = {"size": 8.5, "weight": "normal"}
+_SMALL: dict[str, Any] = {"size": 8}
+_STYLE: dict[Any, Any] = {
+    "figure.dpi": _DPI,
+    "font.size": 9,
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+    "text.parse_math": False,
+    "axes.axisbelow": True,
+    "axes.edgecolor": "#777777",
+    "axes.formatter.useoffset": False,
+    "axes.linewidth": _HAIRLINE,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titley": 1.0,
+    "grid.color": "#e4e4e4",
+    "grid.linewidth": _HAIRLINE,
+    "legend.frameon": False,
+    "legend.labelspacing": 0.25,
+    "svg.fonttype": "none",  # Text stays text, which can be searched and selected.
+    "svg.hashsalt": "timecapsule",  # Without it, ids are random.
+}
 
 
 @dataclass(frozen=True)
@@ -45,41 +91,96 @@ class Curve:
     distribution: Distribution
 
 
-def render(name: str, caption: str, draw: Callable[[], Canvas]) -> Plot:
-    canvas = draw()
-    return Plot(name, caption, canvas.svg(), canvas.png())
+def render(name: str, caption: str, draw: Callable[[], Figure]) -> Plot:
+    """Draw in our style, whatever the user's matplotlibrc says, and then put the settings back."""
+    svg, png = io.BytesIO(), io.BytesIO()
+    with matplotlib.style.context(_STYLE, after_reset=True), warnings.catch_warnings():
+        # A character that the font lacks is a box in the PNG. The SVG's viewer finds a font that has it.
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        figure = draw()
+        figure.savefig(png, format="png", metadata={"Software": None})
+        # The resolution is that of the rasterized bars, which stay sharp on a dense screen.
+        figure.savefig(svg, format="svg", dpi=2 * _DPI, metadata={"Creator": None, "Date": None})
+    return Plot(name, caption, svg.getvalue(), png.getvalue())
+
+
+def _figure(height: int) -> Figure:
+    return Figure((_WIDTH / _DPI, height / _DPI))
+
+
+def _axes(figure: Figure, left: int, top: int, width: int, height: int) -> Axes:
+    wide, tall = figure.bbox.size
+    return figure.add_axes((left / wide, 1 - (top + height) / tall, width / wide, height / tall))
+
+
+def _text_width(text: str, font: dict[str, Any]) -> float:
+    """With a margin, since the PNG rounds each letter to whole pixels."""
+    points, _, _ = text_to_path.get_text_width_height_descent(text, FontProperties(**font), ismath=False)
+    return 1.05 * points * _DPI / 72
+
+
+def _fitted(text: str, font: dict[str, Any], width: float) -> str:
+    """A user's text with its control characters spelled out, in up to four lines of that width."""
+    text = printable(text)
+    for letters in range(min(len(text), 160), 0, -1):
+        lines = textwrap.wrap(text, letters, max_lines=4, placeholder="…", break_on_hyphens=False)
+        if all(_text_width(line, font) <= width for line in lines):
+            return "\n".join(lines)
+    return text
+
+
+def _headroom(titles: Sequence[str]) -> int:
+    """What the tallest of the titles needs beyond its first line."""
+    return _TITLE_LINE * max(title.count("\n") for title in titles)
 
 
 def _layers(directions: Sequence[Direction]) -> list[str]:
     return [layer for layer in COLOURS if any(d.layer_sums.get(layer) for d in directions)]
 
 
-def _layer_legend(canvas: Canvas, directions: Sequence[Direction]) -> None:
+def _layer_legend(figure: Figure, directions: Sequence[Direction]) -> None:
     longer = {SERVER: "server application", "wire": "wire (with both NICs)"}
-    labels = {layer: longer.get(layer, layer) for layer in _layers(directions)}
-    indent, gap = 28, 24
-    left = (_WIDTH + gap - sum(indent + PLAIN.width(label) + gap for label in labels.values())) / 2
-    for layer, label in labels.items():
-        canvas.box(left, 13, 16, 12, COLOURS[layer])
-        canvas.text(left + indent, 19, label, PLAIN)
-        left += indent + PLAIN.width(label) + gap
+    keys = [Patch(color=COLOURS[layer], label=longer.get(layer, layer)) for layer in _layers(directions)]
+    if keys:
+        figure.legend(handles=keys, loc="upper center", ncols=len(keys), handlelength=1, columnspacing=1.6)
 
 
-def over_time(directions: Sequence[Direction], changes: Sequence[Change]) -> Canvas:
-    canvas = Canvas(_WIDTH, _TOP + 270 * len(directions))
-    _layer_legend(canvas, directions)
+@dataclass(frozen=True)
+class _Bars:
+    """One direction over time. Each column of pixels shows the slowest journey that began in it."""
+
+    edges_ns: NDArray[np.float64]
+    tops_ns: dict[str, NDArray[np.float64]]
+    """How high each layer reaches in each column, from the lowest layer up."""
+    scale_ns: float
+    off_scale_ns: NDArray[np.int64]
+    """When the journeys began that are taller than the scale."""
+    note: str
+
+
+def over_time(directions: Sequence[Direction], changes: Sequence[Change]) -> Figure:
     first = min(direction.sample["start_ns"].min() for direction in directions)
     last = max(direction.sample["start_ns"].max() for direction in directions)
+    # A little more than the journeys span, so that the last one has a bar too.
     span = int(max(last - first, 1000) * (1 + 1 / min(len(directions[0].sample), 500)))
-    for row, direction in enumerate(directions):
-        panel = _stack_over_time(canvas, _TOP + 270 * row, direction, first, span)
+    panels = [_bars(direction, first, span) for direction in directions]
+    titles = [
+        _fitted(direction.name, _TITLE, _COLUMNS - _text_width(bars.note, _NOTE) - 30)
+        for direction, bars in zip(directions, panels, strict=True)
+    ]
+    headroom = _headroom(titles)
+    pitch = 270 + headroom
+    figure = _figure(_TOP + pitch * len(directions))
+    _layer_legend(figure, directions)
+    for row, (direction, bars, title) in enumerate(zip(directions, panels, titles, strict=True)):
+        axes = _axes(figure, 84, _TOP + headroom + pitch * row, _COLUMNS, 204)
+        axes.set_title(title, **_TITLE)
+        _draw_bars(axes, bars)
         for change in changes:
             if change.direction == direction.name and first <= change.time_ns <= first + span:
-                x = panel.x(change.time_ns / 1e9)
-                canvas.line([x, x], [panel.top, panel.bottom], _MARKS, 1.3, dash=4)
-    middle = panel.left + panel.width / 2
-    canvas.text(middle, panel.bottom + 40, "seconds since the recording began", PLAIN, "middle")
-    return canvas
+                axes.axvline(change.time_ns / 1e9, color=_MARKS, linewidth=0.8, dashes=(3, 3))
+    axes.set_xlabel("seconds since the recording began")
+    return figure
 
 
 def _columns(direction: Direction, first: int, span: int) -> NDArray[np.intp]:
@@ -95,113 +196,152 @@ def _columns(direction: Direction, first: int, span: int) -> NDArray[np.intp]:
     return np.where((bar >= 0) & (np.arange(_COLUMNS) < ends[bar]), slowest.to_numpy()[bar], -1)
 
 
-def _stack_over_time(canvas: Canvas, y: int, direction: Direction, first: int, span: int) -> Panel:
-    """Painted as an image, which is many times quicker than thousands of bars and keeps the SVG small."""
+def _bars(direction: Direction, first: int, span: int) -> _Bars:
     rows, layers = _columns(direction, first, span), _layers([direction])
+    tops = direction.sample[layers].iloc[rows].to_numpy(float).cumsum(axis=1) * (rows >= 0)[:, None]
     shown = direction.sample.iloc[np.unique(rows[rows >= 0])]
     totals, count = shown["total_ns"].to_numpy(), direction.total.count
-    about = (
-        f"each of {count:,} traced"
-        if len(shown) == count
-        else f"the slowest in each {format_ns(span / _COLUMNS)}, of {count:,} traced"
-    )
-    top = max(min(totals.max(), 3 * np.quantile(totals, 0.98, method="lower")), 1) * 1.05
-    unit, size = unit_for(top)
-    tops = direction.sample[layers].iloc[rows].to_numpy().cumsum(axis=1) * (rows >= 0)[:, None]
-    heights = (np.arange(_ROWS, 0, -1) - 0.5) * top / _ROWS
-    panel = Panel(canvas, 84, y, _COLUMNS, _ROWS, (first / 1e9, (first + span) / 1e9), (0, top / size))
-    panel.y_axis(round_ticks(*panel.y_range, 5), grid=True, name=f"latency ({unit})")
-    panel.x_axis(round_ticks(*panel.x_range, 9))
-    below = (heights[:, None] > tops.T[:, None]).sum(axis=0, dtype=np.uint8)
-    canvas.pixels(panel.left, panel.top, below, [COLOURS[layer] for layer in layers])
-    if len(off := shown["start_ns"][totals > top]):
-        for start_ns in off.tolist():
-            canvas.triangle(panel.x(start_ns / 1e9), panel.top, _MARKS)
-        about += f"; ▲ off the scale, up to {format_ns(totals.max())}"
-    panel.title(direction.name, about)
-    return panel
+    # A few outliers must not flatten all the other bars.
+    scale = max(min(totals.max(), 3 * np.quantile(totals, 0.98, method="lower")), 1) * 1.05
+    off_scale = shown["start_ns"].to_numpy()[totals > scale]
+    which = "each" if len(shown) == count else f"the slowest in each {format_ns(span / _COLUMNS)},"
+    note = f"{which} of {count:,} traced"
+    if len(off_scale):
+        note += f"; ▲ off the scale, up to {format_ns(totals.max())}"
+    edges = np.linspace(first, first + span, _COLUMNS + 1)
+    return _Bars(edges, dict(zip(layers, tops.T, strict=True)), scale, off_scale, note)
 
 
-def breakdown(directions: Sequence[Direction]) -> Canvas:
-    canvas = Canvas(_WIDTH, 48 + 192 * len(directions))
-    _layer_legend(canvas, directions)
-    for row, direction in enumerate(directions):
-        stacks = [direction.layers(stack) for stack in STACKS]
-        longest = max(1, *(sum(stack.values()) for stack in stacks))
-        ranges = (0, longest * 1.1), (len(STACKS) - 0.5, -0.5)
-        panel = Panel(canvas, 120, _TOP + 192 * row, _WIDTH - 144, 144, *ranges)
-        for y, stack in enumerate(stacks):
-            left = 0.0
-            for layer in _layers([direction]):
-                ns = stack[layer]
-                start, end = np.clip(
-                    panel.x(np.sort([left, left + ns])), panel.left, panel.left + panel.width
-                )
-                canvas.box(start, panel.y(y) - 14, end - start, 28, COLOURS[layer])
-                if ns > longest / 14:
-                    ink = "white" if layer in ("hypervisor", "host", "wire") else "black"
-                    canvas.text((start + end) / 2, panel.y(y), format_ns(ns), Font(8, colour=ink), "middle")
-                left += ns
-            canvas.text(panel.x(max(left, 0)) + 8, panel.y(y), format_ns(left), Font(bold=True))
-        panel.y_axis({y: stack if stack == "mean" else f"near {stack}" for y, stack in enumerate(STACKS)})
-        panel.title(direction.name)
-    return canvas
+def _draw_bars(axes: Axes, bars: _Bars) -> None:
+    unit, size = unit_for(bars.scale_ns)
+    seconds, top = bars.edges_ns / 1e9, bars.scale_ns / size
+    axes.set(xlim=(seconds[0], seconds[-1]), ylim=(0, top), ylabel=f"latency ({unit})")
+    # Each layer is filled from zero, behind those below it. As paths they would add a megabyte to the SVG.
+    for layer, tops in reversed(bars.tops_ns.items()):
+        heights = np.append(tops, 0).clip(0, bars.scale_ns) / size
+        axes.fill_between(seconds, heights, step="post", facecolor=COLOURS[layer], snap=True, rasterized=True)
+    for start_ns in bars.off_scale_ns:
+        axes.plot(start_ns / 1e9, top, "^", color=_MARKS, markersize=3.5, clip_on=False)
+    axes.xaxis.set_major_locator(MaxNLocator(9, steps=[1, 2, 5, 10], prune="upper"))
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.ticklabel_format(style="plain")
+    axes.yaxis.set_label_coords(-56 / _COLUMNS, 0.5)
+    axes.spines["left"].set_position(("outward", _HAIRLINE))  # Or it would cover the first column.
+    axes.grid(axis="y")
+    axes.set_title(bars.note, loc="right", color="#555555", **_NOTE)
 
 
-def cdfs(title: str, panels: dict[str, list[Curve]]) -> Canvas:
+def breakdown(directions: Sequence[Direction]) -> Figure:
+    left, width = 120, 1056
+    titles = [_fitted(direction.name, _TITLE, width) for direction in directions]
+    headroom = _headroom(titles)
+    pitch = 192 + headroom
+    figure = _figure(48 + pitch * len(directions))
+    _layer_legend(figure, directions)
+    for row, (direction, title) in enumerate(zip(directions, titles, strict=True)):
+        axes = _axes(figure, left, _TOP + headroom + pitch * row, width, 144)
+        axes.set_title(title, **_TITLE)
+        _draw_stacks(axes, direction)
+    return figure
+
+
+def _draw_stacks(axes: Axes, direction: Direction) -> None:
+    stacks = [direction.layers(stack) for stack in STACKS]
+    longest = max(1, *(sum(stack.values()) for stack in stacks))
+    rows, ends = range(len(STACKS)), np.zeros(len(STACKS))
+    for layer in _layers([direction]):
+        widths = [stack[layer] for stack in stacks]
+        bars = axes.barh(rows, widths, 0.78, ends, color=COLOURS[layer])
+        labels = [format_ns(ns) if ns > longest / 14 else "" for ns in widths]
+        ink = "white" if layer in _DARK_LAYERS else "black"
+        axes.bar_label(bars, labels, label_type="center", color=ink, **_SMALL)
+        ends = ends + widths
+    for row, ns in enumerate(ends):
+        axes.text(max(ns, 0) + longest / 120, row, format_ns(ns), va="center", weight="bold")
+    axes.set(xlim=(0, longest * 1.1), ylim=(len(STACKS) - 0.5, -0.5), xticks=[])
+    axes.set_yticks(rows, [stack if stack == "mean" else f"near {stack}" for stack in STACKS])
+    axes.spines["bottom"].set_visible(False)
+
+
+def cdfs(title: str, panels: dict[str, list[Curve]]) -> Figure:
     """A panel for each list of curves, two abreast, with its legend below."""
-    items = [(name, curves) for name, curves in panels.items() if curves]
-    rows = [items[at : at + 2] for at in range(0, len(items), 2)]
-    heights = [280 + _LEGEND_ROW * max(len(curves) for _, curves in row) for row in rows]
-    canvas = Canvas(_WIDTH, 54 + sum(heights))
-    canvas.text(12, 23, title, Font(11, bold=True))
-    for at, row in enumerate(rows):
-        for column, (name, curves) in enumerate(row):
-            _cdf_panel(canvas, 84 + column * _WIDTH // 2, _TOP + sum(heights[:at]), curves).title(name)
-    return canvas
+    width = 480
+    heading = _fitted(title, _HEADING, _WIDTH - 36)
+    titles = [_fitted(name, _TITLE, width) for name, curves in panels.items() if curves]
+    groups = [
+        [Curve(_fitted(curve.label, _SMALL, width), curve.distribution) for curve in curves]
+        for curves in panels.values()
+        if curves
+    ]
+    headroom = _headroom(titles)
+    heights = [
+        280 + headroom + max(map(_legend_height, groups[at : at + 2])) for at in range(0, len(groups), 2)
+    ]
+    figure = _figure(54 + _headroom([heading]) + sum(heights))
+    figure.text(12 / _WIDTH, 1 - 14 / figure.bbox.height, heading, va="top", **_HEADING)
+    for at, (name, curves) in enumerate(zip(titles, groups, strict=True)):
+        row, column = divmod(at, 2)
+        top = _TOP + _headroom([heading]) + headroom + sum(heights[:row])
+        axes = _axes(figure, 84 + column * _WIDTH // 2, top, width, 186)
+        axes.set_title(name, **_TITLE)
+        _draw_curves(axes, curves)
+    return figure
 
 
-def _cdf_panel(canvas: Canvas, left: int, top: int, curves: list[Curve]) -> Panel:
-    """The height is in nines, so that the tail gets as much room as the bulk."""
-    nines = min(max(np.log10(2 * max(curve.distribution.count for curve in curves)), 1), 6)
-    lines = []
-    for curve in curves:
-        heights = np.linspace(0, min(np.log10(2 * curve.distribution.count), nines), 200)
-        lines.append((np.maximum(curve.distribution.quantiles(1 - 10**-heights), 1), heights))
-    low, high = min(values[0] for values, _ in lines), max(values[-1] for values, _ in lines)
-    decades = np.log10(low) - 0.1, np.log10(high) + 0.1
-    panel = Panel(canvas, left, top, _WIDTH // 2 - 120, 186, decades, (0, nines))
-    panel.x_axis({np.log10(ns): _tick(ns) for ns in _log_ticks(low / 1.25, high * 1.25)}, grid=True)
-    marks = [0] * bool(nines < 3) + [50, 90, 99, 99.9, 99.99, 99.999]
-    ticks = {-np.log10(1 - mark / 100): f"{mark:g}%" for mark in marks}
-    panel.y_axis({height: label for height, label in ticks.items() if height <= nines + 1e-6}, grid=True)
-    for at, (curve, (values, heights)) in enumerate(zip(curves, lines, strict=True)):
-        style = _LINES[at % len(_LINES)], 2.2, 0 if at < len(_LINES) else 6
-        canvas.line(panel.x(np.log10(values)), panel.y(heights), *style)
-        y = panel.bottom + 44 + _LEGEND_ROW * at
-        canvas.line([left - 3, left + 24], [y, y], *style)
-        canvas.text(left + 35, y, curve.label, Font(8))
-    return panel
+def _legend_height(curves: list[Curve]) -> int:
+    return _LEGEND_LINE * sum(curve.label.count("\n") + 1 for curve in curves)
 
 
-def _log_ticks(low: float, high: float) -> Iterator[float]:
-    decades = np.log10(high / low)
-    steps = (
-        (1,)
-        if decades > 2.6
-        else (1, 3)
-        if decades > 1.6
-        else (1, 2, 5)
-        if decades > 0.6
-        else (1, 1.5, 2, 3, 5, 7)
+def _draw_curves(axes: Axes, curves: list[Curve]) -> None:
+    """The height is in nines (90% is 1, 99% is 2), so that the tail gets as much room as the bulk."""
+    reaches = [min(np.log10(2 * curve.distribution.count), 6) for curve in curves]
+    for at, (curve, reach) in enumerate(zip(curves, reaches, strict=True)):
+        nines = np.linspace(0, reach, 200)
+        ns = np.maximum(curve.distribution.quantiles(1 - 10**-nines), 1)
+        style = "-" if at < len(_LINES) else "--"
+        axes.plot(ns, nines, style, color=_LINES[at % len(_LINES)], linewidth=1.3, clip_on=False, zorder=3)
+    _duration_axis(axes, *axes.dataLim.intervalx)
+    _nines_axis(axes, max(1, *reaches))
+    axes.grid()
+    legend = axes.legend(
+        axes.lines, ["-"] * len(curves), loc="upper left", bbox_to_anchor=(-0.03, -0.14), prop=_SMALL
     )
-    for power in range(0, 13, 2 if decades > 7 else 1):
-        yield from (step * 10**power for step in steps if low <= step * 10**power <= high)
+    # Given to legend() itself, a label that begins with "_" is left out before matplotlib 3.10.
+    for text, curve in zip(legend.get_texts(), curves, strict=True):
+        text.set_text(curve.label)
+
+
+def _duration_axis(axes: Axes, low_ns: float, high_ns: float) -> None:
+    low, high = low_ns / 1.25, high_ns * 1.25
+    axes.set_xlim(low, high)
+    axes.set_xscale("log")
+    axes.xaxis.set_major_locator(_duration_ticks(np.log10(high / low)))
+    axes.xaxis.set_major_formatter(lambda ns, _: _tick(ns))
+    axes.xaxis.set_minor_locator(NullLocator())
+
+
+def _duration_ticks(decades: float) -> Locator:
+    """Round values, as many as have room for their labels."""
+    if decades > 2.6:
+        return LogLocator(numticks=8)
+    if decades > 1.6:
+        return LogLocator(subs=(1, 3))
+    if decades > 0.6:
+        return LogLocator(subs=(1, 2, 5))
+    return MaxNLocator(5, steps=[1, 2, 5, 10])
 
 
 def _tick(ns: float) -> str:
     unit, size = unit_for(ns)
-    return f"{ns / size:.3g} {unit}"
+    return f"{ns / size:.4g} {unit}"
+
+
+def _nines_axis(axes: Axes, most: float) -> None:
+    percents = [50, 90, 99, 99.9, 99.99, 99.999]
+    if most < 3:  # On a taller scale, 0% and 50% would overlap.
+        percents.insert(0, 0)
+    axes.set_yticks([-np.log10(1 - each / 100) for each in percents], [f"{each:g}%" for each in percents])
+    axes.set_ylim(0, most)
 
 
 def segment_curves(direction: Direction, segments: Sequence[Segment]) -> dict[str, list[Curve]]:

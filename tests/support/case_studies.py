@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Writes docs/case-studies.md and its plots from the lab runs that are kept in report/recorded/.
+"""Writes docs/case-studies.md and docs/images/ from the lab runs that are kept in report/recorded/.
 
 python -m tests.support.case_studies
 """
@@ -38,6 +38,11 @@ CASES = {
         "Nobody else ran: the VM had used up its cgroup's quota, and stood still until the next period.",
     ),
 }
+# Each image, and the run and the plot that it shows.
+IMAGES = {f"{name}.png": (name, "latency.png") for name in (*CASES, "quiet")} | {
+    "latency.png": ("bufferbloat", "latency.png"),
+    "breakdown.png": ("quiet", "breakdown.png"),
+}
 OPENING = """# Case studies
 
 Each is a real run in the emulated lab, where times are about a hundred times those of hardware. The first
@@ -69,7 +74,7 @@ def page(reports):
 
 
 if __name__ == "__main__":
-    reports = {name: report_of(name) for name in CASES}
-    for name, report in reports.items():
-        (DOCUMENT.parent / f"images/{name}.png").write_bytes(files.render(report)["latency.png"])
+    reports = {name: report_of(name) for name in {run for run, _ in IMAGES.values()}}
+    for image, (run, plot) in IMAGES.items():
+        (DOCUMENT.parent / "images" / image).write_bytes(files.render(reports[run])[plot])
     DOCUMENT.write_text(page(reports))
