@@ -8,6 +8,17 @@ from pathlib import Path
 
 from timecapsule.errors import UserError
 
+_CAPTURES = (b"TCAPSULE", b"\x03\xf0\x01\x20")
+"""How ours begin, and xentrace's."""
+
+
+def spare_captures(path: Path) -> None:
+    """Refuse a path that holds a recording, which could not be made again."""
+    if path.is_file():
+        with path.open("rb") as old:
+            if old.read(8).startswith(_CAPTURES):
+                raise UserError(f"{path}: is a capture, and would be overwritten; name another file")
+
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -17,10 +28,7 @@ def replacing(path: Path) -> Iterator[Path]:
     if path.exists() and not path.is_file():
         yield path
         return
-    if path.is_file():
-        with path.open("rb") as old:
-            if old.read(8) == b"TCAPSULE":
-                raise UserError(f"{path}: is a capture, and would be overwritten; name another file")
+    spare_captures(path)
     if not path.parent.is_dir():
         raise UserError(f"{path}: its folder does not exist; make it first")
     target = path.resolve()

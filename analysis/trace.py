@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: MIT
 """`timecapsule.load`: a run, or some capture files, as journeys on one timeline."""
 
-import json
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,14 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from timecapsule.analysis.formats.capture import read_capture
 from timecapsule.analysis.formats.flows import flow_table
-from timecapsule.analysis.formats.nodes import gather_nodes
+from timecapsule.analysis.formats.gather import gather
+from timecapsule.analysis.formats.manifest import read_manifest
 from timecapsule.analysis.journeys.batching import BATCH_RECORDS, assemble, plan
 from timecapsule.analysis.journeys.clockfit import Calibrator, RoughClocks
 from timecapsule.analysis.journeys.clocktable import clock_table, clock_warnings
@@ -66,13 +65,13 @@ def _one_ahead(windows: Iterator[Window]) -> Iterator[Window]:
 class Trace:
     """See docs/python.md."""
 
-    def __init__(
-        self, paths: Sequence[Path], folder: Path | None, method: str, exact: bool, window_records: int
-    ) -> None:
-        self.folder, self.method, self._exact = folder, method, exact
-        self.manifest = _manifest(folder)
-        with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
-            nodes = gather_nodes(list(pool.map(read_capture, paths)))
+    def __init__(self, given: Sequence[Path], method: str, exact: bool, window_records: int) -> None:
+        self.folder = given[0] if len(given) == 1 and given[0].is_dir() else None
+        self.method, self._exact = method, exact
+        self.manifest, self.described = read_manifest(self.folder)
+        """The manifest as it was saved, and the part of it that the analysis reads."""
+        gathered = gather(given)
+        nodes, self.passed_over = gathered.nodes, gathered.passed_over
         self.nodes = {node.name: node for node in nodes}
         for host in nodes:
             for vm in host.vms:
@@ -84,7 +83,7 @@ class Trace:
         ends = [self._rough.ns(index, np.array([node.last_tick]))[0] for index, node in enumerate(nodes)]
         self.duration_ns = int(max(ends))
         self._plan = plan(self._rough, window_records)
-        self._xen = XenTraces(nodes, self.manifest)
+        self._xen = XenTraces(nodes, self.described)
         self._totals: Totals | None = None
         self._kept: list[Window] | None = None
         """All the windows, once a frame of the whole run has needed them."""
@@ -94,11 +93,17 @@ class Trace:
     def __repr__(self) -> str:
         return f"<Trace of {', '.join(self.nodes)}: {self.duration_ns / 1e9:.1f} s>"
 
+    def file(self, name: str) -> Path | None:
+        """A file that the manifest names, if it is there and inside the run."""
+        if self.folder is None or not os.path.isfile(path := self.folder / name):
+            return None
+        return path if path.resolve().is_relative_to(self.folder.resolve()) else None
+
     def windows(self) -> Windows:
         return Windows(self)
 
     def _read(self) -> Iterator[Window]:
-        port = self.manifest.get("clock_probe_port")
+        port = self.described.clock_probe_port
         probes = (self.flows["protocol"] == "udp") & (
             (self.flows["sport"] == port) | (self.flows["dport"] == port)
         )
@@ -133,12 +138,13 @@ class Trace:
 
     @property
     def warnings(self) -> list[str]:
-        found = [warning for node in self.nodes.values() for warning in node.warnings()]
+        found = [f"{path.name} was passed over: {why}." for path, why in self.passed_over.items()]
+        found += [warning for node in self.nodes.values() for warning in node.warnings()]
         if len({node.header.get("sample", 1) for node in self.nodes.values()}) > 1:
             found.append(
                 "The nodes sampled at different rates, so journeys that are joined by key are partial."
             )
-        if len({str(node.header.get("keys", 1)) for node in self.nodes.values()}) > 1:
+        if len({node.header.get("keys", 1) for node in self.nodes.values()}) > 1:
             found.append(
                 "The nodes' modules are of releases that make keys differently, so UDP journeys that are "
                 "joined by key may be partial."
@@ -211,28 +217,6 @@ def _stack(parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
     return pd.concat(frames, ignore_index=True)
 
 
-def _manifest(folder: Path | None) -> dict[str, Any]:
-    path = folder and folder / "manifest.json"
-    if not path or not path.exists():
-        return {}
-    try:
-        manifest = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise UserError(
-            f"{path}: cannot be read ({error}): mend it, or give the capture files instead"
-        ) from error
-    if not isinstance(manifest, dict):
-        raise UserError(f"{path}: not a run's manifest: remove it, or give the capture files instead")
-    return manifest
-
-
-def _captures_in(folder: Path) -> list[Path]:
-    paths = sorted([*folder.glob("captures/*.tcap"), *folder.glob("*.tcap")])
-    if not paths:
-        raise UserError(f"{folder}: no captures (*.tcap) here or in captures/: give a run, or capture files")
-    return paths
-
-
 def load(
     source: Source | Iterable[Source],
     method: str = "auto",
@@ -250,6 +234,4 @@ def load(
     given = [Path(source)] if isinstance(source, str | os.PathLike) else [Path(each) for each in source]
     if not given:
         raise UserError("no capture was given: name a run, or capture files")
-    folders = [path for path in given if path.is_dir()]
-    paths = [each for path in given for each in (_captures_in(path) if path in folders else [path])]
-    return Trace(paths, folders[0] if len(given) == 1 and folders else None, method, exact, window_records)
+    return Trace(given, method, exact, window_records)

@@ -184,7 +184,7 @@ static void header_members(FILE *out, const void *unused)
 
 void capture_begin_part(void)
 {
-	struct { char magic[8]; uint32_t format, zeros[5]; } start = { { "TCAPSULE" }, FORMAT, {} };
+	struct { char magic[8]; uint32_t format, zeros[5]; } start = { { CAPTURE_MAGIC }, FORMAT, {} };
 	struct stat opened;
 
 	if (file < 0)

@@ -318,5 +318,7 @@ void options_parse(struct options *options, int argc, char **argv)
 		die(EXIT_USAGE, "--rotate: a flight recorder writes a file for each window; leave it out");
 	if (options->pidfile && options->command)
 		die(EXIT_USAGE, "--daemon: cannot run a command; leave one of them out");
+	if (options->pidfile && is_capture(options->pidfile))
+		die(EXIT_USAGE, "--daemon: %s is a capture; name a file for the process id", options->pidfile);
 	filter_compile(options->filter, config);
 }

@@ -86,6 +86,19 @@ char *read_line(const char *path)
 	return content;
 }
 
+bool is_capture(const char *path)
+{
+	char start[sizeof(CAPTURE_MAGIC)] = "";
+	int file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	bool found;
+
+	if (file < 0)
+		return false;
+	found = pread(file, start, sizeof(start) - 1, 0) > 0 && !strcmp(start, CAPTURE_MAGIC);
+	close(file);
+	return found;
+}
+
 uint64_t monotonic_ns(void)
 {
 	struct timespec now;

@@ -3,10 +3,12 @@
 #ifndef UTIL_H
 #define UTIL_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #define EXIT_USAGE	2
+#define CAPTURE_MAGIC	"TCAPSULE"
 #define NS_PER_S	1000000000ULL
 
 void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -16,6 +18,7 @@ void *allocated(void *pointer);
 /* The whole file and a zero, or NULL. */
 char *read_file(const char *path, size_t *size);
 char *read_line(const char *path);
+bool is_capture(const char *path);
 uint64_t monotonic_ns(void);
 
 #endif

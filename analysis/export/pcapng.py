@@ -28,7 +28,7 @@ _ABOUT = (
 def write(trace: Trace, parts: Iterable[Part], file: BinaryIO) -> None:
     file.write(_block(_SECTION, struct.pack("<IHHq", 0x1A2B3C4D, 1, 0, -1), _COMMENT, _ABOUT.encode()))
     file.write(_block(_INTERFACE, struct.pack("<HHI", _LINKTYPE_RAW, 0, 0), _TIME_RESOLUTION, bytes([9])))
-    began = min(node.header["clock"].get("realtime_ns", 0) for node in trace.nodes.values())
+    began = min(node.start_realtime_ns for node in trace.nodes.values())
     flows = trace.flows.to_dict("index")
     for part in parts:
         segments, replies = {}, set(part.window.round_trips["reply"].tolist())

@@ -1,18 +1,21 @@
 # SPDX-License-Identifier: MIT
 """One capture file: checked and indexed in one pass, so that its records can be read a block at a time."""
 
-import json
+import os
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 import xxhash
+from pydantic import TypeAdapter
 
 from timecapsule.analysis.arrays import mix
+from timecapsule.analysis.formats import documents
+from timecapsule.analysis.formats.header import HEADER_SCHEMA, STATUS_SCHEMA, Header, Status
 from timecapsule.analysis.formats.points import Trait, has
 from timecapsule.analysis.formats.records import LOW_HALF, RECORD, Type, take
 from timecapsule.errors import UserError
@@ -28,6 +31,16 @@ TIMED = (Type.STAMP, Type.BEGIN, Type.SOCKET, Type.EVENT)
 MAX_AGE_S = 3600
 SAMPLED_BYTES = 32 << 20
 """Begins are sampled as if the file had this size: enough to line up nodes before the joins."""
+
+Document = TypeVar("Document", Header, Status)
+
+
+class NotACapture(UserError):
+    """A file of another kind, or one that ends before its header does."""
+
+    def __init__(self, path: Path, cause: str, mend: str) -> None:
+        super().__init__(f"{path}: {cause}: {mend}")
+        self.path, self.cause = path, cause
 
 
 def checksum(head: bytes, payload: bytes | memoryview) -> int:
@@ -46,8 +59,8 @@ class Block:
 @dataclass
 class Capture:
     path: Path
-    header: dict[str, Any]
-    statuses: list[dict[str, Any]] = field(default_factory=list)
+    header: Header
+    statuses: list[Status] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list)
     names: dict[tuple[int, int], dict[int, bytes]] = field(default_factory=dict)
     """The pieces of each name, by its kind and what it names."""
@@ -61,6 +74,11 @@ class Capture:
     @property
     def records(self) -> int:
         return sum(block.count for block in self.blocks)
+
+    @property
+    def completeness(self) -> tuple[int, bool]:
+        """Of two copies, the one with more has lost less."""
+        return self.records, self.finished
 
     @property
     def finished(self) -> bool:
@@ -91,35 +109,14 @@ def _padded(length: int) -> int:
     return length + -length % ALIGNMENT
 
 
-def _document(path: Path, payload: memoryview) -> dict[str, Any]:
+def _document(path: Path, what: str, schema: TypeAdapter[Document], payload: memoryview) -> Document:
     try:
-        document = json.loads(str(payload, "utf-8", "replace"), strict=False)
-    except ValueError:
-        document = None
-    if not isinstance(document, dict):
-        raise UserError(f"{path}: its header or a status is not a JSON object: record it again")
-    return document
-
-
-def _header(path: Path, payload: memoryview) -> dict[str, Any]:
-    header = _document(path, payload)
-    try:
-        valid = (
-            isinstance(header["node"], str)
-            and header["role"] in ("host", "guest")
-            and isinstance(header["clock"]["tsc"], int)
-            and header["clock"]["tsc_khz"] > 0
-            and all(
-                0 < p["number"] < 256 and p["name"] and p["kind"] and p["layer"] for p in header["points"]
-            )
-        )
-    except (KeyError, TypeError):
-        valid = False
-    if not valid:
-        raise UserError(
-            f"{path}: its header lacks the node, its role, its TSC or the points: record it again"
-        )
-    return header
+        document = documents.parse(str(payload, "utf-8", "replace"))
+        documents.check(schema, document)
+    except ValueError as error:
+        raise UserError(f"{path}: its {what} is not valid ({error}): record it again") from None
+    # The checked copy would have its keys in another order.
+    return cast(Document, document)
 
 
 def _index(capture: Capture, records: np.ndarray, sample_below: int) -> None:
@@ -144,7 +141,7 @@ def _scan(path: Path, file: BinaryIO, size: int) -> Capture:
     opening = file.read(ALIGNMENT)
     if len(opening) < ALIGNMENT or not opening.startswith(MAGIC):
         cause = "not a capture" if opening else "empty"
-        raise UserError(f"{path}: {cause}: give a .tcap file that `timecapsule record` wrote, or a run")
+        raise NotACapture(path, cause, "give a .tcap file that `timecapsule record` wrote, or a run")
     version = int.from_bytes(opening[8:12], "little")
     if version != FORMAT:
         raise UserError(
@@ -153,13 +150,13 @@ def _scan(path: Path, file: BinaryIO, size: int) -> Capture:
     blocks = _whole_blocks(file, size)
     first = next(blocks, None)
     if first is None or first[1] != HEADER:
-        raise UserError(f"{path}: its header is cut short or damaged: copy the file again, or record again")
-    capture = Capture(path, _header(path, first[4]))
+        raise NotACapture(path, "its header is cut short or damaged", "copy the file again, or record again")
+    capture = Capture(path, _document(path, "header", HEADER_SCHEMA, first[4]))
     read = first[0] + _padded(len(first[4]))
     for offset, kind, cpu, tsc, payload in blocks:
         read += BLOCK_HEAD.size + _padded(len(payload))
         if kind == STATUS:
-            capture.statuses.append(_document(path, payload))
+            capture.statuses.append(_document(path, "status", STATUS_SCHEMA, payload))
         elif kind == RECORDS and len(payload) >= RECORD.itemsize:
             records = np.frombuffer(payload, RECORD, len(payload) // RECORD.itemsize)
             capture.blocks.append(Block(path, offset, len(records), cpu, tsc))
@@ -175,8 +172,8 @@ def _scan(path: Path, file: BinaryIO, size: int) -> Capture:
 def read_capture(path: Path) -> Capture:
     """Index a capture. Blocks that are damaged or cut short are left out, and their bytes counted."""
     try:
-        if path.exists() and not path.is_file():
-            raise UserError(f"{path}: not a regular file: save the capture to a file and give that")
+        if os.path.lexists(path) and not path.is_file():
+            raise NotACapture(path, "not a regular file", "save the capture to a file and give that")
         with path.open("rb") as file:
             return _scan(path, file, path.stat().st_size)
     except OSError as error:

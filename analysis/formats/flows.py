@@ -34,7 +34,7 @@ def _row(hashed: int, name: bytes | None) -> tuple[str, str, int, str, int, str]
 
 def flow_table(nodes: Sequence[Node]) -> pd.DataFrame:
     names = {hashed: name for node in nodes for hashed, name in node.names[Name.FLOW].items()}
-    hashes = set(names).union(*(capture.flows for node in nodes for capture in node.captures))
+    hashes = set[int]().union(*(node.flows for node in nodes))
     rows = sorted((*_row(hashed, names.get(hashed)), hashed) for hashed in hashes)
     position = {row[:5]: index for index, row in enumerate(rows) if row[1]}
     flows = pd.DataFrame(rows, columns=["protocol", "src", "sport", "dst", "dport", "label", "hash"])

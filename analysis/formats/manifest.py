@@ -1,48 +1,95 @@
 # SPDX-License-Identifier: MIT
-"""The parts of a run's manifest that reports use, checked, since people edit it."""
+"""A run's manifest: the keys that the analysis reads. docs/experiments.md has them all."""
 
+import json
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, model_validator
 
+from timecapsule.analysis.formats import documents
+from timecapsule.analysis.output import replacing
 from timecapsule.errors import UserError
 
+NAME = "manifest.json"
+FORMAT = 1
+MAX_BYTES = 64 << 20
 
-class Workload(BaseModel):
-    tool: str | None = None
-    client: str | None = None
-    port: int | None = None
-    command: str | None = None
-    output: str | None = None
-    full_log: str | None = None
+Port = Annotated[int, Field(ge=0, lt=1 << 16)]
+DomainId = Annotated[int, Field(ge=-1, lt=1 << 31)]
 
 
-class Node(BaseModel):
-    domain: str | None = None
-    environment: dict[str, Any] | None = None
+class _Part(BaseModel):
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {key: value for key, value in given.items() if value is not None}
 
 
-class Experiment(BaseModel):
-    nodes: dict[str, str | dict[str, Any]] = {}
+class Workload(_Part):
+    tool: str = ""
+    client: str = ""
+    server: str = ""
+    port: Port | None = None
+    command: str = ""
+    output: str = ""
+    full_log: str = ""
 
 
-class Manifest(BaseModel):
-    command: str | None = None
-    status: str | None = None
+class Domain(_Part):
+    id: DomainId | None = None
+    name: str = ""
+
+
+class DescribedNode(_Part):
+    host: str = ""
+    domain: str = ""
+    domain_id: DomainId | None = None
+    domains: list[Domain] = []
+    environment: dict[str, Any] = {}
+
+
+class NodeSpec(_Part):
+    ssh: str = ""
+    domain: str = ""
+
+
+class Experiment(_Part):
+    nodes: dict[str, str | NodeSpec] = {}
+
+
+class Manifest(_Part):
+    command: str = ""
+    status: str = ""
     errors: list[str] = []
     notes: list[str] = []
+    clock_probe_port: Port | None = None
     workload: Workload = Workload()
-    nodes: dict[str, Node] = {}
+    nodes: dict[str, DescribedNode] = {}
     experiment: Experiment = Experiment()
 
+    def node(self, name: str) -> DescribedNode:
+        return self.nodes.get(name, DescribedNode())
 
-def manifest_of(manifest: dict[str, Any], folder: Path | None) -> Manifest:
+
+_SCHEMA = TypeAdapter(Manifest)
+
+
+def read_manifest(folder: Path | None) -> tuple[dict[str, Any], Manifest]:
+    """As it was saved, and checked. Both are empty where there is no manifest."""
+    if folder is None or not (path := folder / NAME).exists():
+        return {}, Manifest()
     try:
-        return Manifest.model_validate({key: value for key, value in manifest.items() if value is not None})
-    except ValidationError as invalid:
-        error = invalid.errors()[0]
-        where = ".".join(map(str, error["loc"]))
-        raise UserError(
-            f"{folder}/manifest.json: {where}: {error['msg']}; mend it, or give the capture files"
-        ) from None
+        if not path.is_file() or path.stat().st_size > MAX_BYTES:
+            raise ValueError(f"not a regular file of at most {MAX_BYTES >> 20} MiB")
+        saved = documents.parse(path.read_bytes())
+        return saved, documents.check(_SCHEMA, saved)
+    except (OSError, ValueError) as error:
+        raise UserError(f"{path}: cannot be read ({error}): mend it, or give the capture files") from None
+
+
+def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
+    with replacing(folder / NAME) as scratch:
+        scratch.write_text(json.dumps({"format": FORMAT, **manifest}, indent=2) + "\n")

@@ -4,17 +4,18 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 
 from timecapsule.analysis.formats.capture import Block, Capture, read_block
+from timecapsule.analysis.formats.header import Status, Tables, Vm
 from timecapsule.analysis.formats.records import RECORD, Name
 from timecapsule.analysis.units import counted
 from timecapsule.calib.model import signed
 from timecapsule.errors import UserError
 
-MAX_NODES = 64
+MAX_DAYS = 3650
 BACKWARD_JUMP_S = 0.01
 """Blocks are written in order, so a TSC that falls by more than CPUs can disagree has been set back."""
 
@@ -33,16 +34,16 @@ class Node:
     def __init__(self, name: str, captures: Sequence[Capture]) -> None:
         self.name = name
         self.captures = sorted(captures, key=lambda capture: capture.header.get("part", 0))
-        self.header: dict[str, Any] = self.captures[0].header
+        self.header = self.captures[0].header
         self.role: str = self.header["role"]
         self.kernel: str = self.header.get("kernel", "")
         self.tsc_hz = self.header["clock"]["tsc_khz"] * 1e3
         self.host: str | None = None
         """The node that this guest runs on, once packets between the two have been joined."""
-        self.points: list[dict[str, Any]] = self.header["points"]
+        self.points = self.header["points"]
         self.missing_points = [point["name"] for point in self.points if point.get("state") == "missing"]
         self.statuses = [status for capture in self.captures for status in capture.statuses]
-        last = self.statuses[-1] if self.statuses else {}
+        last: Status = self.statuses[-1] if self.statuses else {}
         self.counters: dict[str, int] = last.get("counters", {})
         self.hits: dict[str, int] = last.get("hits", {})
         self.lost_records: int = last.get("records", {}).get("lost", 0)
@@ -50,6 +51,11 @@ class Node:
         self.devices = {each["ifindex"]: each["name"] for each in self.header.get("devices", [])}
         self.blocks = [block for capture in self.captures for block in capture.blocks]
         self._lay_out_ticks()
+        if np.abs(self.block_ticks / self.tsc_hz).max(initial=0) > MAX_DAYS * 86_400:
+            raise UserError(
+                f"{self.captures[0].path}: its TSC spans more than {MAX_DAYS} days, so it is damaged: "
+                "record it again"
+            )
 
     def __repr__(self) -> str:
         return f"<Node {self.name}: {self.role}, Linux {self.kernel}>"
@@ -106,19 +112,21 @@ class Node:
                 names[kind][what] = b"".join(pieces[piece] for piece in sorted(pieces))
         return names
 
-    def _gathered(self, key: str) -> dict[str, str]:
-        """A table that headers and statuses each may add to."""
-        documents = [capture.header for capture in self.captures] + self.statuses
-        tables = (table for document in documents if isinstance(table := document.get(key), dict))
-        return {str(name): str(value) for table in tables for name, value in table.items()}
+    @cached_property
+    def _tables(self) -> list[Tables]:
+        return [*(capture.header for capture in self.captures), *self.statuses]
 
     @cached_property
     def refused_hooks(self) -> dict[str, str]:
         """The functions and tracepoints that were not hooked, each with the reason."""
-        return self._gathered("refused_hooks")
+        return {hook: why for each in self._tables for hook, why in each.get("refused_hooks", {}).items()}
+
+    @cached_property
+    def _drop_reasons(self) -> dict[str, str]:
+        return {code: name for each in self._tables for code, name in each.get("drop_reasons", {}).items()}
 
     def text(self, kind: Name, what: int) -> str | None:
-        if kind == Name.REASON and (reason := self._gathered("drop_reasons").get(str(what))):
+        if kind == Name.REASON and (reason := self._drop_reasons.get(str(what))):
             return reason
         name = self.names[kind].get(what)
         return None if name is None else name.partition(b"\0")[0].decode(errors="replace")
@@ -131,10 +139,24 @@ class Node:
         return records
 
     @cached_property
-    def vms(self) -> list[dict[str, Any]]:
+    def vms(self) -> list[Vm]:
         """Every description of a VM on this host, from headers and statuses."""
-        documents = [capture.header for capture in self.captures] + self.statuses
-        return [vm for document in documents for vm in document.get("vms") or []]
+        return [vm for each in self._tables for vm in each.get("vms", [])]
+
+    @cached_property
+    def xentrace(self) -> Path | None:
+        """The file beside its capture that has the capture's name, or else the node's."""
+        own = self.captures[0].path
+        named = (path for path in own.parent.glob("*.xentrace") if path.stem == self.header["node"])
+        return next((path for path in (own.with_suffix(".xentrace"), *named) if path.is_file()), None)
+
+    @property
+    def end_realtime_ns(self) -> int:
+        return self.start_realtime_ns + int(self.last_tick * 1e9 / self.tsc_hz)
+
+    @cached_property
+    def flows(self) -> set[int]:
+        return set(self.names[Name.FLOW]).union(*(capture.flows for capture in self.captures))
 
     def _gaps(self) -> Iterator[str]:
         """What the node knows that it has left out."""
@@ -160,11 +182,9 @@ class Node:
             )
 
     def warnings(self) -> list[str]:
-        found = [
-            f"{capture.path}: {capture.unreadable_bytes:,} bytes are damaged or cut short and were left out."
-            for capture in self.captures
-            if capture.unreadable_bytes
-        ]
+        found = []
+        if damaged := sum(capture.unreadable_bytes for capture in self.captures):
+            found.append(f"{self.name}: {damaged:,} bytes are damaged or cut short and were left out.")
         if not self.captures[-1].finished and not self.header.get("flight_recorder"):
             found.append(
                 f"{self.name}: the recorder did not finish, so its last records and counts are missing."
@@ -191,30 +211,3 @@ class Node:
                 'set tsc_mode="native" for the guest.'
             )
         return found
-
-
-def gather_nodes(captures: Sequence[Capture]) -> list[Node]:
-    """Hosts first, each with a name of its own."""
-    recordings: dict[tuple[str, str], dict[int, Capture]] = defaultdict(dict)
-    for capture in captures:
-        header = capture.header
-        recordings[header["node"], header.get("recording", "")].setdefault(header.get("part", 0), capture)
-    if len(recordings) > MAX_NODES:
-        raise UserError(
-            f"{len(recordings)} nodes were given, and at most {MAX_NODES} fit one run: give fewer"
-        )
-    nodes: dict[str, Node] = {}
-    for (name, _), parts in recordings.items():
-        node = Node(name, list(parts.values()))
-        for other in nodes.values():
-            if (other.header["node"], other.header.get("boot_id")) == (name, node.header.get("boot_id")):
-                raise UserError(
-                    f"{other.captures[0].path} and {node.captures[0].path} are separate recordings of "
-                    f"{name}: give one of them at a time"
-                )
-        copy = 1
-        while node.name in nodes:
-            copy += 1
-            node.name = f"{name}-{copy}"
-        nodes[node.name] = node
-    return sorted(nodes.values(), key=lambda node: (node.role != "host", node.name))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from timecapsule.analysis.formats.header import PointRow
 from timecapsule.analysis.formats.nodes import Node
 from timecapsule.analysis.formats.points import TABLE, Trait, has
 
@@ -64,12 +65,15 @@ class Places:
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.nodes = list(nodes)
         self.sampled = any(node.header.get("sample", 1) > 1 for node in nodes)
-        self._points = {
-            index << 8 | point["number"]: point for index, node in enumerate(nodes) for point in node.points
-        }
-        size = len(nodes) << 8
-        self.name = [self._points.get(place, {}).get("name", f"point.{place & 255}") for place in range(size)]
-        kind = np.array([self._points.get(place, {}).get("kind", "packet") for place in range(size)])
+        self._rows: list[PointRow] = [
+            {"number": place & 255, "name": f"point.{place & 255}", "kind": "packet", "layer": "node"}
+            for place in range(len(nodes) << 8)
+        ]
+        for index, node in enumerate(nodes):
+            for row in node.points:
+                self._rows[index << 8 | row["number"]] = row
+        self.name = [row["name"] for row in self._rows]
+        kind = np.array([row["kind"] for row in self._rows])
         self.handover, self.aside = kind == "handover", (kind == "aside") | (kind == "event")
         self.exit = np.array([_door(name, Trait.EXIT) for name in self.name], np.int8)
         self.entry = np.array([_door(name, Trait.ENTRY) for name in self.name], np.int8)
@@ -91,7 +95,7 @@ class Places:
 
     def _describe(self, start: int, end: int) -> Segment:
         before, node = self.node(start), self.node(end)
-        layer = self._points.get(end, {}).get("layer" if before is node else "across", "node")
+        layer = self._rows[end]["layer"] if before is node else self._rows[end].get("across", "node")
         if before is not node and not self._adjacent(start, end):
             layer = "wire"
         elif layer not in LAYERS:
@@ -102,6 +106,6 @@ class Places:
     def _adjacent(self, start: int, end: int) -> bool:
         """Whether this is a step between a guest and its host, with nothing untraced in between."""
         if self.exit[start] == Door.FRONTEND:
-            return self._points.get(end, {}).get("layer") in ("hypervisor", "backend")
-        left = self._points.get(start, {}).get("layer") in ("hypervisor", "backend")
+            return self._rows[end]["layer"] in ("hypervisor", "backend")
+        left = self._rows[start]["layer"] in ("hypervisor", "backend")
         return bool(left or self.exit[start] == Door.BACKEND) and self.node(end).role == "guest"

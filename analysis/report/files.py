@@ -4,7 +4,6 @@
 import base64
 import itertools
 import json
-import zipfile
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -73,15 +72,6 @@ def save(files: dict[str, bytes], folder: Path) -> None:
     for old in folder.glob("cdf-[1-9].[ps][nv]g"):
         if "report.html" in files and old.name not in files:
             old.unlink()
-
-
-def bundle(files: dict[str, bytes], evidence: dict[str, Path], archive: Path) -> None:
-    """Unpacked, the archive is a run with its report."""
-    with replacing(archive) as temporary, zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as out:
-        for name, content in files.items():
-            out.writestr(f"{archive.stem}/report/{name}", content)
-        for name, path in evidence.items():
-            out.write(path, f"{archive.stem}/{name}")
 
 
 def _plots(report: Report) -> list[plots.Plot]:

@@ -11,9 +11,8 @@ from timecapsule.analysis.findings import patterns
 from timecapsule.analysis.findings.rank import Finding, find
 from timecapsule.analysis.formats.benchmarks import read_benchmark, read_full_log
 from timecapsule.analysis.formats.benchmarks.benchmark import Benchmark
-from timecapsule.analysis.formats.manifest import manifest_of
-from timecapsule.analysis.summary.agreement import Match, match, workload_file
-from timecapsule.analysis.summary.anonymize import Anonymous, Names
+from timecapsule.analysis.summary.agreement import Match, match
+from timecapsule.analysis.summary.anonymize import Names, names_for
 from timecapsule.analysis.summary.direction import STACKS
 from timecapsule.analysis.summary.selection import Selection
 from timecapsule.analysis.summary.summarize import Summary, summarize
@@ -38,6 +37,7 @@ class Report:
     workload: Benchmark | None
     agreement: Match | None
     commands: list[str]
+    anonymous: bool
 
     def as_json(self) -> dict[str, Any]:
         summary = self.summary
@@ -85,13 +85,13 @@ class Report:
 
 
 def build(trace: Trace, selection: Selection, anonymize: bool = False) -> Report:
-    names = Anonymous(trace) if anonymize else Names()
+    names = names_for(trace, anonymize)
     summary = summarize(trace, selection, names)
     # Findings set the slow journeys against the fast, so they need those that --min-latency leaves out.
     wider = dataclasses.replace(selection, min_latency_ns=None)
     whole = summary if wider == selection else summarize(trace, wider, names)
     warnings = list(trace.warnings) + _run_warnings(trace, names)
-    workload, agreement = _workload(trace, summary, warnings)
+    workload, agreement = _workload(trace, summary, warnings, names)
     findings, environment = find(whole), environment_of(trace, names)
     for finding in findings:
         finding.evidence += _scheduler_settings(finding, environment.get(finding.node, {}))
@@ -117,6 +117,7 @@ def build(trace: Trace, selection: Selection, anonymize: bool = False) -> Report
         workload=workload,
         agreement=agreement,
         commands=[] if anonymize else _commands(trace, names),
+        anonymous=anonymize,
     )
 
 
@@ -139,9 +140,9 @@ def nodes_of(trace: Trace, names: Names) -> dict[str, dict[str, Any]]:
             "host": names.name(node.host) if node.host else None,
             "kernel": names.name(node.kernel),
             "tsc_hz": node.tsc_hz,
-            "filter": names.name(node.header.get("filter") or ""),
+            "filter": names.filter(node.header.get("filter", "")),
             **{
-                key: node.header.get(key)
+                key: names.name(value) if isinstance(value := node.header.get(key), str) else value
                 for key in ("hypervisor", "version", "cpus", "profile", "sample", "carry")
             },
             "missing_points": list(node.missing_points),
@@ -155,14 +156,16 @@ def nodes_of(trace: Trace, names: Names) -> dict[str, dict[str, Any]]:
 
 def environment_of(trace: Trace, names: Names) -> dict[str, dict[str, str]]:
     return {
-        names.name(name): {names.name(key): names.text(str(text)) for key, text in facts.environment.items()}
-        for name, facts in manifest_of(trace.manifest, trace.folder).nodes.items()
+        names.name(name): {
+            names.name(key): names.setting(key, str(text)) for key, text in facts.environment.items()
+        }
+        for name, facts in trace.described.nodes.items()
         if facts.environment
     }
 
 
 def _run_warnings(trace: Trace, names: Names) -> list[str]:
-    manifest, warnings = manifest_of(trace.manifest, trace.folder), []
+    manifest, warnings = trace.described, []
     if manifest.status in ("failed", "interrupted"):
         warnings.append(f"The run did not finish: its status is {manifest.status}.")
     messages = manifest.errors + manifest.notes
@@ -172,18 +175,22 @@ def _run_warnings(trace: Trace, names: Names) -> list[str]:
     return warnings + messages
 
 
-def _workload(trace: Trace, summary: Summary, warnings: list[str]) -> tuple[Benchmark | None, Match | None]:
+def _workload(
+    trace: Trace, summary: Summary, warnings: list[str], names: Names
+) -> tuple[Benchmark | None, Match | None]:
     workload = agreement = None
-    output, log = workload_file(trace, "output"), workload_file(trace, "full_log")
+    output, log = trace.file(trace.described.workload.output), trace.file(trace.described.workload.full_log)
     try:
-        if output and manifest_of(trace.manifest, trace.folder).workload.tool != "command":
+        if output and trace.described.workload.tool != "command":
             workload = read_benchmark(output)
         if log and summary.trips is not None and not (agreement := match(summary.trips, read_full_log(log))):
             warnings.append(
                 f"sockperf's full log does not match the {len(summary.trips):,} traced round trips."
             )
     except UserError as error:
-        warnings.append(str(error).replace(f"{trace.folder}/", ""))
+        # The cause may quote the tool, which prints the name that it was given for its server.
+        cause = str(error).replace(f"{trace.folder}/", "")
+        warnings.append("The workload's output cannot be read." if names.anonymous else cause)
     if agreement and abs(agreement.clock_ppm) > 2000:
         warnings.append(
             f"sockperf's clock ran {abs(agreement.clock_ppm) / 1e4:.1f}% "
@@ -194,7 +201,7 @@ def _workload(trace: Trace, summary: Summary, warnings: list[str]) -> tuple[Benc
 
 
 def _commands(trace: Trace, names: Names) -> list[str]:
-    manifest = manifest_of(trace.manifest, trace.folder)
+    manifest = trace.described
     commands = [manifest.command] if manifest.command else []
     if manifest.workload.command:
         commands.append(f"# The workload, on {manifest.workload.client}: {manifest.workload.command}")

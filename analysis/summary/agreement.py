@@ -8,18 +8,14 @@ traced round trip is the shorter, so that can be tested. A match that is no bett
 """
 
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from timecapsule.analysis.formats.benchmarks.sockperf import FullLog, percentile
-from timecapsule.analysis.formats.manifest import manifest_of
-
-if TYPE_CHECKING:
-    from timecapsule.analysis.trace import Trace
+from timecapsule.analysis.trace import Trace
 
 _FEWEST = 8
 _ANCHORS = 6
@@ -53,18 +49,9 @@ class Match:
         return result
 
 
-def workload_file(trace: "Trace", key: str) -> Path | None:
-    """The file that the manifest names as the workload's `output` or `full_log`, if it is in the run."""
-    name = getattr(manifest_of(trace.manifest, trace.folder).workload, key)
-    if not name or trace.folder is None:
-        return None
-    path = trace.folder / name
-    return path if path.is_file() and path.resolve().is_relative_to(trace.folder.resolve()) else None
-
-
-def workload_trips(trace: "Trace", trips: pd.DataFrame) -> pd.DataFrame:
+def workload_trips(trace: Trace, trips: pd.DataFrame) -> pd.DataFrame:
     """Leave out the round trips of background load."""
-    port = manifest_of(trace.manifest, trace.folder).workload.port
+    port = trace.described.workload.port
     if port:
         trips = trips[trips["flow"].isin(trace.flows.index[trace.flows["dport"] == port])]
     return trips[["request", "start_ns", "total_ns"]]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from timecapsule.analysis.journeys.assembly import STATUSES
 from timecapsule.analysis.journeys.groups import Group
 from timecapsule.analysis.journeys.places import LAYERS, Segment
-from timecapsule.analysis.summary.agreement import workload_file, workload_trips
+from timecapsule.analysis.summary.agreement import workload_trips
 from timecapsule.analysis.summary.anonymize import Names
 from timecapsule.analysis.summary.detail import (
     Journey,
@@ -200,7 +200,7 @@ class _Builder:
         self.last_of_flows = ends.iloc[complete[~ends["flow"].iloc[complete].duplicated(keep="last")]]
         if trips.empty:
             return
-        if workload_file(self.trace, "full_log"):
+        if self.trace.file(self.trace.described.workload.full_log):
             self.trips.append(workload_trips(self.trace, trips))
         request, reply = (pd.Index(ends["journey"]).get_indexer(trips[end]) for end in ("request", "reply"))
         keep = ends["keep"].to_numpy()

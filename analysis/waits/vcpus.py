@@ -3,17 +3,18 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from timecapsule.analysis.arrays import Array, firsts, labels, lasts
 from timecapsule.analysis.formats import xentrace
+from timecapsule.analysis.formats.manifest import Manifest
 from timecapsule.analysis.formats.nodes import Node
 from timecapsule.analysis.formats.points import Point
 from timecapsule.analysis.journeys.clockfit import Fit
 from timecapsule.analysis.journeys.groups import Group, Source
+from timecapsule.analysis.units import counted
 from timecapsule.analysis.waits.events import task_name
 from timecapsule.analysis.waits.tracks import ASLEEP, RUNNABLE, RUNNING, STATES, UNKNOWN, Track
 from timecapsule.errors import UserError
@@ -27,37 +28,36 @@ CONTEXT_S = 2
 class XenTraces:
     """Each dom0's xentrace data. It has the machine's own TSC, which is also dom0's."""
 
-    def __init__(self, nodes: Sequence[Node], manifest: dict[str, Any]) -> None:
-        self._described = manifest.get("nodes", {})
+    def __init__(self, nodes: Sequence[Node], manifest: Manifest) -> None:
+        self._manifest = manifest
         self.guests: dict[tuple[str, int], str] = {}
         """The traced guests, by their host and domain id."""
         self.warnings: list[str] = []
         self.traces: dict[str, xentrace.Xentrace] = {}
         for node in nodes:
-            path = node.captures[0].path.with_suffix(".xentrace")
-            if not path.exists():
+            if not (path := node.xentrace):
                 continue
             try:
                 trace = xentrace.read(path)
             except UserError as error:
-                self.warnings.append(f"{error}. Xen's scheduler is left out.")
+                cause = str(error).removeprefix(f"{path}: ")
+                self.warnings.append(f"{node.name}: its xentrace file is left out ({cause}).")
                 continue
             if trace.covered[1] < node.bases[0] or trace.covered[0] > node.bases[0] + node.last_tick:
-                self.warnings.append(f"{path}: covers none of {node.name}'s capture, so it is left out.")
+                self.warnings.append(f"{node.name}: its xentrace file covers none of it, and is left out.")
                 continue
             if trace.lost:
-                self.warnings.append(f"{path}: xentrace lost {trace.lost:,} records; no wait is read there.")
+                lost = counted(trace.lost, "record")
+                self.warnings.append(f"{node.name}: xentrace lost {lost}; no wait is read there.")
             self.traces[node.name] = trace
 
     def domain_of(self, guest: Node) -> int:
         """The id that the run gives, for a guest that received nothing."""
-        return self._described.get(guest.name, {}).get("domain_id") or UNKNOWN
+        return self._manifest.node(guest.name).domain_id or UNKNOWN
 
     def domain_name(self, host: str, domain: int) -> str:
         """Such as "domain 3 (web)", with the name that the run or the journeys give."""
-        names = {
-            each.get("id"): each.get("name") for each in self._described.get(host, {}).get("domains", [])
-        }
+        names = {each.id: each.name for each in self._manifest.node(host).domains}
         names |= {each: guest for (on, each), guest in self.guests.items() if on == host}
         return f"domain {domain} ({names[domain]})" if domain and names.get(domain) else f"domain {domain}"
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from timecapsule.analysis.output import replacing
 from timecapsule.errors import UserError
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def command(
         for warning in trace.warnings:
             print(warning, file=sys.stderr)
         if output is not None:
-            _write(clocks, output, [each.path for node in trace.nodes.values() for each in node.captures])
+            _write(clocks, output)
     print(clocks.to_json(orient="records", indent=2) if as_json else _table(clocks))
 
 
@@ -85,7 +86,9 @@ def _calibrate_pairs(path: Path, settings: list[str], output: Path | None, metho
         delays, relations = calibrate_pairs(read_pairs(path), rates, method.value)
     except CalibrationError as error:
         raise UserError(f"{path}: {error}") from error
-    _write(delays, output, [path])
+    if output is not None and output.exists() and output.samefile(path):
+        raise UserError(f"{output}: that is the input: choose another name with -o")
+    _write(delays, output)
     for each in relations:
         if each.method == "one-way":
             print(
@@ -101,15 +104,12 @@ def _calibrate_pairs(path: Path, settings: list[str], output: Path | None, metho
     return clocks.assign(epoch=clocks.groupby("node").cumcount())
 
 
-def _write(frame: "pd.DataFrame", output: Path | None, inputs: list[Path]) -> None:
-    if output is not None and output.exists() and any(output.samefile(path) for path in inputs):
-        raise UserError(f"{output}: that is the input: choose another name with -o")
-    try:
-        frame.to_csv(output or sys.stdout, index=False)
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise UserError(f"{output}: {error.strerror or error}: choose a file that you can write") from error
+def _write(frame: "pd.DataFrame", output: Path | None) -> None:
+    if output is None:
+        frame.to_csv(sys.stdout, index=False)
+        return
+    with replacing(output) as temporary:
+        frame.to_csv(temporary, index=False)
 
 
 def _table(clocks: "pd.DataFrame") -> str:

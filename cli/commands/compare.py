@@ -2,7 +2,6 @@
 """timecapsule compare"""
 
 import dataclasses
-import json
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -35,11 +34,10 @@ def command(
     until: options.Until = None,
 ) -> None:
     """Say which segments moved between two runs. Exits with 3 if AFTER is slower."""
-    from timecapsule.analysis.report import document
     from timecapsule.analysis.report.compare import Comparison, side
     from timecapsule.analysis.summary.selection import Selection
     from timecapsule.analysis.units import parse_duration
-    from timecapsule.cli.commands.reading import open_trace
+    from timecapsule.cli.commands.reading import open_trace, printed_form, show
 
     first = second = Selection.parse(flow, direction, since, until, None)
     if split is not None:
@@ -50,12 +48,7 @@ def command(
         side(open_trace([after]), second, str(after)),
         tolerance / 100,
     )
-    if as_json:
-        print(json.dumps(comparison.as_json(), indent=2))
-    elif text:
-        print(document.mail_text(comparison.sections()), end="")
-    else:
-        document.print_terminal(comparison.sections())
+    show(printed_form(as_json, text), comparison.as_json(), comparison.sections())
     if output:
         from timecapsule.analysis.report import files
 

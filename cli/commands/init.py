@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from timecapsule.analysis.output import replacing, spare_captures
 from timecapsule.cli.commands.options import SshConfig
 from timecapsule.errors import UserError
 
@@ -28,6 +29,7 @@ def command(
     from timecapsule.cli.experiment.topology import link_nodes
 
     to_file = str(output) != "-"
+    spare_captures(output)
     if to_file and output.exists() and not force:
         raise UserError(f"{output}: exists; give -o a new name, or --force to overwrite it")
     nodes: dict[str, str] = {}
@@ -39,5 +41,6 @@ def command(
         text = first_file(link_nodes(experiment.nodes, facts), config)
     print(text, end="")
     if to_file:
-        output.write_text(text, encoding="utf-8")
+        with replacing(output) as temporary:
+            temporary.write_text(text, encoding="utf-8")
         print(f"wrote {output}; next: timecapsule run {output} --dry-run", file=sys.stderr)

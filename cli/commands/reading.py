@@ -1,16 +1,20 @@
 # SPDX-License-Identifier: MIT
-"""Opening a run for a command, with progress shown on a terminal."""
+"""What the commands that read a run share: opening it with progress shown, and printing the result."""
 
+import json
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Literal
 
 from rich.console import Console
 from rich.progress import track
 
+from timecapsule.analysis.report import document
 from timecapsule.analysis.trace import Trace, load
 from timecapsule.analysis.window import Window
 
+Form = Literal["terminal", "json", "text", "markdown"]
 _WORTH_A_BAR = 3
 
 
@@ -25,3 +29,16 @@ def open_trace(sources: list[Path], method: str = "auto") -> Trace:
         trace = load(sources, method)
     trace.show_progress = with_bar
     return trace
+
+
+def printed_form(as_json: bool, text: bool, markdown: bool = False) -> Form:
+    return "json" if as_json else "text" if text else "markdown" if markdown else "terminal"
+
+
+def show(form: Form, facts: object, parts: list[document.Section]) -> None:
+    if form == "json":
+        print(json.dumps(facts, indent=2))
+    elif form == "terminal":
+        document.print_terminal(parts)
+    else:
+        print(document.mail_text(parts) if form == "text" else document.markdown(parts), end="")

@@ -1,15 +1,18 @@
 # SPDX-License-Identifier: MIT
 """timecapsule report"""
 
-import json
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from timecapsule.cli.commands import options
 from timecapsule.errors import UserError
+
+if TYPE_CHECKING:
+    from timecapsule.analysis.report.model import Report
+    from timecapsule.analysis.trace import Trace
 
 
 def command(
@@ -39,13 +42,14 @@ def command(
     method: options.Method = "auto",
 ) -> None:
     """Say where the time went, and write the page, the summaries and the plots."""
-    from timecapsule.analysis.report import document, model, sections
+    from timecapsule.analysis.report import model, sections
     from timecapsule.analysis.report.histogram import histograms
-    from timecapsule.analysis.summary.anonymize import Anonymous, Names
+    from timecapsule.analysis.summary.anonymize import names_for
     from timecapsule.analysis.summary.selection import Selection
     from timecapsule.analysis.units import parse_duration
-    from timecapsule.cli.commands.reading import open_trace
+    from timecapsule.cli.commands.reading import open_trace, printed_form, show
 
+    form = printed_form(as_json, text, markdown)
     if as_json + text + markdown > 1:
         raise UserError("--json, --text and --markdown each take standard output; give one, or -o for all")
     if histogram is not None and (output or bundle):
@@ -53,47 +57,30 @@ def command(
     selection = Selection.parse(flow, direction, since, until, min_latency)
     bin_ns = parse_duration(bin_width, "--bin")
     trace = open_trace(sources, method)
-    facts: object
     if histogram is not None:
-        found = histograms(trace, selection, histogram, bin_ns, Anonymous(trace) if anonymize else Names())
-        facts, parts = [one.as_json() for one in found], [one.section() for one in found]
-    else:
-        report = model.build(trace, selection, anonymize)
-        facts, parts = report.as_json(), sections.everything(report)
-    if as_json:
-        print(json.dumps(facts, indent=2))
-    elif text or markdown:
-        print(document.mail_text(parts) if text else document.markdown(parts), end="")
-    else:
-        document.print_terminal(parts)
-    if histogram is not None:
+        found = histograms(trace, selection, histogram, bin_ns, names_for(trace, anonymize))
+        show(form, [one.as_json() for one in found], [one.section() for one in found])
         return
+    report = model.build(trace, selection, anonymize)
+    show(form, report.as_json(), sections.everything(report))
 
     # Only the plain report of a whole run may take the place of the run's own.
-    plain = not (selection or anonymize or as_json or text or markdown) and method == "auto"
+    plain = form == "terminal" and not selection and not anonymize and method == "auto"
     folder = output or (trace.folder / "report" if trace.folder and plain else None)
-    if not (folder or bundle):
-        if not (as_json or text or markdown):
-            print("Add -o FOLDER for the page and the plots.", file=sys.stderr)
-        return
-    from timecapsule.analysis.report import files
+    if folder or bundle:
+        _save(report, trace, folder, (output or trace.folder or Path()) if bundle else None)
+    elif form == "terminal":
+        print("Add -o FOLDER for the page and the plots.", file=sys.stderr)
+
+
+def _save(report: "Report", trace: "Trace", folder: Path | None, archive_folder: Path | None) -> None:
+    from timecapsule.analysis.report import bundle, files
 
     rendered = files.render(report)
     if folder:
         files.save(rendered, folder)
         print(f"The page is {folder / 'report.html'}, with summaries and plots beside it.", file=sys.stderr)
-    if bundle:
-        name = "timecapsule-anonymous.zip" if anonymize else "timecapsule-bundle.zip"
-        archive = (output or trace.folder or Path()) / name
-        files.bundle(rendered, {} if anonymize else _evidence(sources, trace.folder), archive)
+    if archive_folder:
+        archive = archive_folder / f"timecapsule-{'anonymous' if report.anonymous else 'bundle'}.zip"
+        bundle.write(rendered, {} if report.anonymous else bundle.evidence(trace), archive)
         print(f"The archive is {archive}.", file=sys.stderr)
-
-
-def _evidence(sources: list[Path], folder: Path | None) -> dict[str, Path]:
-    """The files from which the report can be made again, by their names in the archive."""
-    if folder is None:
-        alike = len({path.name for path in sources}) < len(sources)
-        return {f"captures/{f'{n}-' if alike else ''}{path.name}": path for n, path in enumerate(sources, 1)}
-    patterns = ("manifest.json", "experiment.toml", "*.tcap", "captures/*", "workload/*")
-    paths = (path for pattern in patterns for path in sorted(folder.glob(pattern)))
-    return {str(path.relative_to(folder)): path for path in paths if path.is_file()}

@@ -2,7 +2,6 @@
 """timecapsule show"""
 
 import dataclasses
-import json
 from typing import Annotated
 
 import typer
@@ -29,15 +28,15 @@ def command(
     method: options.Method = "auto",
 ) -> None:
     """Print single journeys, stamp by stamp."""
-    from timecapsule.analysis.report import document, sections
+    from timecapsule.analysis.report import sections
     from timecapsule.analysis.summary import detail
-    from timecapsule.analysis.summary.anonymize import Anonymous, Names
+    from timecapsule.analysis.summary.anonymize import names_for
     from timecapsule.analysis.summary.selection import Selection
-    from timecapsule.cli.commands.reading import open_trace
+    from timecapsule.cli.commands.reading import open_trace, printed_form, show
 
     selection = Selection.parse(flow, direction, since, until, min_latency)
     trace = open_trace(sources, method)
-    names, count = Anonymous(trace) if anonymize else Names(), len(journey) if journey else slowest
+    names, count = names_for(trace, anonymize), len(journey) if journey else slowest
     found: list[detail.Journey] = []
     for window in trace.windows():
         keep = selection.mask(trace, window.journeys)
@@ -53,9 +52,4 @@ def command(
     if not found:
         raise selection.nothing_found(trace)
     parts = [sections.journey_section(one) for one in found]
-    if as_json:
-        print(json.dumps([dataclasses.asdict(one) for one in found], indent=2))
-    elif text:
-        print(document.mail_text(parts), end="")
-    else:
-        document.print_terminal(parts)
+    show(printed_form(as_json, text), [dataclasses.asdict(one) for one in found], parts)

@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: MIT
 """The run on this machine: claiming its folder, where each file goes, and the manifest."""
 
-import json
 import os
 import re
 import shutil
@@ -9,17 +8,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from timecapsule.analysis.formats.manifest import read_manifest
 from timecapsule.cli.experiment.topology import Node
 from timecapsule.errors import UserError
-
-MANIFEST = "manifest.json"
-FORMAT = 1
 
 
 def _is_run(folder: Path) -> bool:
     try:
-        return {"format", "nodes", "experiment"} <= set(json.loads((folder / MANIFEST).read_bytes()))
-    except (OSError, ValueError, TypeError):
+        return {"format", "nodes", "experiment"} <= set(read_manifest(folder)[0])
+    except UserError:
         return False
 
 
@@ -75,9 +72,3 @@ def describe_node(folder: Path, node: Node, environment: dict[str, str]) -> dict
         "domains": [asdict(domain) for domain in node.facts.domains],
         "environment": environment,
     }
-
-
-def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
-    scratch = folder / f".{MANIFEST}"
-    scratch.write_text(json.dumps({"format": FORMAT, **manifest}, indent=2) + "\n")
-    scratch.replace(folder / MANIFEST)

@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timecapsule.analysis.formats.benchmarks import read_full_log
+from timecapsule.analysis.formats.manifest import write_manifest
 from timecapsule.cli.experiment.connect import reach
 from timecapsule.cli.experiment.file import Experiment
 from timecapsule.cli.experiment.plan import Plan, make_plan
@@ -311,7 +312,7 @@ class Run:
                 for name, node in plan.nodes.items()
             },
         }
-        runfolder.write_manifest(self.out, manifest)
+        write_manifest(self.out, manifest)
         return manifest
 
     def execute(self, options: RunOptions) -> None:

@@ -44,3 +44,9 @@ def test_bad_arguments_get_one_line(arguments, complaint, tmp_path):
     assert complaint in done.stderr
     assert done.stderr.count("\n") == 1
     assert not list(tmp_path.iterdir())
+
+
+def test_a_capture_is_no_place_for_the_process_id(tmp_path):
+    (tmp_path / "old.tcap").write_bytes(b"TCAPSULE\1")
+    done = subprocess.run([recorder_program(), "--daemon", "old.tcap"], cwd=tmp_path, capture_output=True)
+    assert (done.returncode, b"is a capture" in done.stderr) == (2, True)

@@ -17,7 +17,7 @@ import timecapsule
 from tests.support.lab import KVM, KVM_612, XEN, assert_whole, background, capsules, exchange, journeys_of, on
 from tests.support.tracing import equip, everywhere, recording
 from timecapsule.analysis.formats.benchmarks import read_full_log
-from timecapsule.analysis.summary.agreement import match, workload_file, workload_trips
+from timecapsule.analysis.summary.agreement import match, workload_trips
 
 GUEST_POINTS = {
     "socket.send",
@@ -135,7 +135,7 @@ def test_quiet_from_the_command_line(lab, tmp_path):
 
     trace = timecapsule.load(run)
     assert_whole(trace, trace.manifest["workload"]["port"])
-    log = read_full_log(workload_file(trace, "full_log"))
+    log = read_full_log(trace.file(trace.described.workload.full_log))
     assert_agrees(match(workload_trips(trace, trace.round_trips), log))
     assert (trace.journeys.joined == "capsule").mean() >= 0.99
     assert json.loads((run / "report/report.json").read_text())["agreement"]["outside_p50_ns"] > 0

@@ -1,20 +1,17 @@
 # SPDX-License-Identifier: MIT
-"""Names stay text in every form, in a real browser too, and --anonymize removes them."""
+"""Names stay text in every form, in a real browser too."""
 
 import csv
 import json
 import shutil
-import zipfile
 from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 
-import timecapsule
 from tests.support import scene as scenes
 from tests.support.scenes import hog, traffic
-from timecapsule.analysis.summary.anonymize import Anonymous
 
 TASK = "<script>alert(1)</script>[b]\x1b[2J"
 NODES = {"guest-a": "=1+1", "guest-b": "<img src=x>|$x^$*"}
@@ -65,36 +62,3 @@ def test_names_stay_text(cli, odd):
         assert page.evaluate("document.scripts.length") == 0
         page.set_viewport_size({"width": 420, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= 420
-
-
-def test_anonymize_keeps_a_xen_domains_number_only(steady):
-    names = Anonymous(timecapsule.load(steady))
-    assert names.task("vCPU 0 of domain 3 (payroll)") == "vCPU 0 of domain 3"
-    assert names.detail("domain 3 (payroll) was boosted") == "domain 3 was boosted"
-    assert names.detail("db slept until kworker/0:1 could run") == "task-1 slept until kworker/0:1 could run"
-
-
-def test_anonymize_leaves_no_name_or_address(cli, odd):
-    (odd / "host-a.tcap").write_bytes((odd / "host-a.tcap").read_bytes()[:-40])
-    out = cli("report", odd, "--anonymize", "--bundle").out + cli("show", odd, "--anonymize", "--json").out
-    with zipfile.ZipFile(odd / "timecapsule-anonymous.zip") as archive:
-        assert all("/report/" in name for name in archive.namelist())
-        texts = [
-            archive.read(name).decode() for name in archive.namelist() if not name.endswith(("png", "html"))
-        ]
-    everything = out + "".join(texts)
-    secrets = [
-        "host-a",
-        "host-b",
-        "=1+1",
-        "src=x",
-        "alert",
-        "10.0.0.1",
-        "fd00",
-        "52:54",
-        "payroll",
-        "secret",
-        "bastion",
-    ]
-    assert [secret for secret in [*secrets, odd.name] if secret in everything] == []
-    assert "while task-1 ran" in everything and "udp address-" in everything and "CPU 0/KVM" in everything

@@ -1,0 +1,99 @@
+# SPDX-License-Identifier: MIT
+"""A capture's header and statuses: the keys that the analysis reads. docs/capture-format.md has them all."""
+
+from typing import Annotated, Literal, NotRequired
+
+from pydantic import ConfigDict, Field, TypeAdapter, with_config
+from typing_extensions import TypedDict
+
+Count = Annotated[int, Field(ge=0, lt=1 << 64)]
+Id = Annotated[int, Field(ge=0, lt=1 << 32)]
+Ticks = Annotated[int, Field(ge=-(1 << 63), lt=1 << 64)]
+Word = Annotated[str, Field(min_length=1, max_length=255)]
+
+
+@with_config(ConfigDict(strict=True))
+class _Document(TypedDict):
+    """Other keys may be there too."""
+
+
+class XenClock(_Document, total=False):
+    emulated: bool
+
+
+class Clock(_Document):
+    tsc_khz: Annotated[float, Field(ge=100e3, le=20e6)]
+    tsc: Ticks
+    realtime_ns: NotRequired[Annotated[int, Field(ge=0, lt=1 << 62)]]
+    xen: NotRequired[XenClock]
+
+
+class PointRow(_Document):
+    number: Annotated[int, Field(gt=0, lt=256)]
+    name: Word
+    kind: Word
+    layer: Word
+    across: NotRequired[str]
+    state: NotRequired[str]
+
+
+class Device(_Document):
+    ifindex: Id
+    name: str
+
+
+class Vcpu(_Document):
+    id: Id
+    tid: NotRequired[Id]
+    tsc_offset: NotRequired[Ticks]
+    tsc_ratio: NotRequired[Count]
+    tsc_frac_bits: NotRequired[Annotated[int, Field(ge=0, lt=64)]]
+
+
+class Vm(_Document, total=False):
+    pid: Id
+    name: str
+    vcpus: list[Vcpu]
+
+
+class Tables(_Document, total=False):
+    """What the header has, and a status may add to."""
+
+    vms: list[Vm]
+    drop_reasons: dict[str, str]
+    refused_hooks: dict[str, str]
+
+
+class _Options(Tables, total=False):
+    version: str
+    recording: str
+    part: Id
+    hypervisor: str
+    kernel: str
+    boot_id: str
+    cpus: Id
+    filter: str
+    sample: Annotated[Id, Field(ge=1)]
+    profile: str
+    carry: str
+    flight_recorder: bool
+    keys: Id
+    sched_cpus: str
+    devices: list[Device]
+
+
+class Header(_Options):
+    node: Word
+    role: Literal["host", "guest"]
+    clock: Clock
+    points: list[PointRow]
+
+
+class Status(Tables, total=False):
+    final: bool
+    records: dict[str, Count]
+    counters: dict[str, Count]
+    hits: dict[str, Count]
+
+
+HEADER_SCHEMA, STATUS_SCHEMA = TypeAdapter(Header), TypeAdapter(Status)
