@@ -8,7 +8,6 @@ import pytest
 import timecapsule
 from tests.support.faults import FAULTS, config_of, expected, findings_of, keep_guests, variant
 from tests.support.lab import KVM, on
-from tests.support.rerun import Rerunner
 from timecapsule.analysis.report.compare import Comparison, side
 from timecapsule.analysis.summary.selection import Selection
 from timecapsule.cli.run.scenarios import find_scenario, run_scenario
@@ -17,34 +16,21 @@ from timecapsule.lab.relay import Wire
 RUNS, WRONG_AT_MOST = 10, 1
 
 
-@pytest.fixture
-def rerun(lab):
-    rerunner = Rerunner(lab)
-    yield rerunner
-    if lab.state.is_up():
-        rerunner.close()
+def findings_in(lab, name, seed, folder, scale=None):
+    run = folder / str(seed)
+    run_scenario(lab, variant(name, seed, run.with_suffix(".toml"), scale), run, report=False)
+    return findings_of(run)
 
 
-@pytest.fixture
-def objection_to(rerun, tmp_path):
-    """Runs a fault with a seed, and says what is wrong with its first finding."""
+@pytest.mark.parametrize(("name", "seed"), [("backend-starved", 1), ("wire-spikes", 3)])
+def test_a_live_fault_is_found(lab, tmp_path, name, seed):
+    """Findings are ranked by the time that they cost, and the lab's own pauses compete with the fault.
 
-    def run(name, seed, **changes):
-        rerun(variant(name, seed, tmp_path / f"{seed}.toml"), tmp_path / str(seed))
-        return replace(expected(name, seed), **changes).objection(findings_of(tmp_path / str(seed)))
-
-    return run
-
-
-@pytest.mark.parametrize(("name", "seed"), [("backend-starved", 1), ("slow-reader", 2), ("wire-spikes", 3)])
-def test_a_live_fault_is_found(objection_to, name, seed):
-    """A busy machine under the lab spoils runs, so there are three tries. The long test counts them."""
-    objections = []
-    for attempt in range(seed, seed + 6, 2):
-        objections.append(objection_to(name, attempt, period_ms=None))
-        if not objections[-1]:
-            return
-    pytest.fail("\n".join(objections))
+    So it is made 250 ms long here, in every 400 or 500. It then takes half of the run, and nothing else can
+    cost more.
+    """
+    findings = findings_in(lab, name, seed, tmp_path, scale=2.5)
+    assert not expected(name, seed, scale=2.5).objection(findings)
 
 
 @pytest.mark.soak
@@ -52,17 +38,19 @@ def test_a_live_fault_is_found(objection_to, name, seed):
 @pytest.mark.parametrize(
     ("lab_config", "name"), [pytest.param(config_of(name), name, id=name) for name in FAULTS]
 )
-def test_nine_runs_in_ten_are_right(lab, objection_to, name):
+def test_nine_runs_in_ten_are_right(lab, tmp_path, name):
+    """Every run counts. `pytest -s` shows the rate."""
     with keep_guests(lab, name):
-        wrong = {seed: objection for seed in range(1, RUNS + 1) if (objection := objection_to(name, seed))}
+        found = {seed: findings_in(lab, name, seed, tmp_path) for seed in range(1, RUNS + 1)}
+    wrong = {seed: why for seed in found if (why := expected(name, seed).objection(found[seed]))}
     print(f"{name}: {RUNS - len(wrong)} of {RUNS}")
     assert len(wrong) <= WRONG_AT_MOST, wrong
 
 
 @pytest.mark.soak
-def test_two_faults_give_two_findings(rerun, tmp_path):
+def test_two_faults_give_two_findings(lab, tmp_path):
     spikes = Wire(spike_ms=100, spike_every_ms=700, spike_length_ms=60)
-    rerun(replace(find_scenario("backend-starved"), wire=spikes), tmp_path)
+    run_scenario(lab, replace(find_scenario("backend-starved"), wire=spikes), tmp_path, report=False)
     assert {finding.cause for finding in findings_of(tmp_path)[:2]} == {"backend-wait", "wire"}
 
 

@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: MIT
 """The lab's fault scenarios, and the first finding that each must give.
 
-python -m tests.support.faults NAME SEED      runs it, checks the finding, and keeps it in report/recorded/
+    python -m tests.support.faults NAME SEED
+
+runs one and keeps it in report/recorded/, whatever its finding. A wrong finding is printed, and fails
+tests/report/test_recorded.py until the analysis is mended.
 """
 
 import io
@@ -133,24 +136,27 @@ def _scale(seed: int) -> float:
     return random.Random(seed).uniform(1, 1.8) if seed else 1
 
 
-def expected(name: str, seed: int) -> Fault:
-    fault = FAULTS[name]
+def expected(name: str, seed: int, scale: float | None = None) -> Fault:
+    fault, scale = FAULTS[name], scale or _scale(seed)
     patterns = {key: _mirror(getattr(fault, key), seed) for key in ("node", "segment", "culprit")}
     scaled = ("size_ms", "ahead_packets", "lost_packets")
-    sizes = {key: getattr(fault, key) * _scale(seed) for key in scaled if getattr(fault, key)}
+    sizes = {key: getattr(fault, key) * scale for key in scaled if getattr(fault, key)}
     return replace(fault, **patterns, **sizes)
 
 
-def variant(name: str, seed: int, path: Path) -> Scenario:
-    """Seed 0 is the scenario as it is. Others resize the fault and add a busy task; odd ones swap sides."""
-    hypervisor = config_of(name).hypervisor
+def variant(name: str, seed: int, path: Path, scale: float | None = None) -> Scenario:
+    """Seed 0 is the scenario as it is. Others resize the fault and add a busy task; odd ones swap sides.
+
+    `scale` multiplies the fault's size, in place of the seed's own factor.
+    """
+    hypervisor, scale = config_of(name).hypervisor, scale or _scale(seed)
     innocent = _INNOCENT.format(node="host-a")
     if hypervisor == "xen":
         # dom0 and its guest share a CPU, so a task in either delays the other unless dom0 goes first.
         innocent = _INNOCENT.format(node="guest-a") + _DOM0_FIRST
     text = find_scenario(name.removesuffix("-xen"), hypervisor=hypervisor).path.read_text()
-    text = _SIZE.sub(lambda size: f"{size[1]}{round(int(size[2]) * _scale(seed))}", text)
-    text = _LOSS.sub(lambda loss: f"loss = {float(loss[1]) * _scale(seed):.3f}, seed = {seed}", text)
+    text = _SIZE.sub(lambda size: f"{size[1]}{round(int(size[2]) * scale)}", text)
+    text = _LOSS.sub(lambda loss: f"loss = {float(loss[1]) * scale:.3f}, seed = {seed}", text)
     path.write_text(_mirror(text + innocent * bool(seed), seed))
     return find_scenario(str(path))
 
@@ -187,6 +193,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, using_lab(config_of(name)) as lab:
         run = Path(folder, "run")
         run_scenario(lab, variant(name, seed, run.with_suffix(".toml")), run, report=False)
-        if name in FAULTS and (objection := expected(name, seed).objection(findings_of(run))):
-            sys.exit(objection)
         pack(run, RECORDED / f"{name}.{seed}.tar.xz")
+        if name in FAULTS:
+            sys.exit(expected(name, seed).objection(findings_of(run)))
