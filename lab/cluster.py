@@ -171,14 +171,17 @@ class Lab:
         """A folder with RELEASE/*.ko for this lab's kernels."""
         return build_modules(self.kernels().values())
 
-    def load_modules(self, nodes: Iterable[str] | None = None) -> None:
+    def load_modules(self, nodes: Iterable[str] | None = None, parameters: str = "") -> None:
+        """Load those that a node lacks, the core with these parameters. Their files stay in its /tmp."""
         folder = self.modules()
 
         def load(name: str) -> None:
             node = find_node(name)
             release = self.release(name)
-            for module in ("timecapsule", f"timecapsule_{'guest' if node.slot else self.config.hypervisor}"):
-                script = f"cat >/tmp/{module}.ko; [ -d /sys/module/{module} ] || insmod /tmp/{module}.ko"
+            role = "guest" if node.slot else self.config.hypervisor
+            for module, given in (("timecapsule", parameters), (f"timecapsule_{role}", "")):
+                path = f"/tmp/{module}.ko"
+                script = f"cat >{path}; [ -d /sys/module/{module} ] || insmod {path} {given}"
                 self.run(name, script, input=(folder / release / f"{module}.ko").read_bytes())
 
         self.each(load, nodes)

@@ -2,7 +2,7 @@
 """Fixtures for tests that run on the lab's real kernels.
 
 `lab` is a healthy lab with KVM and Linux 6.1. Ask for another with `@on(LabConfig(...), ...)` from
-lab_support, which runs the test once for each. Tests are ordered so that those with the same
+tests/support/lab.py, which runs the test once for each. Tests are ordered so that those with the same
 configuration share a lab, so a test leaves the nodes as it found them, or else it takes `scratch_lab`.
 A kernel's warning fails the test during which it came. A lab of yours that is up and fits is used, and
 may be taken down.
@@ -86,7 +86,7 @@ def scratch_lab(lab: Lab, labs: Labs, request: pytest.FixtureRequest) -> Iterato
 def equipped_lab(lab: Lab, request: pytest.FixtureRequest) -> Iterator[Lab]:
     """The shared KVM lab with `traffic` and `recorder` on its nodes. Its network is put back afterwards."""
     failures = request.session.testsfailed
-    equip(lab, modules=False)
+    equip(lab)
     yield lab
     if request.session.testsfailed == failures and lab.state.is_up():
         restore(lab)

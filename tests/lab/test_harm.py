@@ -14,7 +14,6 @@ from tests.support.tracing import (
     checksum_errors,
     equip,
     everywhere,
-    load,
     recording,
     start_recorder,
     status,
@@ -61,7 +60,7 @@ def switched_source():
 
 def load_switched(lab, node):
     load_core(lab, node, switched_source())
-    load(lab, [node])
+    lab.load_modules([node])
 
 
 @contextmanager
@@ -195,7 +194,7 @@ def test_an_offload_engine_that_sums_to_the_end_of_the_frame(equipped_lab):
 def test_flooded_copies_get_capsules_of_their_own(equipped_lab, tmp_path):
     lab = equipped_lab
     load_switched(lab, "host-a")
-    load(lab, ["guest-a", "host-b"])
+    lab.load_modules(["guest-a", "host-b"])
     # The delay keeps the first copy in the host until the second has been written.
     lab.run("host-a", "for link in eth0 tap-a; do tc qdisc replace dev $link root netem delay 20ms; done")
 
@@ -223,7 +222,7 @@ def test_flooded_copies_get_capsules_of_their_own(equipped_lab, tmp_path):
 @pytest.mark.kills_a_node
 def test_rules_for_xen(scratch_lab):
     lab = scratch_lab
-    equip(lab, modules=False)
+    equip(lab)
     lone_sender(lab)
 
     def frames(size):
@@ -251,7 +250,7 @@ def test_rules_for_xen(scratch_lab):
 @on(KVM)
 def test_other_kinds_of_tcp_and_ipsec_pass_unharmed(equipped_lab, tmp_path):
     lab = equipped_lab
-    load(lab)
+    lab.load_modules()
     errors = checksum_errors(lab)
     lab.run("guest-b", "traffic serve mptcp")
     lab.run("guest-a", "traffic serve md5")

@@ -5,7 +5,7 @@ import json
 
 from tests.support.cli import NODES, left_behind, manifest_of, reaching, run_words, timecapsule
 from tests.support.lab import KVM, on
-from tests.support.tracing import NEWEST, SINK, Recording, load, recording
+from tests.support.tracing import NEWEST, SINK, Recording, recording
 from tests.support.variants import edited, load_core
 
 HOST = "host-a"
@@ -44,7 +44,7 @@ def test_hooks_with_wrong_signatures_are_left_out(equipped_lab, tmp_path):
 
 def test_an_unknown_kernel_without_btf_gets_the_hooks_that_its_headers_declare(equipped_lab, tmp_path):
     lab = equipped_lab
-    load(lab, [HOST])
+    lab.load_modules([HOST])
     record = (
         f"setarch --uname-2.6 recorder --force -o /tmp/capture --points fine portrange 7000-7001 -- {TRAFFIC}"
     )
@@ -65,7 +65,7 @@ def test_every_hook_fits_and_the_self_test_passes(equipped_lab, tmp_path):
     assert [check["level"] for check in json.loads(said)["checks"] if check["topic"] == "self-test"] == ["ok"]
     assert not left_behind(lab, [HOST])
 
-    load(lab, [HOST])
+    lab.load_modules([HOST])
     lab.run(HOST, "modprobe -a openvswitch macvtap")
     with recording(lab, tmp_path, {HOST: "--points fine"}):
         assert not hooks(lab, "refused") | hooks(lab, "unchecked")
@@ -88,7 +88,7 @@ def test_a_run_stops_at_a_kernel_whose_points_do_not_fire(scratch_lab, tmp_path,
 @on(KVM, NEWEST)
 def test_only_real_throttling_is_recorded(equipped_lab, tmp_path):
     lab = equipped_lab
-    load(lab, [HOST])
+    lab.load_modules([HOST])
 
     def throttles(quota):
         script = f"""cd /sys/fs/cgroup; echo +cpu >cgroup.subtree_control; mkdir -p quota/below; cd quota
@@ -107,7 +107,7 @@ def test_only_real_throttling_is_recorded(equipped_lab, tmp_path):
 @on(NEWEST)
 def test_drop_reasons_of_subsystems_have_their_names(equipped_lab, tmp_path):
     lab = equipped_lab
-    load(lab, [HOST])
+    lab.load_modules([HOST])
     lab.run(
         HOST,
         """ip link add veth up type veth peer name peer; ip link set peer up

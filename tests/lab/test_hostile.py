@@ -4,7 +4,7 @@
 import pytest
 
 from tests.support.lab import KVM, on
-from tests.support.tracing import DEBUG, KASAN, armed, load, our_allocations, program, recording
+from tests.support.tracing import DEBUG, KASAN, armed, our_allocations, program, recording
 
 
 def forger(lab):
@@ -15,7 +15,7 @@ def forger(lab):
 @pytest.mark.timeout(7200)
 def test_broken_and_forged_capsules_do_the_host_no_harm(equipped_lab, tmp_path):
     lab = equipped_lab
-    load(lab, ["host-a"])
+    lab.load_modules(["host-a"])
     forger(lab)
     # What survives the damage is sent back to the guest, through the code that appends.
     lab.run("host-a", "ip link set eth0 nomaster; bridge link set dev tap-a hairpin on")
@@ -33,7 +33,7 @@ def test_broken_and_forged_capsules_do_the_host_no_harm(equipped_lab, tmp_path):
 @pytest.mark.soak
 def test_a_flood_does_not_push_out_another_guests_journeys(equipped_lab, tmp_path):
     lab = equipped_lab
-    load(lab, ["host-a", "host-b", "guest-b"])
+    lab.load_modules(["host-a", "host-b", "guest-b"])
     forger(lab)
     nodes = {node: f"{armed(lab, node)} --no-sched" for node in ("host-a", "host-b", "guest-b")}
     with recording(lab, tmp_path, nodes) as run:
@@ -50,7 +50,7 @@ def test_a_flood_does_not_push_out_another_guests_journeys(equipped_lab, tmp_pat
 
 def test_an_untraced_guest_never_gets_a_capsule(equipped_lab, tmp_path):
     lab = equipped_lab
-    load(lab)
+    lab.load_modules()
     lab.run("guest-b", "traffic serve")
     # guest-b records only to count what reaches it. host-b's filter matches none of the second flow.
     nodes = {"guest-a": "", "host-a": armed(lab, "host-a"), "host-b": "not port 7001 and", "guest-b": ""}

@@ -106,6 +106,7 @@ def traced(lab, tmp_path_factory):
         recordings[lab.config] = None
         folder = tmp_path_factory.mktemp(f"traced-{lab.config.hypervisor}-{lab.config.kernel}-")
         equip(lab)
+        lab.load_modules()
         with recording(lab, folder, everywhere(lab)) as result:
             send_everything(lab, folder)
         lab.unload_modules()

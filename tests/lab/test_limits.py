@@ -9,7 +9,6 @@ from tests.support.lab import on
 from tests.support.tracing import (
     SINK,
     Recording,
-    load,
     recording,
     records_of,
     start_recorder,
@@ -46,7 +45,7 @@ def python(lab, script):
 
 def test_a_table_takes_what_it_can_and_the_report_says_the_rest(equipped_lab, tmp_path):
     lab = equipped_lab
-    load(lab, [HOST], "flights=1024")
+    lab.load_modules([HOST], "flights=1024")
 
     def waiting_at_once(count):
         with recording(lab, tmp_path / str(count), {HOST: "--no-sched"}, "port 7100") as run:
@@ -63,12 +62,14 @@ def test_a_table_takes_what_it_can_and_the_report_says_the_rest(equipped_lab, tm
     assert run.counters(HOST)["legs"] + run.counters(HOST)["table_full"] >= 2000
 
     lab.unload_modules([HOST])
-    assert "flights must be from 64" in lab.run(HOST, "! insmod /run/core.ko flights=3 && dmesg | tail -n 3")
+    assert "flights must be from 64" in lab.run(
+        HOST, "! insmod /tmp/timecapsule.ko flights=3 && dmesg | tail -n 3"
+    )
 
 
 def test_splits_are_expected_only_for_a_while_and_only_within_a_flow(equipped_lab, tmp_path):
     lab = equipped_lab
-    load(lab, [HOST])
+    lab.load_modules([HOST])
     lab.run(HOST, "traffic serve")
     fan_out = """sender.setsockopt(socket.SOL_UDP, 103, 1000)
 send(os.urandom(3000))
@@ -87,7 +88,7 @@ send(news), send(news, 7999)
 
 def test_packets_passed_over_in_a_crowded_ring_are_counted(equipped_lab, tmp_path):
     lab = equipped_lab
-    load(lab, [HOST], "ring_kib=16")
+    lab.load_modules([HOST], "ring_kib=16")
     lab.run(HOST, "traffic serve")
     lab.run("guest-a", "ping -c 1 10.0.0.1; ping -c 1 10.0.0.2")
     with recording(lab, tmp_path, {HOST: "--no-sched --interface eth0"}, "udp") as run:
@@ -101,7 +102,7 @@ def test_packets_passed_over_in_a_crowded_ring_are_counted(equipped_lab, tmp_pat
 
 def test_a_flight_recorder_keeps_its_trigger_and_is_woken_sparingly(equipped_lab, tmp_path):
     lab = equipped_lab
-    load(lab, [HOST])
+    lab.load_modules([HOST])
     busy = "for _ in range(3000): send(os.urandom(64)); reader.recv(99)\n"
     # Each busy spell makes several times what the window holds.
     with recording(
@@ -121,7 +122,7 @@ def test_a_flight_recorder_keeps_its_trigger_and_is_woken_sparingly(equipped_lab
 
 def test_a_full_window_keeps_the_end_of_a_burst(equipped_lab, tmp_path):
     lab = equipped_lab
-    load(lab, [HOST])
+    lab.load_modules([HOST])
     trips = "for _ in range({}): send(os.urandom(64)); reader.recv(99)"
     with recording(lab, tmp_path, {HOST: "--window 60s --buffer 64K --no-sched"}, "port 7100") as run:
         # The burst is drained in one piece that is larger than the window.
@@ -135,7 +136,7 @@ def test_a_full_window_keeps_the_end_of_a_burst(equipped_lab, tmp_path):
 
 def test_a_stalled_disk_loses_nothing(equipped_lab, tmp_path):
     lab = equipped_lab
-    load(lab, [HOST], "ring_kib=256")
+    lab.load_modules([HOST], "ring_kib=256")
     lab.run(HOST, "traffic serve")
     sender = f"sh -c 'for i in $(seq 20); do {FLOOD.format(200)}; sleep 0.05; done; echo >/tmp/go'"
     stalled = "{ read -r go </tmp/go; cat >/tmp/capture; }"
@@ -152,7 +153,7 @@ def test_a_stalled_disk_loses_nothing(equipped_lab, tmp_path):
 
 def test_vhost_s_batches_and_tagged_frames(equipped_lab, tmp_path):
     lab = equipped_lab
-    load(lab, [HOST])
+    lab.load_modules([HOST])
     vlan = "ip link add link {} name tagged up type vlan id 9; ip address add 10.9.0.{}/24 dev tagged"
     lab.run("guest-a", f"{vlan.format('eth0', 11)}; traffic serve")
     lab.run(HOST, f"{vlan.format('br0', 1)}; ping -c 1 10.9.0.11")
@@ -170,7 +171,7 @@ def test_vhost_s_batches_and_tagged_frames(equipped_lab, tmp_path):
 @on(NUMA)
 def test_each_numa_node_has_its_own_rings_and_drainer(equipped_lab, tmp_path):
     lab = equipped_lab
-    load(lab, [HOST])
+    lab.load_modules([HOST])
     lab.run(HOST, "traffic serve")
     rings = r"grep 'pages=1024 vmalloc' /proc/vmallocinfo | grep timecapsule || :"
     assert lab.run(HOST, rings) == ""

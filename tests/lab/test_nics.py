@@ -3,7 +3,7 @@
 
 import pytest
 
-from tests.support.tracing import SINK, checksum_errors, equip, load, misordered, recording, status
+from tests.support.tracing import SINK, checksum_errors, equip, misordered, recording, status
 from tests.support.variants import load_nic
 
 HOST, FAR, BOX = "host-a", "10.7.0.2", "ip netns exec box"
@@ -11,8 +11,8 @@ HOST, FAR, BOX = "host-a", "10.7.0.2", "ip netns exec box"
 
 @pytest.fixture
 def nic(scratch_lab):
-    equip(scratch_lab, [HOST], modules=False)
-    load(scratch_lab, [HOST])
+    equip(scratch_lab, [HOST])
+    scratch_lab.load_modules([HOST])
     load_nic(scratch_lab, HOST)
     scratch_lab.run(HOST, f"{BOX} traffic serve; {BOX} order serve")
     return scratch_lab

@@ -13,7 +13,6 @@ from tests.support.tracing import (
     armed,
     everywhere,
     hold_in_gro,
-    load,
     misordered,
     recording,
     start_recorder,
@@ -56,7 +55,7 @@ def through_each_kind(lab, milliseconds=50, **sending):
 @on(KVM, soak=(NEWEST,))
 def test_receivers_without_modules(ready):
     lab = ready
-    load(lab, ["guest-a"])
+    lab.load_modules(["guest-a"])
     start_recorder(lab, "guest-a")
     assert not any(through_each_kind(lab))
     hold_in_gro(lab, "guest-b", 2000)
@@ -76,7 +75,7 @@ def test_receivers_without_modules(ready):
 
 def test_a_flow_that_is_under_way_when_recording_starts(ready):
     lab = ready
-    load(lab, ["guest-a"])
+    lab.load_modules(["guest-a"])
     hold_in_gro(lab, "guest-b", 500)
     with lab.start("guest-a", f"order connected {SERVER} 7030 400 100") as client:
         lab.run("guest-a", "until ss -u | grep -q :7030; do sleep 0.05; done")
@@ -90,7 +89,7 @@ def test_a_flow_that_is_under_way_when_recording_starts(ready):
 @on(KVM, soak=(NEWEST,))
 def test_nodes_that_lift_before_gro_keep_their_capsules(ready, tmp_path):
     lab = ready
-    load(lab, parameters="always_lift=1")
+    lab.load_modules(parameters="always_lift=1")
     with recording(lab, tmp_path, everywhere(lab, f"--sample 4 {PROMISE}"), "dst portrange 7029-7030") as run:
         assert not any(through_each_kind(lab, sizes=(100, 100, 100)))
     run.assert_complete()
@@ -106,7 +105,7 @@ def test_nodes_that_lift_before_gro_keep_their_capsules(ready, tmp_path):
 
 def test_merged_datagrams_are_joined_by_key_whatever_their_ids(ready, tmp_path):
     lab = ready
-    load(lab)
+    lab.load_modules()
     hold_in_gro(lab, "guest-b")
     with recording(lab, tmp_path, everywhere(lab, "--carry none"), "dst port 7030") as run:
         for how, size in (("unconnected", 1200), ("unconnected", 16), ("connected", 16), ("gso", 1200)):
@@ -120,7 +119,7 @@ def test_merged_datagrams_are_joined_by_key_whatever_their_ids(ready, tmp_path):
 @on(XEN)
 def test_xen(ready, tmp_path):
     lab = ready
-    load(lab, ["guest-a", "host-a", "host-b"])
+    lab.load_modules(["guest-a", "host-a", "host-b"])
     hold_in_gro(lab, "guest-b")
     with recording(lab, tmp_path, {node: armed(lab, node) for node in ("guest-a", "host-a", "host-b")}):
         assert not misordered(lab, "guest-a", SERVER)

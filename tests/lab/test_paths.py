@@ -10,7 +10,6 @@ from tests.support.tracing import (
     checksum_errors,
     equip,
     hold_in_gro,
-    load,
     misordered,
     recording,
 )
@@ -96,10 +95,10 @@ def test_path(equipped_lab, labs, route, tmp_path):
     lab, client, server = equipped_lab, route.nodes[0], route.nodes[-1]
     traced = [node for node in route.nodes if node != route.bare]
     route.set_up(lab)
-    equip(lab, [node for node in route.nodes if node not in lab.nodes], modules=False)
+    equip(lab, [node for node in route.nodes if node not in lab.nodes])
     if (route.name, lab.config) == ("cloud", KASAN):
         spend_the_switch_s_warnings(lab, route)
-    load(lab, traced)
+    lab.load_modules(traced)
     errors = checksum_errors(lab, route.nodes)
     lab.run(server, f"{route.inside} traffic serve; {route.inside} order serve")
     for address in route.addresses:

@@ -14,6 +14,7 @@ def test_unloading_node_by_node_in_mid_run(lab, tmp_path):
         return capsules(lab.pull("guest-b", "/tmp/frames.pcap", tmp_path / "frames.pcap"), PORT)
 
     equip(lab)
+    lab.load_modules()
     # Waive the order rule, under which a flow's first large datagram would end its capsules.
     arguments = everywhere(lab, f"--lifted-to {lab.address('guest-b')}")
     lab.each(lambda node: start_recorder(lab, node, arguments[node]))

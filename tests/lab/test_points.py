@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.support.lab import KVM, KVM_612, on
-from tests.support.tracing import SINK, everywhere, load, recording
+from tests.support.tracing import SINK, everywhere, recording
 from timecapsule.analysis.formats.records import Type
 
 SERVER = "10.0.0.12"
@@ -13,7 +13,7 @@ SERVER = "10.0.0.12"
 
 @pytest.fixture
 def ready(equipped_lab):
-    load(equipped_lab)
+    equipped_lab.load_modules()
     equipped_lab.run("guest-b", "traffic serve")
     equipped_lab.run("guest-a", f"ping -c 1 {SERVER}; ping -c 1 fd00::12")
     return equipped_lab
@@ -138,7 +138,7 @@ def test_stamps_agree_with_so_timestamping(ready, tmp_path):
 @pytest.mark.parametrize("match", ["greater 500", "udp[4:2] > 500", "ip[2:2] > 500"])
 def test_a_filter_on_more_than_the_flow_is_asked_about_each_packet(equipped_lab, tmp_path, match):
     lab = equipped_lab
-    load(lab, ["host-a"])
+    lab.load_modules(["host-a"])
     lab.run("host-a", "traffic serve")
     with recording(lab, tmp_path, {"host-a": ""}, f"port 7000 and {match}") as run:
         lab.run("host-a", "traffic udp,127.0.0.1,7000,5,64,900,64,900")
@@ -148,7 +148,7 @@ def test_a_filter_on_more_than_the_flow_is_asked_about_each_packet(equipped_lab,
 def test_fragments_that_are_reassembled_into_one_buffer(equipped_lab, tmp_path):
     """A short last fragment is copied behind the first, and nothing in the skb tells that it is another."""
     lab = equipped_lab
-    load(lab, ["host-a"])
+    lab.load_modules(["host-a"])
     with recording(lab, tmp_path, {"host-a": ""}) as run:
         script = "ip link set lo mtu 1500 up; traffic serve; traffic udp,127.0.0.1,7000,5,1480"
         lab.run("host-a", f"ip netns add box; ip netns exec box sh -c '{script}'")

@@ -49,6 +49,7 @@ def schedstat(lab, reader):
 def test_kvm(scratch_lab, tmp_path):
     lab = scratch_lab
     equip(lab)
+    lab.load_modules()
     with recording(lab, tmp_path, everywhere(lab)) as run:
         before = schedstat(lab, "read-before")
         ping_past_a_busy_host(lab)
@@ -65,6 +66,7 @@ def test_kvm(scratch_lab, tmp_path):
 def test_xen(scratch_lab, tmp_path):
     lab = scratch_lab
     equip(lab)
+    lab.load_modules()
     with recording(lab, tmp_path, everywhere(lab)) as run:
         tracer = lab.start("host-b", "xentrace -D -e 0x23000 -T 10 /tmp/xentrace")
         ping_past_a_busy_host(lab)

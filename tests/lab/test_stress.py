@@ -11,7 +11,6 @@ from tests.support.tracing import (
     KASAN,
     SINK,
     equip,
-    load,
     our_allocations,
     start_recorder,
     status,
@@ -23,7 +22,7 @@ from timecapsule.lab import LabError
 
 HOST = "host-a"
 ARM = "--arm tap-a --arm eth0"
-LOAD = "insmod /run/core.ko {}; insmod /run/role.ko"
+LOAD = "insmod /tmp/timecapsule.ko {}; insmod /tmp/timecapsule_kvm.ko"
 UNLOAD = "rmmod timecapsule_kvm timecapsule"
 DEVICES = """ip netns add churn; ip link add churn0 type veth peer name churn1
     ip link set churn0 master br0 up; ip link set churn1 netns churn up
@@ -40,7 +39,7 @@ def busy_lab(equipped_lab):
     """guest-a, recording, exchanges checked traffic with host-a for the whole test."""
     lab = equipped_lab
     lab.run(HOST, TRACK)
-    load(lab, [HOST, "guest-a"])
+    lab.load_modules([HOST, "guest-a"])
     lab.each(lambda node: lab.run(node, "traffic serve"), [HOST, "guest-a"])
     start_recorder(lab, "guest-a", "--window 1s")
     cases = "udp,10.0.0.1,7000,5,64,3000 tcp,10.0.0.1,7001,2,64,20000"
@@ -168,7 +167,7 @@ def test_devices_and_cpus_come_and_go(busy_lab, tmp_path):
 @pytest.mark.kills_a_node
 def test_handlers_that_can_be_preempted_make_the_kernel_warn(scratch_lab):
     lab = scratch_lab
-    equip(lab, [HOST], modules=False)
+    equip(lab, [HOST])
     bare = (("preempt_disable_notrace();", ""), ("preempt_enable_notrace();", ""))
     load_core(lab, HOST, edited("kmod/hook.h", *bare), "kvm")
     with pytest.raises(LabError, match=r"in preemptible .* code|suspicious RCU usage"):

@@ -56,6 +56,7 @@ def provoke_until(lab, arm, deadline, counts):
     """Returns what ended the lab, if anything did."""
     if arm == "ours":
         equip(lab)
+        lab.load_modules()
     else:
         lab.each(lambda node: lab.push(node, program("traffic"), "/usr/bin/traffic"))
         assert "timecapsule" not in "".join(lab.each(lambda node: lab.run(node, "cat /proc/modules")))

@@ -39,31 +39,18 @@ def program(name):
     return binary
 
 
-def equip(lab, nodes=None, modules=True):
-    """Put our programs and the modules on the nodes unless they are there, and load the modules."""
-    programs = {f"/usr/bin/{name}": program(name) for name in ("traffic", "order")}
-    programs["/usr/bin/recorder"] = recorder_program()
+def equip(lab, nodes=None):
+    """Put the tests' programs and the recorder on the nodes, unless they are there."""
+    files = {f"/usr/bin/{name}": program(name) for name in ("traffic", "order")}
+    files["/usr/bin/recorder"] = recorder_program()
 
     def one(node):
-        folder = lab.modules() / lab.release(node)
-        role = "guest" if node.startswith("guest") else lab.config.hypervisor
-        files = programs | {
-            "/run/core.ko": folder / "timecapsule.ko",
-            "/run/role.ko": folder / f"timecapsule_{role}.ko",
-        }
         if lab.run(node, "cat /run/equipped", check=False) != str(files):
             for target, source in files.items():
                 lab.push(node, source, target)
             lab.run(node, "cat >/run/equipped", input=str(files).encode())
 
     lab.each(one, nodes)
-    if modules:
-        load(lab, nodes)
-
-
-def load(lab, nodes=None, parameters=""):
-    script = f"[ -d /sys/module/timecapsule ] || insmod /run/core.ko {parameters}; insmod /run/role.ko"
-    lab.each(lambda node: lab.run(node, script), nodes)
 
 
 def restore(lab):
