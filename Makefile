@@ -22,9 +22,9 @@ quick: ## unit tests only
 	@scripts/setup --tests
 	$(BIN)/pytest -m "not lab and not soak"
 
-soak: ## the long tests, on all of the lab's kernels
+soak: ## the long tests that have yet to pass on this commit; or PART=NAME, or PART=status
 	@scripts/setup --tests
-	$(BIN)/pytest -m soak
+	$(BIN)/python -m tests.support.soak $(PART)
 
 bench: setup ## overhead in the lab, and the speed of the analysis; leaves out/bench.json
 	$(BIN)/python -m bench
