@@ -8,6 +8,7 @@ from tests.support.tracing import (
     KASAN,
     armed,
     checksum_errors,
+    counted,
     equip,
     hold_in_gro,
     misordered,
@@ -110,19 +111,22 @@ def test_path(equipped_lab, labs, route, tmp_path):
             devices.pop(0)
         return f"{armed(lab, node, devices)} {route.arguments}"
 
+    resent = counted(lab, "TcpRetransSegs", (client, server))
     with recording(lab, tmp_path / "all", {node: arguments(node) for node in traced}) as run:
         send_all(lab, route)
         assert_order(lab, route)
+    resent = counted(lab, "TcpRetransSegs", (client, server)) - resent
 
     journeys, stamps = run.journeys, run.trace.stamps.groupby("journey")
+    assert run.refused.sum() <= resent, "more segments were refused than the senders' kernels sent again"
     if route.bare:
         ends = stamps.point.agg(lambda points: {"tap.receive", "vhost.dequeue"} <= set(points))
-        whole = journeys[ends & (stamps.node.nunique() == len(traced))]
     else:
         run.assert_complete()
-        whole = journeys[(journeys.status == "complete") & (stamps.node.nunique() == len(traced))]
-    assert len(whole) >= 0.99 * (~run.needless).sum()
-    assert_carriage(route, whole)
+        ends = (journeys.status == "complete") | run.refused
+    whole = journeys[ends & (stamps.node.nunique() == len(traced))]
+    assert len(whole) >= 0.99 * len(journeys)
+    assert_carriage(route, whole[~run.refused[whole.index]])
     assert set(route.points) <= set(run.trace.stamps.point)
     if route.name == "big-tcp":
         assert whole.length.max() > 65536

@@ -204,7 +204,13 @@ ROUTES = (
     ),
     Route("br-netfilter", "br_netfilter with connection tracking", bridge_netfilter),
     Route("ovs", "Open vSwitch", lambda lab: start_switch(lab, "eth0", False), points=SWITCHED),
-    Route("ovs-ct", "Open vSwitch with `ct`", lambda lab: start_switch(lab, "eth0", True), points=SWITCHED),
+    Route(
+        "ovs-ct",
+        "Open vSwitch with `ct`",
+        lambda lab: start_switch(lab, "eth0", True),
+        points=SWITCHED,
+        daily=True,
+    ),
     Route(
         "macvtap",
         "macvtap",
@@ -213,9 +219,10 @@ ROUTES = (
         out="key",
         back="key",
         lasting=True,
+        daily=True,
     ),
     Route("vlan", "a VLAN between the hosts", vlan),
-    Route("vxlan", "VXLAN between the hosts", vxlan, mtu=1450),
+    Route("vxlan", "VXLAN between the hosts", vxlan, mtu=1450, daily=True),
     Route("bond", "multiqueue virtio with two vCPUs, and a bond of two links", bond, WIDE, arm=BONDED),
     Route(
         "cloud",
@@ -270,7 +277,8 @@ boundary is crossed by key. With a guest that has no modules, journeys are parti
 guest to that one's tap. The last piece of a bulk transfer may be small enough for a capsule.
 
 TCP drops a segment that arrives after its bytes have, or that later ones have overtaken, and its journey
-ends there, with the kernel's reason. The 99% is of all the others.
+ends there, with the kernel's reason. The 99% is of all journeys. Such a one counts as complete if it was
+traced on every node, and there may be no more of them than the senders' kernels count retransmissions.
 """
 
 

@@ -146,8 +146,12 @@ class Recording:
         return journeys.assign(port=port.where(journeys.protocol != "icmp", 0))
 
     @property
-    def needless(self):
-        """Which journeys are of segments that TCP itself dropped, as duplicates or as overtaken."""
+    def refused(self):
+        """Which journeys went all the way to the receiver's TCP, which then had no use for the segment.
+
+        It drops one whose bytes it has already, or whose timestamp a later one has passed. Each such drop
+        goes with a retransmission, and a pause of the emulator is enough to cause one.
+        """
         return self.journeys.drop_reason.isin([*DUPLICATE_REASONS, "TCP_RFC7323_PAWS"])
 
     def counters(self, node):
@@ -165,9 +169,9 @@ class Recording:
         return records[np.isin(records["type"], (Type.STAMP, Type.EVENT)) & (records["point"] == number)]
 
     def assert_complete(self, journeys=None):
-        """99% are complete, and no segment is negative."""
-        journeys = self.journeys[~self.needless] if journeys is None else journeys
-        unfinished = journeys[journeys.status != "complete"]
+        """99% are traced from the send to the read, or to TCP's refusal, and no segment is negative."""
+        journeys = self.journeys if journeys is None else journeys
+        unfinished = journeys[(journeys.status != "complete") & ~self.refused[journeys.index]]
         where = ["port", "src_node", "status", "last_node", "last_point", "drop_reason"]
         assert len(journeys), "no journeys"
         ends = unfinished.groupby(where, observed=True, dropna=False).size().to_string()
@@ -193,11 +197,6 @@ def recording(lab, folder, arguments, match=FILTER) -> Iterator[Recording]:
         lab.each(collect, arguments)
 
 
-CHECKSUM_ERRORS = (
-    "{ nstat -asz; ip -all netns exec nstat -asz; } | awk '/CsumErrors/ { sum += $2 } END { print sum }'"
-)
-
-
 def hold_in_gro(lab, node, milliseconds=50, inside=""):
     """Let GRO keep packets from one poll to the next."""
     timeouts = "/sys/class/net/eth*/gro_flush_timeout"
@@ -213,8 +212,15 @@ def misordered(
     return "" if said == f"{bursts * len(sizes)} received, 0 overtaken, 0 damaged" else said
 
 
+def counted(lab, pattern, nodes=None):
+    """The sum of the kernels' own counters whose names match, in every network namespace."""
+    every = "{ nstat -asz; ip -all netns exec nstat -asz; }"
+    script = f"{every} | awk '/{pattern}/ {{ sum += $2 }} END {{ print sum }}'"
+    return sum(map(int, lab.each(lambda node: lab.run(node, script), nodes)))
+
+
 def checksum_errors(lab, nodes=None):
-    return sum(map(int, lab.each(lambda node: lab.run(node, CHECKSUM_ERRORS), nodes)))
+    return counted(lab, "CsumErrors", nodes)
 
 
 def our_allocations(lab, node):
