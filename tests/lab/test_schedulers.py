@@ -38,9 +38,12 @@ def save_and_restore(lab):
 
 
 def schedstat(lab, reader):
-    """Nanoseconds that host-b's vCPU and vhost threads were runnable, read by a task with this name."""
+    """Nanoseconds that host-b's vCPU and vhost threads were runnable, read by a task with this name.
+
+    Nothing can preempt it, so no wait ends between its switch in the trace and its reading.
+    """
     script = f"""cp /bin/grep /tmp/{reader}
-        /tmp/{reader} -H . $(ps -eLo tid=,comm= |
+        chrt --fifo 99 /tmp/{reader} -H . $(ps -eLo tid=,comm= |
             awk '/KVM|vhost-/ && !/awk/ {{ print "/proc/" $1 "/task/" $1 "/schedstat" }}')"""
     return {line.split("/")[2]: int(line.split()[1]) for line in lab.run("host-b", script).splitlines()}
 
@@ -67,6 +70,8 @@ def test_xen(scratch_lab, tmp_path):
     lab = scratch_lab
     equip(lab)
     lab.load_modules()
+    # With this weight dom0 gets the CPU whenever its task spins, so the guest is kept waiting half the time.
+    lab.run("host-b", "xl sched-credit -d 0 -w 8192")
     with recording(lab, tmp_path, everywhere(lab)) as run:
         tracer = lab.start("host-b", "xentrace -D -e 0x23000 -T 10 /tmp/xentrace")
         ping_past_a_busy_host(lab)
@@ -75,6 +80,6 @@ def test_xen(scratch_lab, tmp_path):
         save_and_restore(lab)
     ours, theirs = assert_agrees_with_stolen_time(run.trace)
     print(f"runnable for {ours / 1e6:.1f} ms, and {theirs / 1e6:.1f} ms by stolen time")
-    assert theirs > 0.3e9
+    assert theirs > 1e9
     assert ours == pytest.approx(theirs, rel=0.05)
     assert_new_epoch(run.trace)

@@ -10,8 +10,12 @@ import pytest
 
 MS = 1_000_000
 SCHEDULER_WORK_NS = 250_000
-"""Our wait runs from the start of the wake-up to the end of the switch, and schedstat's from the run queue to
-the start of the switch. Emulated, the code in between takes 100 to 200 µs."""
+"""From the start of a wake-up to the end of the switch that follows, which is 100 to 200 µs when emulated.
+
+Our wait for the CPU runs from the start of the wake-up to the end of the switch, and schedstat's from the run
+queue to the start of the switch, so ours is the longer by up to this much. Only a wait that begins with a
+preemption can be shorter: Linux dates that from the other task's wake-up, and we from the switch.
+"""
 
 
 def assert_agrees_with_schedstat(trace, culprit="sh"):
@@ -19,14 +23,16 @@ def assert_agrees_with_schedstat(trace, culprit="sh"):
     before, after = json.loads((trace.folder / "schedstat.json").read_text())
     threads = trace.threads("host-b")
     first, last = (threads.start_ns[threads.task == reader].max() for reader in ("read-before", "read-after"))
+    threads = threads.assign(preempted=threads.groupby("thread").state.shift() == "running")
     ended = threads.start_ns + threads.duration_ns
     runnable = threads[(threads.state == "runnable") & ended.between(first, last)]
     assert len(after) >= 2
     sums = []
     for thread in after:
-        ours, theirs = runnable.duration_ns[runnable.thread == int(thread)], after[thread] - before[thread]
-        assert abs(ours.sum() - theirs) <= len(ours) * SCHEDULER_WORK_NS
-        sums.append((ours.sum(), theirs))
+        own = runnable[runnable.thread == int(thread)]
+        ours, theirs = own.duration_ns.sum(), after[thread] - before[thread]
+        assert -own.preempted.sum() * SCHEDULER_WORK_NS <= ours - theirs <= len(own) * SCHEDULER_WORK_NS
+        sums.append((ours, theirs))
     waits = trace.waits.query("node == 'host-b' and state == 'runnable' and not own and culprit != ''")
     assert waits.groupby("culprit", observed=True).duration_ns.sum().idxmax() == culprit
     return sums
