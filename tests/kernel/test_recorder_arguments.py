@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from tests.support.cli import timecapsule
 from timecapsule.cli.node.builds import recorder_program
 
 
@@ -50,3 +51,7 @@ def test_a_capture_is_no_place_for_the_process_id(tmp_path):
     (tmp_path / "old.tcap").write_bytes(b"TCAPSULE\1")
     done = subprocess.run([recorder_program(), "--daemon", "old.tcap"], cwd=tmp_path, capture_output=True)
     assert (done.returncode, b"is a capture" in done.stderr) == (2, True)
+
+
+def test_record_passes_its_arguments_on(tmp_path):
+    assert "64K or more" in timecapsule("record", "--rotate", "1K", status=2, cwd=tmp_path).stderr

@@ -16,6 +16,16 @@ from timecapsule.cli.node.survey import survey
 from timecapsule.lab import LabConfig
 
 SHORT = {"duration": "2s", "rate": 50}
+PLANTED_COST = """
+nodes = { guest-a = "guest-a", host-a = "host-a" }
+workload = { duration = "1s" }
+
+[[background]]
+client = "host-a"
+server = "guest-a"
+command = "! grep -q '^recording 1' /proc/timecapsule/status || tc qdisc add dev tap-a root netem delay 50ms"
+undo = "tc qdisc del dev tap-a root || true"
+"""
 
 
 def complete(run):
@@ -61,8 +71,6 @@ def test_guests_are_found_where_tun_is_built_in(lab):
     assert [(domain.name, domain.nics[0].device) for domain in domains] == [("guest-a", "tap-a")]
 
 
-@on(LIBVIRT)
-@pytest.mark.soak
 def test_netperf_stands_beside_our_figures(lab, tmp_path):
     timecapsule(*run_words(lab, tmp_path, NODES + '[workload]\ntool = "netperf"\nduration = "2s"\n'))
     report = json.loads((tmp_path / "run/report/report.json").read_text())
@@ -71,7 +79,6 @@ def test_netperf_stands_beside_our_figures(lab, tmp_path):
     assert report["workload"]["latency_us"]["p50"] > 0
 
 
-@pytest.mark.soak
 def test_a_one_way_workload_is_calibrated_both_ways(lab, tmp_path):
     workload = {"mode": "throughput", **SHORT}
     trace = load(run_in(lab, tmp_path, workload=workload, path_probe=False))
@@ -92,8 +99,9 @@ def test_a_nic_with_checksum_offload_and_a_host_without_debugfs(scratch_lab, tmp
     assert set(complete(run)["joined"]) == {"capsule"}
 
 
-@pytest.mark.parametrize(("mtu", "size", "passes"), [(1400, 1372, True), (1000, 972, False)])
-@pytest.mark.soak
+@pytest.mark.parametrize(
+    ("mtu", "size", "passes"), [pytest.param(1400, 1372, True, marks=pytest.mark.soak), (1000, 972, False)]
+)
 def test_a_narrow_hop(lab, tmp_path, mtu, size, passes):
     """Each packet fills the hop. One narrower than the modules assume fails the probe."""
     lab.wire(mtu=mtu)
@@ -104,7 +112,6 @@ def test_a_narrow_hop(lab, tmp_path, mtu, size, passes):
     assert set(complete(run)["joined"]) == {"key"}
 
 
-@pytest.mark.soak
 def test_odd_text_background_load_and_undo(lab, tmp_path):
     odd = ["it's", '"$(echo no)" `echo no`', "a\nb; }", "é *"]
     run = run_in(
@@ -122,7 +129,6 @@ def test_odd_text_background_load_and_undo(lab, tmp_path):
     assert "echo" not in lab.run("host-a", "ls /tmp")
 
 
-@pytest.mark.soak
 def test_the_flight_recorder_catches_one_pause_and_outlives_a_connection(lab, tmp_path):
     def disturb(nodes):
         with contextlib.suppress(NodeLost):
@@ -145,13 +151,16 @@ def test_the_flight_recorder_catches_one_pause_and_outlives_a_connection(lab, tm
     assert trace.manifest["triggers"] and not left_behind(lab)
 
 
-@pytest.mark.soak
-def test_overhead_is_reported_with_intervals(lab, tmp_path):
-    text = '[nodes]\nguest-a = "guest-a"\nhost-a = "host-a"\n[workload]\nduration = "1s"\n'
-    done = timecapsule(*run_words(lab, tmp_path, text), "--overhead", "--pairs", 2)
+def test_overhead_finds_a_cost_that_is_planted(lab, tmp_path):
+    """Replies are held for 50 ms, but only in the periods in which host-a records.
+
+    What tracing itself costs, and the lab's noise, are each less than a round trip of a few milliseconds.
+    """
+    done = timecapsule(*run_words(lab, tmp_path, PLANTED_COST), "--overhead", "--pairs", 2)
     assert "Round trip added by tracing" in done.stdout
     row = manifest_of(tmp_path / "run")["overhead"]["percentiles"]["p50"]
-    assert row["low_ns"] < row["added_ns"] < row["high_ns"] and row["untraced_ns"] > 100_000
+    assert 100_000 < row["untraced_ns"] < 10e6
+    assert row["added_ns"] == pytest.approx(50e6, abs=10e6)
     assert not left_behind(lab)
 
 

@@ -62,7 +62,6 @@ def test_no_headers_and_no_sudo(scratch_lab, tmp_path):
     assert manifest_of(tmp_path / "run")["nodes"]["host-b"]["capture"] and not left_behind(lab)
 
 
-@pytest.mark.soak
 @pytest.mark.kills_a_node
 def test_a_node_that_dies(scratch_lab, tmp_path):
     with in_mid_run(scratch_lab, tmp_path) as process:
@@ -75,7 +74,6 @@ def test_a_node_that_dies(scratch_lab, tmp_path):
     assert not left_behind(scratch_lab, ["guest-a", "host-a", "host-b"])
 
 
-@pytest.mark.soak
 def test_ctrl_c(lab, tmp_path):
     with in_mid_run(lab, tmp_path) as process:
         os.killpg(process.pid, signal.SIGINT)

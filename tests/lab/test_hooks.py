@@ -58,7 +58,7 @@ def test_an_unknown_kernel_without_btf_gets_the_hooks_that_its_headers_declare(e
     assert not {"tcp_sendmsg", "sched_switch", "handle_tx_kick"} & refused
 
 
-@on(KVM, NEWEST)
+@on(NEWEST, soak=(KVM,))
 def test_every_hook_fits_and_the_self_test_passes(equipped_lab, tmp_path):
     lab = equipped_lab
     said = timecapsule("doctor", "--self-test", "--json", "--ssh", HOST, *reaching(lab)).stdout

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.cli import reaching, timecapsule
+from tests.support.lab import KVM, KVM_612, assert_whole
 from timecapsule import load
 from timecapsule.cli.node import modules, signing
 from timecapsule.cli.node.shell import Shell
@@ -36,9 +37,12 @@ def install(folder, requirement):
     return folder / "bin/timecapsule"
 
 
-@pytest.mark.soak
-@pytest.mark.parametrize("way", ["wheel", "git"])
-def test_installed_outside_the_checkout(lab, tmp_path, way):
+@pytest.mark.parametrize(
+    ("lab_config", "way"),
+    [pytest.param(KVM_612, "wheel", id="wheel"), pytest.param(KVM, "git", id="git", marks=pytest.mark.soak)],
+)
+def test_installed_outside_the_checkout(lab, tmp_path, monkeypatch, way):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     requirement = f"git+file://{TOP}"
     if way == "wheel":
         requirement = call(
@@ -47,9 +51,30 @@ def test_installed_outside_the_checkout(lab, tmp_path, way):
     command = install(tmp_path / "venv", requirement)
     tops = {path.name.partition("-")[0] for path in (tmp_path / "venv").glob("lib/*/site-packages/*/")}
     assert tops == {"timecapsule"}
-    call(command, "lab", "run", "quiet", "-o", "run", cwd=tmp_path)
+    call(command, "lab", "run", "quiet", "--kernel", lab.config.kernel, "-o", "run", cwd=tmp_path)
     journeys = json.loads(call(command, "report", "run", "--json", cwd=tmp_path))["journeys"]
     assert journeys["complete"] >= 0.99 * sum(journeys.values()) > 100
+    assert_whole(load(tmp_path / "run"), 11111)
+
+
+def assert_the_packaged_recorder_traces(lab, folder):
+    lab.run("host-a", f"timecapsule-recorder -o /tmp/a.tcap icmp -- ping -c 3 -i 0.2 {lab.address('host-b')}")
+    assert len(load(lab.pull("host-a", "/tmp/a.tcap", folder / "a.tcap")).journeys) == 6
+
+
+def test_the_dkms_package_installs_and_its_sources_build(scratch_lab, tmp_path):
+    """DKMS takes minutes under emulation. So the node gets no headers, and the sources are built outside."""
+    lab, package = scratch_lab, Path(call(TOP / "packaging/build-deb.sh", tmp_path).strip())
+    call("dpkg-deb", "--extract", package, tmp_path)
+    (sources,) = tmp_path.glob("usr/src/*")
+    headers, built = find_root().headers("6.1"), tmp_path / "built"
+    call("make", "-sj2", "-f", "kmod/Makefile", f"KDIR={headers}", f"BUILD={built}", cwd=sources)
+
+    lab.push("host-a", package, "/tmp/t.deb")
+    lab.run("host-a", "rm /lib/modules/*/build; dpkg -i /tmp/t.deb", timeout=300)
+    assert "added" in lab.run("host-a", "dkms status timecapsule")
+    timecapsule("load", "--ssh", "host-a", "-F", lab.ssh_config, "--modules", built)
+    assert_the_packaged_recorder_traces(lab, tmp_path)
 
 
 @pytest.mark.soak
@@ -61,11 +86,9 @@ def test_the_dkms_package_installs_builds_and_loads(scratch_lab, tmp_path):
     lab.run("host-a", "dpkg -i /tmp/t.deb", timeout=1500)
     assert "installed" in lab.run("host-a", "dkms status timecapsule -k $(uname -r)")
     timecapsule("load", "--ssh", "host-a", "-F", lab.ssh_config)
-    lab.run("host-a", f"timecapsule-recorder -o /tmp/a.tcap icmp -- ping -c 3 -i 0.2 {lab.address('host-b')}")
-    assert len(load(lab.pull("host-a", "/tmp/a.tcap", tmp_path / "a.tcap")).journeys) == 6
+    assert_the_packaged_recorder_traces(lab, tmp_path)
 
 
-@pytest.mark.soak
 def test_modules_are_built_through_a_nodes_shell(tmp_path, monkeypatch):
     """This machine is the node here: under emulation the build takes minutes."""
     root = find_root()

@@ -127,7 +127,7 @@ def assert_agrees(found):
     assert (found.pairs.outside_ns >= 0).all()
 
 
-@on(KVM, XEN)
+@on(XEN, soak=(KVM,))
 def test_quiet_from_the_command_line(lab, tmp_path):
     run = tmp_path / "run"
     machines = ["--hypervisor", lab.config.hypervisor, "--kernel", lab.config.kernel]

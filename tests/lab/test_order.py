@@ -149,6 +149,7 @@ def test_a_run_keeps_the_order(lab, tmp_path, keys):
     assert sender["keyed_order"] == (120 if keys is BARE_SERVER else 0)
 
 
+@pytest.mark.soak
 def test_udp_gso_does_not_fill_the_table(lab, tmp_path):
     trace = timecapsule.load(run_in(lab, tmp_path / "run", **case("udp-gso-table")))
     assert_whole(trace, 11111, at_least=2400)

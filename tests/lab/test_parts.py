@@ -201,3 +201,7 @@ def test_a_wrong_lab_line_is_named(tmp_path, line, named):
 def test_a_mistyped_scenario_gets_the_nearest():
     with pytest.raises(UserError, match="did you mean cpu-hog"):
         find_scenario("cpuhog")
+
+
+def test_the_scenarios_are_listed():
+    assert set(summaries()) <= set(timecapsule("lab", "scenarios").stdout.split())

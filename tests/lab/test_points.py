@@ -4,7 +4,7 @@
 import numpy as np
 import pytest
 
-from tests.support.lab import KVM, KVM_612, on
+from tests.support.lab import KVM, KVM_612, assert_whole, on
 from tests.support.tracing import SINK, everywhere, recording
 from timecapsule.analysis.formats.records import Type
 
@@ -135,6 +135,22 @@ def test_stamps_agree_with_so_timestamping(ready, tmp_path):
         assert 0 < apart <= 3 * hook, kind
 
 
+def test_boundary_points_give_the_five_layers(ready, tmp_path):
+    lab = ready
+    with recording(lab, tmp_path, everywhere(lab, "--points boundary")) as run:
+        lab.run("guest-a", f"traffic udp,{SERVER},7000,20,64")
+    assert_whole(run.trace, 7000)
+    assert not {"qdisc.enqueue", "vhost.worker", "vcpu.run", "socket.enqueue"} & set(run.trace.stamps.point)
+    assert not len(run.at("host-a", "sched.switch"))
+
+
+def test_a_known_path_mtu_makes_room_for_capsules(ready, tmp_path):
+    with recording(ready, tmp_path, everywhere(ready, "--path-mtu 1400")) as run:
+        ready.run("guest-a", f"traffic udp,{SERVER},7000,5,1300 udp,{SERVER},7001,5,1372")
+    run.assert_complete()
+    assert run.journeys.groupby("port").joined.apply(set).to_dict() == {7000: {"capsule"}, 7001: {"key"}}
+
+
 @pytest.mark.parametrize("match", ["greater 500", "udp[4:2] > 500", "ip[2:2] > 500"])
 def test_a_filter_on_more_than_the_flow_is_asked_about_each_packet(equipped_lab, tmp_path, match):
     lab = equipped_lab
@@ -200,7 +216,6 @@ def test_a_packet_that_stalls_for_a_minute_has_a_complete_journey(ready, tmp_pat
     assert (stalled.host_ns > 60e9).all()
 
 
-@pytest.mark.soak
 def test_tcp_says_why_it_waited(ready, tmp_path):
     lab = ready
     with recording(lab, tmp_path, everywhere(lab)) as run:
@@ -234,7 +249,6 @@ def test_tcp_says_why_it_waited(ready, tmp_path):
     assert behind.duration_ns.max() > 100e6
 
 
-@pytest.mark.soak
 def test_packets_found_by_busy_polling_are_marked(ready, tmp_path):
     lab = ready
     lab.wire(delay_ms=2)
@@ -248,7 +262,6 @@ def test_packets_found_by_busy_polling_are_marked(ready, tmp_path):
     assert polled[7001] >= 10
 
 
-@pytest.mark.soak
 def test_sampling_picks_the_same_packets_on_every_node(ready, tmp_path):
     lab = ready
     with recording(lab, tmp_path, everywhere(lab, "--sample 4")) as run:
@@ -263,7 +276,6 @@ def test_sampling_picks_the_same_packets_on_every_node(ready, tmp_path):
     assert picked[7004] > 0
 
 
-@pytest.mark.soak
 def test_scopes_counts_and_rotation(ready, tmp_path):
     lab, host = ready, "host-a"
     lab.run(
@@ -295,6 +307,7 @@ def test_scopes_counts_and_rotation(ready, tmp_path):
         client.communicate(timeout=60)
         assert run.journeys.groupby("port").size().to_dict() == ports, scope
 
+    lab.run(host, "recorder -o /tmp/timed --duration 200ms udp")  # which must end by itself
     flood = "traffic udp,127.0.0.1,7000,1500,64"
     assert "5 packets" in lab.run(host, f"recorder -o /tmp/few -c 5 udp -- {flood} 2>&1")
     assert (
