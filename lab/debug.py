@@ -7,7 +7,7 @@ import subprocess
 from functools import partial
 from pathlib import Path
 
-from timecapsule.lab.cache import cache_folder, cached, digest
+from timecapsule.cache import cache_folder, cached, digest
 from timecapsule.lab.config import LabError
 from timecapsule.lab.debian import unpack
 from timecapsule.lab.kernels import Named
@@ -20,13 +20,13 @@ OPTIONS = Path(__file__).with_name("debug.config")
 def find_debug_tree(named: Named) -> Path:
     wanted = [line for line in OPTIONS.read_text().splitlines() if line.startswith("CONFIG_")]
     return cached(
-        "debug-tree", digest(*named.suites, *sorted(wanted)), partial(_build, named, wanted), keep=1
+        "lab/debug-tree", digest(*named.suites, *sorted(wanted)), partial(_build, named, wanted), keep=1
     )
 
 
 def _build(named: Named, wanted: list[str], tree: Path) -> None:
     require("make", "gcc", "flex", "bison", "bc", "pahole", "xz")
-    log = cache_folder() / "debug.log"
+    log = cache_folder("lab") / "debug.log"
     say(f"building the debug kernel, once; this takes half an hour on two CPUs (log: {log})")
     log.write_text("")
 

@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from timecapsule.lab.cache import cached
+from timecapsule.cache import cached
 from timecapsule.lab.config import LabConfig, LabError
 from timecapsule.lab.progress import say
 from timecapsule.lab.root import require
@@ -26,7 +26,7 @@ def find_emulator(config: LabConfig) -> list[str]:
     if config.host_cpus == 1:
         require(QEMU)
         return [QEMU]
-    folder = cached("emulator", SUITE, _unpack, keep=1)
+    folder = cached("lab/emulator", SUITE, _unpack, keep=1)
     libraries = folder / LIBRARIES
     command = [libraries / "ld-linux-x86-64.so.2", "--library-path", libraries, folder / "usr/bin" / QEMU]
     return [*map(str, command), *(word for path in FIRMWARE for word in ("-L", str(folder / path)))]

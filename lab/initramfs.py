@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from timecapsule.lab.cache import cached, digest
+from timecapsule.cache import cached, digest
 from timecapsule.lab.root import Root
 from timecapsule.lab.supply import Kernel
 
@@ -21,7 +21,7 @@ def find_keys() -> Path:
             command = ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f", str(folder / name)]
             subprocess.run(command, check=True)
 
-    return cached("keys", "ed25519", make, keep=1)
+    return cached("lab/keys", "ed25519", make, keep=1)
 
 
 def find_initramfs(root: Root, kernel: Kernel) -> Path:
@@ -49,4 +49,4 @@ def find_initramfs(root: Root, kernel: Kernel) -> Path:
             subprocess.run(command, input=names.encode(), stdout=archive, cwd=top, check=True)
 
     key = digest(root.folder.name, kernel.build, *(file.read_bytes() for file in files))
-    return cached("initramfs", key, make, keep=24) / "initramfs"
+    return cached("lab/initramfs", key, make, keep=24) / "initramfs"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from timecapsule.lab.cache import cached, digest
+from timecapsule.cache import cached, digest
 from timecapsule.lab.root import locate
 from timecapsule.lab.supply import Kernel
 
@@ -19,7 +19,7 @@ EACH = {4: 12, 5: 12, 6: 8, 13: 8, 15: 12, 19: 12}
 
 def vcpu_layout(kernel: Kernel) -> str:
     """The size of `struct kvm_vcpu`, and the offsets of its number and registers. Empty without BTF."""
-    return (cached("layouts", digest(kernel.build), partial(_find, kernel), keep=16) / "vcpu").read_text()
+    return (cached("lab/layouts", digest(kernel.build), partial(_find, kernel), keep=16) / "vcpu").read_text()
 
 
 def _find(kernel: Kernel, folder: Path) -> None:

@@ -9,15 +9,14 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from timecapsule.lab.cache import cached, digest
+from timecapsule.cache import cached, digest
 from timecapsule.lab.config import LabError
 from timecapsule.lab.needs import read_options
 from timecapsule.lab.progress import say
 from timecapsule.lab.root import require
 from timecapsule.lab.supply import Kernel
-from timecapsule.sources import SOURCE
+from timecapsule.sources import MODULE_FOLDERS, SOURCE, source_files
 
-FOLDERS = ("kmod", "guest", "hypervisor")
 # In namespaces of its own, where any user may mount and change the root. $1 is the root, $2 becomes its /tmp.
 ENTER = """root=$1; mount --bind "$2" "$root/tmp"; shift 2
     mount --rbind /dev "$root/dev"; mount --rbind /proc "$root/proc"
@@ -26,10 +25,9 @@ ENTER = """root=$1; mount --bind "$2" "$root/tmp"; shift 2
 
 def build_modules(kernels: Iterable[Kernel]) -> Path:
     """Return a folder with RELEASE/*.ko for each of the kernels, built from the sources as they are now."""
-    sources = [path for part in FOLDERS for path in (SOURCE / part).rglob("*")]
-    key = digest(*(path.read_bytes() for path in (SOURCE / "Kbuild", *sorted(sources)) if path.is_file()))
+    key = digest(source_files(*MODULE_FOLDERS))
     builds = {
-        kernel.release: cached("modules", digest(key, kernel.build), partial(_build, kernel), keep=16)
+        kernel.release: cached("lab/modules", digest(key, kernel.build), partial(_build, kernel), keep=16)
         for kernel in sorted(kernels, key=lambda kernel: kernel.release)
     }
 
@@ -37,13 +35,13 @@ def build_modules(kernels: Iterable[Kernel]) -> Path:
         for release, build in builds.items():
             shutil.copytree(build, folder / release)
 
-    return cached("module-sets", digest(*(build.name for build in builds.values())), gather, keep=16)
+    return cached("lab/module-sets", digest(*(build.name for build in builds.values())), gather, keep=16)
 
 
 def compile_modules(kernel: Kernel, folder: Path, *settings: str) -> list[Path]:
     """Build in an empty folder, with these settings for `make`. Returns the modules."""
     require("make", "unshare" if kernel.chroot else "gcc")
-    for part in FOLDERS:
+    for part in MODULE_FOLDERS:
         shutil.copytree(SOURCE / part, folder / part)
     shutil.copy(SOURCE / "Kbuild", folder)
     command = ["make", "-s", f"-j{os.cpu_count()}", "-f", "kmod/Makefile", "BUILD=build", *settings]

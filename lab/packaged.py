@@ -7,7 +7,7 @@ import subprocess
 from functools import partial
 from pathlib import Path
 
-from timecapsule.lab.cache import cached, digest
+from timecapsule.cache import cached, digest
 from timecapsule.lab.debian import unpack
 from timecapsule.lab.kernels import KERNELS, Named
 from timecapsule.lab.progress import say
@@ -26,7 +26,7 @@ UNUSED = (
 def find_packaged(named: Named) -> Path:
     """A staged kernel, with the Debian release that builds its modules in `chroot`."""
     key = digest(*named.suites, named.flavour)
-    return cached("packaged", key, partial(_fetch, named), keep=len(KERNELS))
+    return cached("lab/packaged", key, partial(_fetch, named), keep=len(KERNELS))
 
 
 def _fetch(named: Named, folder: Path) -> None:

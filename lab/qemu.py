@@ -18,7 +18,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
-from timecapsule.lab.cache import cached, digest, entry
+from timecapsule.cache import cached, digest, entry
 from timecapsule.lab.config import MANAGEMENT_NET, NODES, LabConfig, LabError, Node
 from timecapsule.lab.layout import vcpu_layout
 from timecapsule.lab.needs import read_options
@@ -134,10 +134,10 @@ class Host:
 
     @cached_property
     def has_snapshot(self) -> bool:
-        return entry("snapshots", self._snapshot_key).exists()
+        return entry("lab/snapshots", self._snapshot_key).exists()
 
     def _snapshot(self) -> Path:
-        return cached("snapshots", self._snapshot_key, self._save, keep=SNAPSHOTS_KEPT)
+        return cached("lab/snapshots", self._snapshot_key, self._save, keep=SNAPSHOTS_KEPT)
 
     def save_snapshot(self) -> None:
         if not self.config.qemu_args:
@@ -166,8 +166,8 @@ class Host:
             _execute(monitor, "cont")
 
     def forget_snapshot(self) -> None:
-        (entry("snapshots", self._snapshot_key) / "memory").unlink(missing_ok=True)
-        entry("snapshots", self._snapshot_key).rmdir()
+        (entry("lab/snapshots", self._snapshot_key) / "memory").unlink(missing_ok=True)
+        entry("lab/snapshots", self._snapshot_key).rmdir()
 
     @contextmanager
     def _monitor(self) -> Iterator[IO[str]]:

@@ -8,7 +8,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from timecapsule.lab.cache import cache_folder, cached, digest
+from timecapsule.cache import cache_folder, cached, digest
 from timecapsule.lab.config import LabError
 from timecapsule.lab.progress import say
 
@@ -53,12 +53,12 @@ class Root:
 
 
 def find_root() -> Root:
-    return Root(cached("root", digest(RECIPE.read_bytes()), _build, keep=2))
+    return Root(cached("lab/root", digest(RECIPE.read_bytes()), _build, keep=2))
 
 
 def _build(folder: Path) -> None:
     require("mmdebstrap", "mkfs.erofs", "xz")
-    log = cache_folder() / "root.log"
+    log = cache_folder("lab") / "root.log"
     say(f"building the root from Debian's packages, once; this takes a few minutes (log: {log})")
     with (
         log.open("w") as lines,

@@ -5,7 +5,7 @@ import shutil
 from functools import partial
 from pathlib import Path
 
-from timecapsule.lab.cache import cached, digest
+from timecapsule.cache import cached, digest
 from timecapsule.lab.config import LabError
 from timecapsule.lab.progress import say
 from timecapsule.lab.stage import call, modules_of, stage
@@ -32,7 +32,7 @@ def find_built(tree: Path) -> Path:
     paths = [tree / (name if (tree / name).exists() else name.removeprefix("kernel/")) for name in listed]
     modules = _built(tree, [path.with_suffix(".ko") for path in paths])
     stamps = (f"{path} {path.stat().st_mtime_ns} {path.stat().st_size}" for path in (*products, *modules))
-    return cached("built", digest(*stamps), partial(_stage, tree, modules), keep=6)
+    return cached("lab/built", digest(*stamps), partial(_stage, tree, modules), keep=6)
 
 
 def _built(tree: Path, paths: list[Path]) -> list[Path]:

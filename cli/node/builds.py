@@ -1,59 +1,22 @@
 # SPDX-License-Identifier: MIT
-"""The sources that this package carries, and the static programs built from them on this machine."""
+"""The static programs that run on the nodes, built on this machine from the sources in this package."""
 
 import functools
-import hashlib
-import os
 import platform
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from timecapsule.cache import cached, digest
 from timecapsule.cli.node.shell import NODE_FILES
 from timecapsule.errors import UserError
-from timecapsule.sources import SOURCE
+from timecapsule.sources import SOURCE, source_files
 
-MODULE_FOLDERS = ("kmod", "guest", "hypervisor")
 RECORDER = "timecapsule-recorder"
 PROBE = "timecapsule-probe"
 BUILD_PACKAGES = "gcc make libpcap-dev libbpf-dev libelf-dev zlib1g-dev libxxhash-dev"
-
-
-def source_files(*folders: str) -> dict[str, bytes]:
-    paths = [SOURCE / "Kbuild", *(path for folder in folders for path in (SOURCE / folder).rglob("*"))]
-    return {
-        str(path.relative_to(SOURCE)): path.read_bytes()
-        for path in sorted(paths)
-        if path.name in ("Kbuild", "Makefile")
-        or (path.suffix in (".c", ".h", ".sh") and not path.name.endswith(".mod.c"))
-    }
-
-
-def cached(name: str, inputs: object, make: Callable[[Path], None]) -> Path:
-    """The folder that `make` filled for these inputs, now or in an earlier run."""
-    folder = cache_folder(name, inputs)
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            fresh = Path(scratch, "build")
-            fresh.mkdir()
-            make(fresh)
-            try:
-                fresh.rename(folder)
-            except OSError:
-                if not folder.exists():  # else another run was quicker
-                    raise
-    return folder
-
-
-def cache_folder(name: str, inputs: object) -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return (
-        home / "timecapsule" / "builds" / f"{name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]}"
-    )
 
 
 def first_error(output: str) -> str:
@@ -76,7 +39,7 @@ def _program(name: str, inputs: object, command: Callable[[Path], list[str]]) ->
         raise UserError(f"cannot build {name} ({cause}); install {BUILD_PACKAGES}, or timecapsule-dkms")
 
     try:
-        return cached(name, inputs, make) / name
+        return cached(f"builds/{name}", digest(inputs), make, keep=4) / name
     except UserError:
         if installed := shutil.which(name):
             return Path(installed)

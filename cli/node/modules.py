@@ -8,14 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from timecapsule.cli.node import builds
+from timecapsule.cache import cached, digest, entry
 from timecapsule.cli.node.shell import NodeLost, Shell, new_folder
 from timecapsule.cli.node.signing import sign
 from timecapsule.cli.node.survey import Facts
 from timecapsule.cli.node.workspace import Workspace, add_undo
 from timecapsule.errors import UserError
+from timecapsule.sources import MODULE_FOLDERS, source_files
 
 CORE = "timecapsule"
+KERNELS_KEPT = 100  # in the cache: more than a cluster has, and a few MB each
 UNLOAD_ORDER = ("timecapsule_xen", "timecapsule_kvm", "timecapsule_guest", CORE)
 LOAD_MENDS = {
     "Key was rejected": "it takes only signed modules: give a key that it trusts (docs/install.md)",
@@ -54,8 +56,9 @@ def _can_build(facts: Facts) -> bool:
     return bool(facts.text("headers")) and {"make", "gcc"} <= set(facts.words("tools"))
 
 
-def _build_inputs(facts: Facts) -> object:
-    return facts.release, facts.text("build"), builds.source_files(*builds.MODULE_FOLDERS)
+def build_key(facts: Facts) -> str:
+    """The cache's key for today's sources on this node's kernel."""
+    return digest(facts.release, facts.text("build"), source_files(*MODULE_FOLDERS))
 
 
 def find_supply(name: str, wanted: list[str], cluster: Mapping[str, Facts], given: Path | None) -> Supply:
@@ -70,7 +73,7 @@ def find_supply(name: str, wanted: list[str], cluster: Mapping[str, Facts], give
             return Supply(names, "folder", folder)
     if all(f"/{module}.ko" in facts.text("installed") for module in names):
         return Supply(names, "installed")
-    if (cache := builds.cache_folder(facts.release, _build_inputs(facts))).exists():
+    if (cache := entry("builds/modules", build_key(facts))).exists():
         return Supply(names, "folder", cache)
     # One build serves all nodes with the same kernel, so a guest needs no compiler if its host has one.
     for other, theirs in cluster.items():
@@ -91,7 +94,7 @@ def build(shell: Shell, facts: Facts, work_dir: str = "/var/tmp") -> Path:
     def make(folder: Path) -> None:
         scratch = new_folder(work_dir)
         headers = facts.text("headers") or f"/lib/modules/{facts.release}/build"
-        shell.upload(scratch, builds.source_files(*builds.MODULE_FOLDERS))
+        shell.upload(scratch, source_files(*MODULE_FOLDERS))
         script = f"""
             cd {shlex.quote(scratch)} || exit
             trap 'rm -rf "$PWD"' EXIT
@@ -107,7 +110,7 @@ def build(shell: Shell, facts: Facts, work_dir: str = "/var/tmp") -> Path:
         except UserError as error:
             raise UserError(f"{error}; the modules do not build for Linux {facts.release}") from None
 
-    return builds.cached(facts.release, _build_inputs(facts), make)
+    return cached("builds/modules", build_key(facts), make, keep=KERNELS_KEPT)
 
 
 def module_files(supply: Supply, key: Path | None, certificate: Path | None) -> dict[str, bytes]:

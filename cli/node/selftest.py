@@ -13,9 +13,11 @@ from typing import NamedTuple
 
 import timecapsule
 from timecapsule.analysis.trace import Trace
+from timecapsule.cache import cached, entry
 from timecapsule.cli.node import builds
 from timecapsule.cli.node.builds import PROBE, RECORDER
 from timecapsule.cli.node.health import Check
+from timecapsule.cli.node.modules import KERNELS_KEPT, build_key
 from timecapsule.cli.node.shell import NodeLost, Shell
 from timecapsule.cli.node.single import loaded
 from timecapsule.cli.node.survey import Facts
@@ -49,12 +51,8 @@ def kernel_of(facts: Facts) -> tuple[str, str]:
     return facts.release, facts.text("build")
 
 
-def _verdict(facts: Facts) -> tuple[str, object]:
-    return "self-test", (kernel_of(facts), builds.source_files(*builds.MODULE_FOLDERS))
-
-
 def has_passed(facts: Facts) -> bool:
-    return builds.cache_folder(*_verdict(facts)).exists()
+    return entry("builds/self-tests", build_key(facts)).exists()
 
 
 def faults(trace: Trace) -> Iterator[str]:
@@ -102,7 +100,7 @@ def run(space: Workspace, facts: Facts) -> list[str]:
         space.fetch(CAPTURE, Path(folder))
         found = list(faults(timecapsule.load(Path(folder, CAPTURE))))
     if not found:
-        builds.cached(*_verdict(facts), lambda _: None)
+        cached("builds/self-tests", build_key(facts), lambda _: None, keep=KERNELS_KEPT)
     return found
 
 

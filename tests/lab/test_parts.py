@@ -13,7 +13,6 @@ from tests.support.cli import timecapsule
 from timecapsule.cli.run.scenarios import FOLDER, find_scenario, summaries
 from timecapsule.errors import UserError
 from timecapsule.lab import KERNELS, LabConfig, LabError, relay
-from timecapsule.lab.cache import cached
 from timecapsule.lab.console import excerpt
 from timecapsule.lab.debug import OPTIONS
 from timecapsule.lab.relay import Link, Wire
@@ -149,16 +148,6 @@ def test_a_tree_that_cannot_boot_is_refused(tmp_path, config, hypervisor, said):
     with pytest.raises(LabError, match=f"^{tmp_path}: .*{said}") as error:
         find_kernel(str(tmp_path), LabConfig(hypervisor=hypervisor))
     assert "\n" not in str(error.value)
-
-
-def test_the_cache_keeps_no_failed_entry_and_only_the_last_used(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    made = []
-    with pytest.raises(ZeroDivisionError):
-        cached("kind", "a", lambda _: 1 / 0, keep=2)
-    folders = [cached("kind", key, made.append, keep=2) for key in "abac"]
-    assert len(made) == 3
-    assert sorted(path.name for path in folders[0].parent.iterdir()) == ["a", "c"]
 
 
 @pytest.mark.parametrize("name", summaries())

@@ -6,9 +6,10 @@ import subprocess
 from pathlib import Path
 
 from tests.support.tracing import PROGRAMS
-from timecapsule.cli.node.builds import MODULE_FOLDERS, cached, source_files
+from timecapsule.cache import cached, digest
 from timecapsule.lab.config import find_node
 from timecapsule.lab.supply import find_kernel
+from timecapsule.sources import MODULE_FOLDERS, source_files
 
 ROOT = Path(__file__).parents[2]
 
@@ -26,7 +27,7 @@ def _load(lab, node, names, files, make_arguments, parameters=""):
             subprocess.run(["strip", "-g", "-o", folder / name, next(source.rglob(name))], check=True)
         shutil.rmtree(source)
 
-    built = cached("test-module", [files, kernel.build, names], build)
+    built = cached("lab/test-modules", digest(files, kernel.build, names), build, keep=32)
     for name in names:
         lab.push(node, built / name, f"/tmp/{name}")
         lab.run(node, f"insmod /tmp/{name} {parameters}")
