@@ -15,7 +15,7 @@ from timecapsule.analysis.journeys import roundtrips
 from timecapsule.analysis.journeys.assembly import COMPLETE, DROPPED, STATUSES, Assembly
 from timecapsule.analysis.journeys.groups import Group, Source
 from timecapsule.analysis.journeys.joins import By
-from timecapsule.analysis.journeys.places import LAYERS
+from timecapsule.analysis.journeys.sites import LAYERS
 from timecapsule.analysis.journeys.tcp import socket_stamps
 from timecapsule.analysis.waits.events import event_frame
 from timecapsule.analysis.waits.explain import Waits
@@ -49,8 +49,8 @@ class Window:
 
     def __init__(self, assembly: Assembly, rows: Array, strays: int, context: Context) -> None:
         self.flows, self._xen = context.flows, context.xen
-        self._source, self._places = Source(assembly.batch, assembly.fit), assembly.places
-        self._nodes = categories(tuple(node.name for node in self._places.nodes))
+        self._source, self._sites = Source(assembly.batch, assembly.fit), assembly.sites
+        self._nodes = categories(tuple(node.name for node in self._sites.nodes))
         """The type of every column of nodes, so that they compare with each other."""
         legs, hashes = assembly.legs, self.flows["hash"].to_numpy()
         flow = find(hashes, legs.flow[assembly.first_leg[rows]])
@@ -60,7 +60,7 @@ class Window:
         self._journey = context.journeys + np.arange(len(rows))
         context.journeys += len(rows)
 
-        first_leg, self._last_place = assembly.first_leg[rows], assembly.last_place[rows]
+        first_leg, self._last_site = assembly.first_leg[rows], assembly.last_site[rows]
         self._status, self._by, self._flags = assembly.status[rows], assembly.by[rows], legs.flags[first_leg]
         self._start_ns, self._end_ns = assembly.start_ns[rows], assembly.end_ns[rows]
         self._key, self._tcp = assembly.contents.key[assembly.item[rows]], legs.tcp[first_leg]
@@ -70,10 +70,10 @@ class Window:
         arrived = np.zeros(len(assembly.contents.leg), bool)
         arrived[assembly.item[assembly.status == COMPLETE]] = True
         self._spare = ~complete & arrived[assembly.item[rows]]
-        context.destination[self._flow[complete]] = self._last_place[complete] >> 8
+        context.destination[self._flow[complete]] = self._last_site[complete] >> 8
         usual = context.destination[self._flow]
         self._src = legs.node[first_leg]
-        self._dst = np.where(complete | (usual < 0), self._last_place >> 8, usual)
+        self._dst = np.where(complete | (usual < 0), self._last_site >> 8, usual)
 
         self.groups = self._group(assembly, rows)
         self._layer_ns = {layer: np.zeros(len(rows), np.int64) for layer in LAYERS}
@@ -92,20 +92,18 @@ class Window:
         return len(self._journey)
 
     def _group(self, assembly: Assembly, rows: Array) -> list[Group]:
-        groups, names = [], [node.name for node in self._places.nodes]
+        groups, names = [], [node.name for node in self._sites.nodes]
         for alike in split_by(assembly.count[rows]):
             start, width = assembly.start[rows[alike]], assembly.count[rows[alike[0]]]
-            place, time, at = (
-                sliding_window_view(x, width) for x in (assembly.place, assembly.time_ns, assembly.at)
+            site, time, at = (
+                sliding_window_view(x, width) for x in (assembly.site, assembly.time_ns, assembly.at)
             )
             weights = np.random.default_rng(0).integers(1 << 63, size=width)
-            shape = np.einsum("ij,j->i", place[start], weights) + (
-                self._dst[alike] << 2 | self._status[alike]
-            )
+            shape = np.einsum("ij,j->i", site[start], weights) + (self._dst[alike] << 2 | self._status[alike])
             for same in split_by(shape):
                 members, first = alike[same], start[same]
                 direction = f"{names[self._src[members[0]]]} → {names[self._dst[members[0]]]}"
-                described = place[first[0]].tolist(), direction, STATUSES[self._status[members[0]]]
+                described = site[first[0]].tolist(), direction, STATUSES[self._status[members[0]]]
                 groups.append(
                     Group(self._source, *described, self._journey[members], members, time[first], at[first])
                 )
@@ -113,7 +111,7 @@ class Window:
 
     def _pair(self, last_flow: Array, context: Context) -> pd.DataFrame:
         rows = np.flatnonzero((self._status == COMPLETE) & (self._flags & Flag.RETRANSMIT.value == 0))
-        if self._places.sampled:
+        if self._sites.sampled:
             rows = rows[:0]  # Each direction is sampled by itself, so neighbours are no pairs.
         flow, last_flow = self._flow[rows], last_flow[rows]
         asks = context.roles.requests(flow, last_flow, self._flags[rows] & Flag.ECHO_REPLY.value != 0)
@@ -129,7 +127,7 @@ class Window:
     def _find_asides(self, assembly: Assembly, rows: Array) -> tuple[Array, Array, Array]:
         legs, tcp = assembly.legs, np.flatnonzero(self._tcp)
         first_leg, target = assembly.first_leg[rows[tcp]], assembly.target[rows[tcp]]
-        acks = socket_stamps(legs, assembly.contents, self._places.aside, tcp, first_leg, target)
+        acks = socket_stamps(legs, assembly.contents, self._sites.aside, tcp, first_leg, target)
         row, at = acks.journey, acks.at
         if len(legs.aside_at):
             owner = np.full(legs.size + 1, -1)
@@ -139,12 +137,12 @@ class Window:
         return row, at, assembly.record_ns(at)
 
     def _count(self, assembly: Assembly, rows: Array) -> dict[str, int]:
-        handover = self._places.handover
+        handover = self._sites.handover
         counts = dict(zip(STATUSES, np.bincount(self._status, minlength=3), strict=True)) | {
             "joined_by_capsule": (self._joined == 1).sum(),
             "joined_by_key": (self._joined == 2).sum(),
             "ambiguous_joins": assembly.joins.ambiguous[rows].sum(),
-            "handovers_attached": sum(len(group) * handover[group.places].sum() for group in self.groups),
+            "handovers_attached": sum(len(group) * handover[group.sites].sum() for group in self.groups),
             "unpaired_replies": self._unpaired,
             "handovers_absent": assembly.handovers_absent[rows].sum(),
             "negative_segments": sum(
@@ -164,9 +162,9 @@ class Window:
         rows = np.flatnonzero(self._status == DROPPED)
         what = self._source.batch.records[field_name][self._last_at[rows]].astype(np.int64) & LOW_HALF
         codes = np.full(len(self), -1)
-        codes[rows], distinct = pd.factorize(self._last_place[rows] << 32 | what)
+        codes[rows], distinct = pd.factorize(self._last_site[rows] << 32 | what)
         names = [
-            self._places.node(each >> 32).text(kind, each & LOW_HALF) or "unknown"
+            self._sites.node(each >> 32).text(kind, each & LOW_HALF) or "unknown"
             for each in distinct.tolist()
         ]
         return labels(codes, names)
@@ -189,8 +187,8 @@ class Window:
             **{f"{layer}_ns": total for layer, total in self._layer_ns.items()},
             "error_ns": error,
             "status": pd.Categorical.from_codes(self._status, pd.Index(STATUSES)),
-            "last_node": self._node(self._last_place >> 8),
-            "last_point": labels(self._last_place, self._places.name),
+            "last_node": self._node(self._last_site >> 8),
+            "last_point": labels(self._last_site, self._sites.name),
             "drop_reason": self._drops(Name.REASON, "b"),
             "drop_place": self._drops(Name.PLACE, "c"),
             "length": high_half(self._key),
@@ -208,9 +206,9 @@ class Window:
         """A function that lays a matrix of every group out flat, in journey order."""
         width = np.zeros(len(self), np.int64)
         for group in self.groups:
-            width[group.rows] = len(group.places) - less
+            width[group.rows] = len(group.sites) - less
         start = np.cumsum(width) - width
-        where = [start[group.rows, None] + np.arange(len(group.places) - less) for group in self.groups]
+        where = [start[group.rows, None] + np.arange(len(group.sites) - less) for group in self.groups]
 
         def spread(matrix: Callable[[Group], object], dtype: type) -> Array:
             flat: Array = np.empty(width.sum(), dtype)
@@ -223,12 +221,12 @@ class Window:
     @cached_property
     def stamps(self) -> pd.DataFrame:
         spread = self._spreader(0)
-        place = spread(lambda group: group.places, np.int16)
+        site = spread(lambda group: group.sites, np.int16)
         layer = spread(lambda group: [-1, *(LAYERS.index(each.layer) for each in group.segments)], np.int8)
         columns = {
             "journey": spread(lambda group: group.journey[:, None], np.int64),
-            "node": self._node(place >> 8),
-            "point": labels(place, self._places.name),
+            "node": self._node(site >> 8),
+            "point": labels(site, self._sites.name),
             "layer": pd.Categorical.from_codes(layer, pd.Index(LAYERS)),
             "time_ns": spread(lambda group: group.time_ns, np.int64),
             "error_ns": spread(Group.error_ns, np.float64),
@@ -259,9 +257,9 @@ class Window:
     def asides(self) -> pd.DataFrame:
         row, at, time = self._asides
         order = np.lexsort((time, row))
-        place = self._source.batch.place[at[order]]
-        columns = {"journey": self._journey[row[order]], "node": self._node(place >> 8)}
-        return pd.DataFrame(columns | {"point": labels(place, self._places.name), "time_ns": time[order]})
+        site = self._source.batch.site[at[order]]
+        columns = {"journey": self._journey[row[order]], "node": self._node(site >> 8)}
+        return pd.DataFrame(columns | {"point": labels(site, self._sites.name), "time_ns": time[order]})
 
     @cached_property
     def waits(self) -> pd.DataFrame:
@@ -287,7 +285,7 @@ class Window:
         return self._waits.vcpus(self._index(dom0)).frame(since_ns, until_ns)
 
     def _index(self, node: str) -> int:
-        names = [each.name for each in self._places.nodes]
+        names = [each.name for each in self._sites.nodes]
         if node not in names:
             raise UserError(f"there is no node {node!r} in these captures: use one of {', '.join(names)}")
         return names.index(node)

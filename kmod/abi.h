@@ -75,7 +75,7 @@ enum tc_held { TC_HELD_NOT, TC_HELD_CWND, TC_HELD_RWND, TC_HELD_PACING, TC_HELD_
 
 enum tc_room { TC_ROOM_NONE, TC_ROOM_LAST, TC_ROOM_FULL };
 
-/* Counters keep their places: new ones go at the end. docs/kernel.md explains them. */
+/* Counters keep their order: new ones go at the end. docs/kernel.md explains them. */
 #define TC_COUNTERS(X) \
 	X(legs) X(forks) X(table_full) X(expired) X(throttled) X(triggers) \
 	X(capsules_sent) X(capsules_lifted) X(capsules_invalid) X(capsules_foreign) \

@@ -64,7 +64,7 @@ __always_inline void tc_flight_keep_capsule(const struct sk_buff *skb, const str
 
 	if (unlikely(flight))
 		tc_rarely2(tc_flight_evict, flight, skb);
-	/* With no place, the packet goes on by key. */
+	/* With no slot, the packet goes on by key. */
 	flight = tc_flight_take(skb);
 	if (!flight)
 		return;

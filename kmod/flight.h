@@ -22,7 +22,7 @@ union tc_capsule_copy {
 };
 
 struct tc_flight {
-	unsigned long *key;	/* of its place in the table; the rest is the leg's, and can move */
+	unsigned long *key;	/* of its slot in the table; the rest is the leg's, and can move */
 	u64 id;
 	u64 last;		/* the newest stamp's TSC */
 	const unsigned char *head;
@@ -76,7 +76,7 @@ static __always_inline struct tc_flight *tc_flight_take(const void *key)
 	return flight;
 }
 
-/* key is the entry's skb. Expiry, or a fork on another CPU, may have given its place to a stranger. */
+/* key is the entry's skb. Expiry, or a fork on another CPU, may have given its slot to a stranger. */
 static inline void tc_flight_end(const struct tc_flight *flight, const void *key)
 {
 	cmpxchg(flight->key, (unsigned long)key, 0);

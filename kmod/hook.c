@@ -81,7 +81,7 @@ static unsigned long tc_function_address(const char *name)
 	return address;
 }
 
-static struct tc_hook **tc_function_place(unsigned long address)
+static struct tc_hook **tc_function_slot(unsigned long address)
 {
 	return &tc_functions[hash_32(address, TC_FUNCTION_BITS)];
 }
@@ -99,7 +99,7 @@ static void notrace tc_on_function(unsigned long ip, unsigned long parent, struc
 	const struct tc_hook *hook;
 
 	preempt_disable_notrace();
-	hook = READ_ONCE(*tc_function_place(ip));
+	hook = READ_ONCE(*tc_function_slot(ip));
 	if (likely(hook && hook->address == ip && !hook->next))
 		hook->function_handler(hook, (struct pt_regs *)regs);
 	else
@@ -118,26 +118,26 @@ static bool tc_find_function(struct tc_hook *hook)
 static int tc_attach_function(struct tc_hook *hook)
 {
 	int err = ftrace_set_filter_ip(&tc_ops, hook->address, 0, 0);
-	struct tc_hook **place;
+	struct tc_hook **slot;
 
 	if (err)
 		return err;
 	tc_anchored |= hook->address < MODULES_VADDR;
-	place = tc_function_place(hook->address);
-	hook->next = *place;
+	slot = tc_function_slot(hook->address);
+	hook->next = *slot;
 	/* tc_on_function() must see the hook whole. */
-	smp_store_release(place, hook);
+	smp_store_release(slot, hook);
 	return 0;
 }
 
 /* The caller waits for readers before the hook is attached again. */
 static void tc_detach_function(struct tc_hook *hook)
 {
-	struct tc_hook **place = tc_function_place(hook->address);
+	struct tc_hook **slot = tc_function_slot(hook->address);
 
-	while (*place != hook)
-		place = &(*place)->next;
-	WRITE_ONCE(*place, hook->next);
+	while (*slot != hook)
+		slot = &(*slot)->next;
+	WRITE_ONCE(*slot, hook->next);
 }
 
 static bool tc_is_about(const struct tc_check *check, const struct tc_hook *hook)

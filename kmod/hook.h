@@ -48,7 +48,7 @@ struct tc_hook {
 	struct tracepoint *tracepoint;
 	struct module *owner;
 	unsigned long address;
-	struct tc_hook *next;	/* in its place of the table by address */
+	struct tc_hook *next;	/* in its slot of the table by address */
 	u8 state;
 	bool listed;		/* wanted by the recording */
 	bool kept;		/* stays attached without one */

@@ -12,7 +12,7 @@
 #define TC_JOURNEY_BATCH	1024
 #define TC_SERIAL_MASK		0xfff
 
-/* Nodes start at random places in 2^48, and CPUs take ids from there in batches. */
+/* Nodes start at random numbers below 2^48, and CPUs take ids from there in batches. */
 static atomic64_t tc_next_batch;
 static DEFINE_PER_CPU(u64, tc_next_journey);
 static DEFINE_PER_CPU(u32, tc_next_serial);
@@ -167,7 +167,7 @@ struct tc_flight *tc_leg_fork(const struct sk_buff *skb, const struct tc_packet 
 			return NULL;
 		flags &= ~TC_LEG_COVER;
 	}
-	/* This may be the parent's own place, if that was parked in a full table. */
+	/* This may be the parent's own slot, if that was parked in a full table. */
 	flight = tc_flight_take(skb);
 	if (!flight) {
 		tc_count(table_full);

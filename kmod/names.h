@@ -11,7 +11,7 @@
 /* As many as one per-CPU allocation can hold. */
 #define TC_NAMES_CACHED 4096
 
-/* A name is due when the tag in its place is not its own. Tags change at least once a second. */
+/* A name is due when the tag in its slot is not its own. Tags change at least once a second. */
 extern u64 __percpu *tc_named;
 
 int tc_names_init(void);
@@ -27,7 +27,7 @@ static __always_inline unsigned int tc_name_index(u8 kind, u32 key)
 	return (key + (kind - TC_NAME_TASK) * 61) % TC_NAMES_CACHED;
 }
 
-/* The kind is left out: one key has a different place for each. */
+/* The kind is left out: one key has a different slot for each. */
 static __always_inline u64 tc_name_tag(u32 key, u64 variant)
 {
 	unsigned long now = jiffies;

@@ -26,7 +26,7 @@ void tc_napi_reset(void)
 
 struct tc_napi *tc_napi_of(unsigned int id)
 {
-	struct tc_napi *state = tc_napi_place(id);
+	struct tc_napi *state = tc_napi_slot(id);
 
 	if (!id)
 		return NULL;
@@ -39,7 +39,7 @@ EXPORT_SYMBOL_GPL(tc_napi_of);
 /* Every NAPI driver's interrupt handler comes here, so no driver needs a hook of its own. */
 void tc_napi_scheduled(const struct napi_struct *napi)
 {
-	struct tc_napi *state = tc_napi_place(napi->napi_id);
+	struct tc_napi *state = tc_napi_slot(napi->napi_id);
 
 	if (!napi->napi_id)
 		return;

@@ -19,10 +19,10 @@ struct tc_napi {
 /* The instance that this CPU is polling. With RPS, its packets come up elsewhere or later, and get no stamp. */
 DECLARE_PER_CPU(unsigned int, tc_polled_napi);
 
-/* NAPI ids are handed out in order, so they rarely share a place. */
+/* NAPI ids are handed out in order, so they rarely share a slot. */
 extern struct tc_table tc_napis;
 
-static __always_inline struct tc_napi *tc_napi_place(unsigned int id)
+static __always_inline struct tc_napi *tc_napi_slot(unsigned int id)
 {
 	return (struct tc_napi *)tc_napis.start + (id & (tc_sizes.threads - 1));
 }
@@ -44,7 +44,7 @@ struct tc_tally tc_nic_received(const struct sk_buff *skb, struct tc_flight *fli
 static __always_inline struct tc_napi *tc_napi_polled(void)
 {
 	unsigned int id = __this_cpu_read(tc_polled_napi);
-	struct tc_napi *state = tc_napi_place(id);
+	struct tc_napi *state = tc_napi_slot(id);
 
 	return id && state->id == id ? state : NULL;
 }

@@ -13,7 +13,7 @@ static s32 tc_slot_age(const struct tc_bucket *bucket, unsigned int way)
 	return abs((s32)((u32)jiffies - READ_ONCE(bucket->used[way])));
 }
 
-/* n counts the places from the first of the key's own bucket. */
+/* n counts the slots from the first of the key's own bucket. */
 static void *tc_slots_claim(struct tc_slots *slots, unsigned int n, unsigned long key, struct tc_slot *slot)
 {
 	struct tc_bucket *own = tc_slots_bucket(slots, key), *bucket = own + n / TC_WAYS;
@@ -30,7 +30,7 @@ static void *tc_slots_claim(struct tc_slots *slots, unsigned int n, unsigned lon
 	return tc_slots_found(slots, bucket, n % TC_WAYS, false);
 }
 
-/* Returns the value of a place that now holds key, as it was left, or NULL. */
+/* Returns the value of a slot that now holds key, as it was left, or NULL. */
 void *tc_slots_take(struct tc_slots *slots, unsigned long key, struct tc_slot *slot)
 {
 	struct tc_bucket *own = tc_slots_bucket(slots, key);

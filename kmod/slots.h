@@ -4,8 +4,8 @@
  * table, and what we remember of threads, sockets and queues. The address is
  * only a key and is never followed.
  *
- * A key has four places in one cache line, its bucket, and may spill into the
- * next few. When those are full, it gets only the place of a key that has been
+ * A key has four slots in one cache line, its bucket, and may spill into the
+ * next few. When those are full, it gets only the slot of a key that has been
  * unused for the table's lifetime, or of a weak one, so a flood cannot push live
  * entries out. Whoever owns the keyed object owns the value; a race with
  * expiry can garble a value, so users check any index that they keep in one.
@@ -28,7 +28,7 @@ struct tc_bucket {
 	unsigned long keys[TC_WAYS];
 	u32 used[TC_WAYS];		/* jiffies */
 	void *values;
-	bool overflowed;		/* has ever needed more than its first place */
+	bool overflowed;		/* has ever needed more than its first slot */
 	bool spilled;			/* and more than its own */
 } __aligned(64);
 
@@ -41,7 +41,7 @@ struct tc_slots {
 	struct tc_table table;
 };
 
-/* A place that has just been taken. */
+/* A slot that has just been taken. */
 struct tc_slot {
 	unsigned long *key;
 	unsigned long old;		/* the key that had to go, or 0 */
@@ -100,19 +100,19 @@ static __always_inline void *tc_slots_look_up(const struct tc_slots *slots, cons
 	return !touch && unlikely(bucket->spilled) ? tc_rarely2(tc_slots_find_spilled, slots, key) : NULL;
 }
 
-/* The key must not be 0, which marks a free place. */
+/* The key must not be 0, which marks a free slot. */
 static __always_inline void *tc_slots_find(const struct tc_slots *slots, const void *key)
 {
 	return tc_slots_look_up(slots, key, false);
 }
 
-/* Finds the key, or adds it with a value of zeros. NULL, and counted, if there is no place. */
+/* Finds the key, or adds it with a value of zeros. NULL, and counted, if there is no slot. */
 static __always_inline void *tc_slots_get(struct tc_slots *slots, const void *key)
 {
 	return tc_slots_look_up(slots, key, true) ?: tc_rarely2(tc_slots_add, slots, key);
 }
 
-/* The usual case of tc_slots_take(): the bucket's first place is free. */
+/* The usual case of tc_slots_take(): the bucket's first slot is free. */
 static __always_inline bool tc_bucket_take_first(struct tc_bucket *bucket, unsigned long key)
 {
 	unsigned long none = 0;

@@ -15,11 +15,11 @@ struct tc_sizes tc_sizes;
 EXPORT_SYMBOL_GPL(tc_sizes);
 
 module_param_named(flights, tc_sizes.flights, uint, 0444);
-MODULE_PARM_DESC(flights, "places for traced packets that are in this kernel at once (2048 for each CPU)");
+MODULE_PARM_DESC(flights, "slots for traced packets that are in this kernel at once (2048 for each CPU)");
 module_param_named(streams, tc_sizes.streams, uint, 0444);
-MODULE_PARM_DESC(streams, "places for traced TCP sockets (1024 for each CPU)");
+MODULE_PARM_DESC(streams, "slots for traced TCP sockets (1024 for each CPU)");
 module_param_named(threads, tc_sizes.threads, uint, 0444);
-MODULE_PARM_DESC(threads, "places for threads that send (256 for each CPU); also sizes the backends' tables");
+MODULE_PARM_DESC(threads, "slots for threads that send (256 for each CPU); also sizes the backends' tables");
 
 static int tc_size_init(unsigned int *size, const char *name, unsigned int for_each_cpu)
 {

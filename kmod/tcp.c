@@ -199,7 +199,7 @@ TC_HANDLER(tc_on_tcp_segment, (void *hook, struct sock *sk, struct sk_buff *skb)
 	}
 	if (!stream)
 		return;
-	/* Keeps its place in the table. */
+	/* Keeps its slot in the table. */
 	tc_slots_get(&tc_streams, sk);
 	if (unlikely(after(cb->seq, tp->rcv_nxt)))
 		tc_socket_record(TC_POINT_TCP_OUT_OF_ORDER, stream->in_flow, cb->seq,

@@ -96,7 +96,7 @@ enum tc_verdict tc_verdict_learn(struct sk_buff *skb, const struct tc_packet *pa
 		verdict = TC_VERDICT_REFUSED;
 	else if (tc_settings.sample != 1 && packet->protocol == IPPROTO_UDP && !tc_filter.by_task)
 		verdict = TC_VERDICT_SAMPLED;
-	*tc_flow_place(ip, packet->network) = (struct tc_known_flow){
+	*tc_flow_slot(ip, packet->network) = (struct tc_known_flow){
 		tc_plain_addresses(ip), tc_plain_ports(ip), tc_plain_shape(ip), verdict
 	};
 	return verdict;

@@ -56,9 +56,9 @@ static __always_inline u32 tc_plain_shape(const struct iphdr *ip)
 
 /*
  * offset is the IP header's from skb->data: 0 in what is received, and past the link-layer header in what
- * is sent. That has places of its own, so that a request and its reply never push each other out.
+ * is sent. That has slots of its own, so that a request and its reply never push each other out.
  */
-static __always_inline struct tc_known_flow *tc_flow_place(const struct iphdr *ip, int offset)
+static __always_inline struct tc_known_flow *tc_flow_slot(const struct iphdr *ip, int offset)
 {
 	u32 hash = hash_32((__force u32)ip->saddr + swab32((__force u32)ip->daddr) + tc_plain_ports(ip),
 			   TC_VERDICT_BITS - 1);
@@ -74,7 +74,7 @@ static __always_inline enum tc_verdict tc_verdict_of(const struct sk_buff *skb, 
 
 	if (unlikely(skb_headlen(skb) < offset + TC_PLAIN_BYTES))
 		return TC_VERDICT_UNKNOWN;
-	known = tc_flow_place(ip, offset);
+	known = tc_flow_slot(ip, offset);
 	if (unlikely(known->addresses != tc_plain_addresses(ip) || known->ports != tc_plain_ports(ip) ||
 		     known->shape != tc_plain_shape(ip)))
 		return TC_VERDICT_UNKNOWN;

@@ -44,10 +44,10 @@ static char *compare(const struct btf *btf, const struct btf_type *prototype, co
 	char *takes = text("%s", line->takes), *rest = takes, *word, *difference = NULL;
 
 	for (unsigned int n = 1; !difference && (word = strsep(&rest, ",")); n++) {
-		unsigned int place = n - 1 + line->tracepoint;
+		unsigned int index = n - 1 + line->tracepoint;
 
 		if (strcmp(word, "_") && strcmp(word, "-") &&
-		    (place >= btf_vlen(prototype) || !types_match(btf, btf_params(prototype)[place].type, word)))
+		    (index >= btf_vlen(prototype) || !types_match(btf, btf_params(prototype)[index].type, word)))
 			difference = text("its argument %u is no %s in this kernel", n, word + (*word == '~'));
 	}
 	free(takes);

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from typing import Any, BinaryIO
 
 from timecapsule.analysis.export import Part
-from timecapsule.analysis.journeys.places import LAYERS
+from timecapsule.analysis.journeys.sites import LAYERS
 from timecapsule.analysis.trace import Trace
 from timecapsule.analysis.units import printable
 

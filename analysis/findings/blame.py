@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from timecapsule.analysis.findings.causes import UNEXPLAINED
 from timecapsule.analysis.formats.points import Point, Trait, has
-from timecapsule.analysis.journeys.places import Segment
+from timecapsule.analysis.journeys.sites import Segment
 from timecapsule.analysis.summary.direction import Direction
 from timecapsule.analysis.summary.distribution import weighted_quantile
 

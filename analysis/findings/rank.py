@@ -12,7 +12,7 @@ from timecapsule.analysis.findings.blame import Blame, blame
 from timecapsule.analysis.findings.causes import CAUSES, DUPLICATE_REASONS, UNEXPLAINED
 from timecapsule.analysis.findings.strength import LEAST_SHARE, Strength
 from timecapsule.analysis.formats.points import Point
-from timecapsule.analysis.journeys.places import Segment
+from timecapsule.analysis.journeys.sites import Segment
 from timecapsule.analysis.summary.direction import SERVER, Direction
 from timecapsule.analysis.summary.distribution import weighted_quantile
 from timecapsule.analysis.summary.summarize import Ending, Summary

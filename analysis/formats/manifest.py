@@ -87,7 +87,7 @@ def read_manifest(folder: Path | None) -> tuple[dict[str, Any], Manifest]:
         saved = documents.parse(path.read_bytes())
         return saved, documents.check(_SCHEMA, saved)
     except (OSError, ValueError) as error:
-        raise UserError(f"{path}: cannot be read ({error}): mend it, or give the capture files") from None
+        raise UserError(f"{path}: {error}; mend it, or give the capture files") from None
 
 
 def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:

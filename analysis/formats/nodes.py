@@ -168,7 +168,7 @@ class Node:
                 )
         if count := self.counters.get("context_full"):
             yield (
-                f"{counted(count, 'stamp')} of threads or TCP sockets found no place in their table; "
+                f"{counted(count, 'stamp')} of threads or TCP sockets found no slot in their table; "
                 "load the core with a larger `threads` or `streams` (context_full)."
             )
         if self.statuses and self.statuses[-1].get("records", {}).get("evicted"):

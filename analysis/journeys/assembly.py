@@ -13,7 +13,7 @@ from timecapsule.analysis.journeys.handovers import misplaced
 from timecapsule.analysis.journeys.joins import By, Joins
 from timecapsule.analysis.journeys.keys import Timing
 from timecapsule.analysis.journeys.legs import Contents, Legs
-from timecapsule.analysis.journeys.places import Door
+from timecapsule.analysis.journeys.sites import Door
 from timecapsule.analysis.journeys.tcp import SocketStamps, socket_stamps
 
 STATUSES = ("complete", "partial", "dropped")
@@ -23,13 +23,13 @@ MARGIN_NS = 50e6
 
 
 class Assembly:
-    """Journey `n` has the stamps `start[n] : start[n] + count[n]` of `at`, `place` and `time_ns`."""
+    """Journey `n` has the stamps `start[n] : start[n] + count[n]` of `at`, `site` and `time_ns`."""
 
     def __init__(
         self, legs: Legs, calibrator: Calibrator, spans: Sequence[tuple[int, int]], horizon_ns: float
     ) -> None:
         """After `horizon_ns` some node's records may be missing still, so joins there are provisional."""
-        self.legs, self.places = legs, legs.places
+        self.legs, self.sites = legs, legs.sites
         self.batch = batch = legs.batch
         socket_at = batch.of_type(Type.SOCKET)
         rough = calibrator.rough
@@ -79,7 +79,7 @@ class Assembly:
     def _socket_stamps(self) -> tuple[SocketStamps, SocketStamps]:
         """TCP's stamps before each journey's first leg, and after its last."""
         legs, first, last = self.legs, self.first_leg, self.last_leg
-        sending, receiving = (self.places.having(side) for side in (Trait.TCP_SEND, Trait.TCP_RECEIVE))
+        sending, receiving = (self.sites.having(side) for side in (Trait.TCP_SEND, Trait.TCP_RECEIVE))
         rows = np.flatnonzero(legs.tcp[first] & self._sent & ~legs.has(Flag.RETRANSMIT)[first])
         sends = socket_stamps(legs, self.contents, sending, rows, first[rows], self.target[rows], before=True)
         rows = np.flatnonzero(legs.tcp[first] & (legs.exit[last] == Door.NONE) & ~legs.dropped[last])
@@ -88,7 +88,7 @@ class Assembly:
     def _lay_out(self) -> None:
         """A journey is a row of spans in one pool of stamps: its send, each of its legs, and its read."""
         legs, size = self.legs, len(self.item)
-        at, place, time = legs.at, legs.place, self._ns(legs.at, legs.ticks)
+        at, site, time = legs.at, legs.site, self._ns(legs.at, legs.ticks)
         starts, counts = legs.start[self.path], np.where(self.path < 0, 0, legs.count[self.path])
         # A journey that follows a fork has only the stamps that the parent had by then.
         forks = self._by[:, 1:] == By.FORK
@@ -100,22 +100,22 @@ class Assembly:
             read_start, read_count = reads.spans(size, len(at) + len(sends.at))
             starts = np.column_stack([send_start, starts, read_start])
             counts = np.column_stack([send_count, counts, read_count])
-            at, place = np.r_[at, sockets], np.r_[place, self.batch.place[sockets]]
+            at, site = np.r_[at, sockets], np.r_[site, self.batch.site[sockets]]
             time = np.r_[time, self.record_ns(sockets)]
 
         flat = ranges(starts.ravel(), counts.ravel())
         self.at = at.astype(np.int32, copy=False).take(flat)
-        self.place, self.time_ns = place.take(flat), time.take(flat)
+        self.site, self.time_ns = site.take(flat), time.take(flat)
         self.count = counts.sum(axis=1)
         self.start = np.cumsum(self.count) - self.count
 
     def _drop_misplaced_handovers(self) -> None:
-        left_out = np.sort(misplaced(self.places, self.place, self.time_ns, self.start))
+        left_out = np.sort(misplaced(self.sites, self.site, self.time_ns, self.start))
         self.handovers_absent = np.diff(np.searchsorted(left_out, self.start), append=len(left_out))
         if len(left_out):
             keep = np.ones(len(self.at), bool)
             keep[left_out] = False
-            self.at, self.place, self.time_ns = self.at[keep], self.place[keep], self.time_ns[keep]
+            self.at, self.site, self.time_ns = self.at[keep], self.site[keep], self.time_ns[keep]
             self.count -= self.handovers_absent
             self.start = np.cumsum(self.count) - self.count
 
@@ -124,8 +124,8 @@ class Assembly:
         self.real = np.flatnonzero(self.count > 0)
         """Journeys with a stamp; the others lost all of theirs."""
         first, last = self.start[self.real], (self.start + self.count - 1)[self.real]
-        self.start_ns, self.end_ns, self.last_place = (np.zeros(len(self.item), np.int64) for _ in range(3))
+        self.start_ns, self.end_ns, self.last_site = (np.zeros(len(self.item), np.int64) for _ in range(3))
         self.start_ns[self.real], self.end_ns[self.real] = self.time_ns[first], self.time_ns[last]
-        self.last_place[self.real] = self.place[last]
-        whole = self._sent & self.places.end[self.last_place] & (self.by & By.GAP == 0)
-        self.status = np.select([self.places.drop[self.last_place], whole], [DROPPED, COMPLETE], PARTIAL)
+        self.last_site[self.real] = self.site[last]
+        whole = self._sent & self.sites.end[self.last_site] & (self.by & By.GAP == 0)
+        self.status = np.select([self.sites.drop[self.last_site], whole], [DROPPED, COMPLETE], PARTIAL)

@@ -10,7 +10,7 @@ import numpy as np
 from timecapsule.analysis.arrays import Array, firsts
 from timecapsule.analysis.formats.capture import Block
 from timecapsule.analysis.formats.records import RECORD, Type, take
-from timecapsule.analysis.journeys.places import Places
+from timecapsule.analysis.journeys.sites import Sites
 
 CACHED_RECORDS = 16_384
 """So many records stay in a CPU's own cache while their columns are picked out."""
@@ -38,7 +38,7 @@ class Begins(NamedTuple):
 class Stamps(NamedTuple):
     at: Array
     ticks: Array
-    place: Array
+    site: Array
 
 
 class Streaks(NamedTuple):
@@ -82,14 +82,14 @@ class _Picker:
         self.events: list[Events] = []
         self._begun = 0
 
-    def add(self, records: Array, types: Array, places: Array, first: int) -> None:
+    def add(self, records: Array, types: Array, sites: Array, first: int) -> None:
         begins, stamps, events = (
             np.flatnonzero(types == kind.value) for kind in (Type.BEGIN, Type.STAMP, Type.EVENT)
         )
         begun = take(records, begins)
         fields = (np.ascontiguousarray(begun[name]) for name in ("tsc", "id", "point", "a", "b", "c"))
         self.begins.append(Begins(begins + first, *fields))
-        self.stamps.append(Stamps((stamps + first).astype(np.int32), records["tsc"][stamps], places[stamps]))
+        self.stamps.append(Stamps((stamps + first).astype(np.int32), records["tsc"][stamps], sites[stamps]))
         self.events.append(Events((events + first).astype(np.int32), records["tsc"][events]))
         ids = records["id"][stamps]
         opens = np.flatnonzero(firsts(ids))
@@ -105,15 +105,15 @@ class Batch:
 
     events: Events
 
-    def __init__(self, places: Places, blocks: Sequence[Sequence[Block]], left: Sequence[Leftover]) -> None:
-        self.places, self.nodes = places, places.nodes
+    def __init__(self, sites: Sites, blocks: Sequence[Sequence[Block]], left: Sequence[Leftover]) -> None:
+        self.sites, self.nodes = sites, sites.nodes
         sizes = [len(old.records) + sum(b.count for b in new) for old, new in zip(left, blocks, strict=True)]
         self.bounds: Array = np.r_[0, np.cumsum(sizes)]
         self.fresh = self.bounds[:-1] + [len(old.records) for old in left]
         """Where each node's records begin that no earlier batch had."""
         self.records = np.empty(self.bounds[-1], RECORD)
         self.cpu = np.empty(self.bounds[-1], np.uint16)
-        self.place = np.empty(self.bounds[-1], np.int16)
+        self.site = np.empty(self.bounds[-1], np.int16)
         self.type = np.empty(self.bounds[-1], np.uint8)
         self.id_bits = np.empty(self.bounds[-1], np.uint16)
         """Bits 16 to 31 of each id, which tell most journeys apart."""
@@ -123,8 +123,8 @@ class Batch:
         kinds = halves[8::16].copy()
         self.id_bits[part] = halves[5::16]
         self.type[part] = kinds
-        self.place[part] = kinds >> 8 | node << 8
-        picker.add(self.records[part], self.type[part], self.place[part], part.start)
+        self.site[part] = kinds >> 8 | node << 8
+        picker.add(self.records[part], self.type[part], self.site[part], part.start)
 
     def fill(self, node: int, old: Leftover, blocks: Sequence[Block], picker: _Picker) -> None:
         part = slice(self.bounds[node], self.fresh[node])
@@ -156,10 +156,10 @@ class Batch:
 
 
 def read_batch(
-    places: Places, blocks: Sequence[Sequence[Block]], left: Sequence[Leftover]
+    sites: Sites, blocks: Sequence[Sequence[Block]], left: Sequence[Leftover]
 ) -> tuple[Batch, Picked]:
     """`blocks` and `left` have an entry for each node."""
-    batch, picker = Batch(places, blocks, left), _Picker()
+    batch, picker = Batch(sites, blocks, left), _Picker()
     for node, (old, new) in enumerate(zip(left, blocks, strict=True)):
         batch.fill(node, old, new, picker)
     batch.events = _joined(picker.events)

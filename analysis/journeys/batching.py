@@ -18,7 +18,7 @@ from timecapsule.analysis.journeys.assembly import MARGIN_NS, PARTIAL, Assembly
 from timecapsule.analysis.journeys.batch import Batch, Leftover, read_batch
 from timecapsule.analysis.journeys.clockfit import Calibrator, RoughClocks
 from timecapsule.analysis.journeys.legs import Legs
-from timecapsule.analysis.journeys.places import Door, Places
+from timecapsule.analysis.journeys.sites import Door, Sites
 
 BATCH_RECORDS = 2_500_000
 PATIENCE_NS = 120e9
@@ -73,7 +73,7 @@ def _held_back(assembly: Assembly, horizon_ns: float) -> Array:
     )
     # One that is still inside a node is likelier to go on than one that left for somewhere untraced.
     inside = assembly.legs.exit[assembly.last_leg[waiting]] == Door.NONE
-    queued = assembly.places.having(Trait.BACKEND_QUEUE)[assembly.last_place[waiting]]
+    queued = assembly.sites.having(Trait.BACKEND_QUEUE)[assembly.last_site[waiting]]
     late[waiting[np.lexsort((assembly.end_ns[waiting], inside | queued))[-MAX_WAITING:]]] = True
     # Journeys that start in one leg would be found again together, so they stay together.
     roots = np.zeros(assembly.legs.size, bool)
@@ -84,7 +84,7 @@ def _held_back(assembly: Assembly, horizon_ns: float) -> Array:
 def _unsent(assembly: Assembly) -> Array:
     """Socket records of sends whose last byte has not left yet."""
     contents, batch = assembly.contents, assembly.batch
-    sends = np.flatnonzero(batch.places.having(Trait.TCP_SEND)[batch.place[contents.socket_at]])
+    sends = np.flatnonzero(batch.sites.having(Trait.TCP_SEND)[batch.site[contents.socket_at]])
     if not len(sends):
         return sends
     sent = assembly.item[assembly.legs.has(Flag.LOCAL)[assembly.first_leg]]
@@ -137,12 +137,12 @@ def _leftovers(
 
 def assemble(stretches: Sequence[Stretch], calibrator: Calibrator) -> Iterator[tuple[Assembly, Array, int]]:
     """Each batch, the journeys that end in it, and its count of stamps that belong to no leg."""
-    places = Places(calibrator.nodes)
-    left = [Leftover() for _ in places.nodes]
+    sites = Sites(calibrator.nodes)
+    left = [Leftover() for _ in sites.nodes]
     for stretch in stretches:
         calibrator.next_batch()
         horizon_ns = stretch.whole_until_ns - MARGIN_NS
-        legs = Legs(*read_batch(places, stretch.blocks, left))
+        legs = Legs(*read_batch(sites, stretch.blocks, left))
         assembly = Assembly(legs, calibrator, _spans(calibrator.rough, stretch), horizon_ns)
         rows, strays = assembly.real, len(assembly.legs.stray_at)
         if np.isfinite(stretch.whole_until_ns):

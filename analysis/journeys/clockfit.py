@@ -19,7 +19,7 @@ from timecapsule.analysis.formats.points import Point
 from timecapsule.analysis.formats.records import LOW_HALF
 from timecapsule.analysis.journeys.batch import CACHED_RECORDS
 from timecapsule.analysis.journeys.legs import Legs
-from timecapsule.analysis.journeys.places import Door
+from timecapsule.analysis.journeys.sites import Door
 from timecapsule.calib.model import signed
 
 HISTORY = 2000

@@ -11,24 +11,24 @@ from timecapsule.analysis.arrays import Array, find, mix
 from timecapsule.analysis.formats.records import CARRIED_TSC, HOP_BITS, LOW_HALF, SERIAL_BITS, Type, high_half
 from timecapsule.analysis.journeys.batch import Batch
 from timecapsule.analysis.journeys.clockfit import Fit
-from timecapsule.analysis.journeys.places import Segment
+from timecapsule.analysis.journeys.sites import Segment
 
 
 class Source:
     """The records behind a window's stamps."""
 
     def __init__(self, batch: Batch, fit: Fit) -> None:
-        self.batch, self.fit, self.places = batch, fit, batch.places
+        self.batch, self.fit, self.sites = batch, fit, batch.sites
 
     def _identity(self, at: Array) -> Array:
         records = self.batch.take(at)
         bases = np.array([node.bases[0] for node in self.batch.nodes])
-        tsc = (records["tsc"] + bases[self.batch.place[at] >> 8]) & CARRIED_TSC
+        tsc = (records["tsc"] + bases[self.batch.site[at] >> 8]) & CARRIED_TSC
         return mix(records["id"] >> SERIAL_BITS + HOP_BITS, tsc, records["point"])
 
     def thread(self, at: Array) -> Array:
         records, stamps = self.batch.records, self.batch.type[at] == Type.STAMP.value
-        return np.where(stamps, records["b"][at] * ~self.places.drop[self.batch.place[at]], records["id"][at])
+        return np.where(stamps, records["b"][at] * ~self.sites.drop[self.batch.site[at]], records["id"][at])
 
     @cached_property
     def carried(self) -> Array:
@@ -45,7 +45,7 @@ class Group:
     """Matrices have a row for each journey and a column for each stamp."""
 
     source: Source = field(repr=False)
-    places: list[int] = field(repr=False)
+    sites: list[int] = field(repr=False)
     direction: str
     status: str
     journey: Array = field(repr=False)
@@ -59,15 +59,15 @@ class Group:
 
     @cached_property
     def nodes(self) -> tuple[str, ...]:
-        return tuple(self.source.places.node(place).name for place in self.places)
+        return tuple(self.source.sites.node(site).name for site in self.sites)
 
     @cached_property
     def points(self) -> tuple[str, ...]:
-        return tuple(self.source.places.name[place] for place in self.places)
+        return tuple(self.source.sites.name[site] for site in self.sites)
 
     @cached_property
     def segments(self) -> tuple[Segment, ...]:
-        return tuple(self.source.places.segment(start, end) for start, end in pairwise(self.places))
+        return tuple(self.source.sites.segment(start, end) for start, end in pairwise(self.sites))
 
     def durations(self) -> Array:
         return np.diff(self.time_ns, axis=1)
@@ -91,17 +91,17 @@ class Group:
     def error_ns(self) -> Array:
         """Each stamp's bound against the reference clock; infinite where there is none."""
         error = np.empty(self.time_ns.shape)
-        for column, place in enumerate(self.places):
+        for column, site in enumerate(self.sites):
             error[:, column] = self.source.fit.error_ns(
-                place >> 8, self._field("tsc", column), self.time_ns[:, column]
+                site >> 8, self._field("tsc", column), self.time_ns[:, column]
             )
         return error
 
     def total_error_ns(self) -> Array:
         """The largest bound on any segment of each journey, or on its total."""
-        error, fit, last = np.zeros(len(self)), self.source.fit, len(self.places) - 1
+        error, fit, last = np.zeros(len(self)), self.source.fit, len(self.sites) - 1
         for start, end in {*pairwise(range(last + 1)), (0, last)}:
-            one, other = self.places[start] >> 8, self.places[end] >> 8
+            one, other = self.sites[start] >> 8, self.sites[end] >> 8
             if not fit.exact(one, other):
                 ticks = self._field("tsc", start), self._field("tsc", end)
                 error = np.maximum(
@@ -121,12 +121,12 @@ class Group:
 
     def bytes_ahead(self) -> Array:
         ahead = self._of_packets(high_half(self._field("c")))
-        ahead[:, self.source.places.drop[self.places]] = 0
+        ahead[:, self.source.sites.drop[self.sites]] = 0
         return ahead
 
     def ifindex(self) -> Array:
         ifindex = self._of_packets(self._field("c") & LOW_HALF)
-        ifindex[:, self.source.places.drop[self.places]] = 0
+        ifindex[:, self.source.sites.drop[self.sites]] = 0
         return ifindex
 
     def thread(self) -> Array:

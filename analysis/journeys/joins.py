@@ -15,7 +15,7 @@ from timecapsule.analysis.arrays import NOTHING, Array, Children, find, lasts, m
 from timecapsule.analysis.formats.records import CARRIED_TSC, HOP_BITS, SERIAL_BITS, Flag, Type
 from timecapsule.analysis.journeys.keys import AMBIGUOUS, KeyJoiner, Timing
 from timecapsule.analysis.journeys.legs import Contents, Legs
-from timecapsule.analysis.journeys.places import Door
+from timecapsule.analysis.journeys.sites import Door
 
 MAX_LEGS = 48
 MAX_BRANCHES = 64
@@ -106,7 +106,7 @@ class Joins:
         waiting = ~(legs.has(Flag.COVER) & legs.tcp) & (legs.stamped | (self._forks.count > 0))
         first = (legs.parent < 0) & (after_capsule < 0)
         self._walk(waiting & first & legs.has(Flag.LOCAL), waiting)
-        if legs.places.sampled:
+        if legs.sites.sampled:
             # Other nodes cannot tell where the sender's skbs end, so they record more than it does.
             waiting &= ~(legs.tcp & np.isin(legs.stream, legs.stream[legs.has(Flag.LOCAL)]))
         for rank in range(1, 6):

@@ -13,7 +13,7 @@ import numpy as np
 from timecapsule.analysis.arrays import Array, find, firsts, holding, mix
 from timecapsule.analysis.formats.records import Flag
 from timecapsule.analysis.journeys.legs import Contents, Legs
-from timecapsule.analysis.journeys.places import Door
+from timecapsule.analysis.journeys.sites import Door
 
 LOST, AMBIGUOUS, ABSENT = -1, -2, -3
 NEXT_RANKS = {Door.FRONTEND: (1, 2, 3, 4, 5), Door.NIC: (2, 3, 4, 5), Door.BACKEND: (4, 5)}
@@ -106,7 +106,7 @@ class KeyJoiner:
         legs, answer = self.legs, np.full(len(leg), ABSENT)
         for node in np.unique(legs.node[self._inner]) if len(leg) else ():
             stopped = (legs.node == node) & (legs.exit == Door.NONE) & (legs.entry != Door.NONE)
-            stopped &= ~legs.dropped & ~legs.places.end[legs.last_place]
+            stopped &= ~legs.dropped & ~legs.sites.end[legs.last_site]
             asking = np.flatnonzero(stopped[leg])
             found = self._match(leg[asking], target[asking], stopped, self._inner & (legs.node == node))
             early = (found >= 0) & (legs.first_ticks[np.maximum(found, 0)] < legs.last_ticks[leg[asking]])

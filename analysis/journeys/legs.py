@@ -9,14 +9,14 @@ import pandas as pd
 from timecapsule.analysis.arrays import Array, find, firsts, mix, ranges, repeated, scatter, sort_by
 from timecapsule.analysis.formats.records import LOW_HALF, TCP, Flag, Type, high_half
 from timecapsule.analysis.journeys.batch import Batch, Picked, Stamps, Streaks
-from timecapsule.analysis.journeys.places import Door
+from timecapsule.analysis.journeys.sites import Door
 
 
 class Legs:
     """Legs are numbered across nodes. Leg `n` has the stamps `start[n] : start[n] + count[n]`."""
 
     def __init__(self, batch: Batch, picked: Picked) -> None:
-        self.batch, self.places = batch, batch.places
+        self.batch, self.sites = batch, batch.sites
         begins = picked.begins
         self.begin_at, self.size = begins.at, len(begins.at)
         self.id, self.key, self.began, self.flags = begins.id, begins.key, begins.ticks, begins.flags
@@ -71,7 +71,7 @@ class Legs:
         """Put each leg's stamps side by side. Asides, and strays that have no leg, are listed apart."""
         leg, length = self._legs_of(streaks), streaks.length
         first = np.cumsum(length) - length
-        is_aside = self.places.aside.take(stamps.place)
+        is_aside = self.sites.aside.take(stamps.site)
 
         strays = ranges(first[leg < 0], length[leg < 0])
         self.stray_at = stamps.at[strays[~is_aside[strays]]].astype(np.int64)
@@ -92,7 +92,7 @@ class Legs:
             np.subtract.at(length, streak_of_aside, 1)
             leg, length = leg[kept], length[kept]
 
-        self.at, self.ticks, self.place = stamps
+        self.at, self.ticks, self.site = stamps
         self.count = np.zeros(self.size, np.int64)
         np.add.at(self.count, leg, length)
         self.start = np.cumsum(self.count) - self.count
@@ -109,12 +109,12 @@ class Legs:
             first = self.start[jumbled & (self.count == count)][:, None]
             rows = first + np.arange(count)
             order = first + np.argsort(self.ticks[rows], axis=1, kind="stable")
-            for column in (self.at, self.ticks, self.place):
+            for column in (self.at, self.ticks, self.site):
                 column[rows] = column[order]
 
     def _find_ends(self) -> None:
         """Each leg's first and last stamp that is no handover."""
-        packet = np.append(~self.places.handover.take(self.place), True)
+        packet = np.append(~self.sites.handover.take(self.site), True)
         first, end = self.start.copy(), self.start + self.count
         moving = np.flatnonzero(~packet[first])
         while len(moving):
@@ -129,10 +129,10 @@ class Legs:
             moving = moving[~packet[position]]
         self.first_ticks, self.last_ticks = self.began.copy(), self.began.copy()
         self.first_ticks[seen], self.last_ticks[seen] = self.ticks[first[seen]], self.ticks[last[seen]]
-        first_place, self.last_place = self.node << 8, self.node << 8
-        first_place[seen], self.last_place[seen] = self.place[first[seen]], self.place[last[seen]]
-        self.entry, self.exit = self.places.entry[first_place], self.places.exit[self.last_place]
-        self.dropped = self.places.drop[self.last_place]
+        first_site, self.last_site = self.node << 8, self.node << 8
+        first_site[seen], self.last_site[seen] = self.site[first[seen]], self.site[last[seen]]
+        self.entry, self.exit = self.sites.entry[first_site], self.sites.exit[self.last_site]
+        self.dropped = self.sites.drop[self.last_site]
 
     def _read_forks(self) -> None:
         at = self.batch.of_type(Type.FORK)

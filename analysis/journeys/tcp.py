@@ -25,19 +25,19 @@ class SocketStamps:
 def socket_stamps(
     legs: Legs,
     contents: Contents,
-    places: Array,
+    sites: Array,
     journeys: Array,
     leg: Array,
     byte: Array,
     before: bool = False,
 ) -> SocketStamps:
-    """For each place in the mask, the first record after each journey's `leg`, or the last `before` it."""
+    """For each site in the mask, the first record after each journey's `leg`, or the last `before` it."""
     batch = legs.batch
-    place = batch.place[contents.socket_at]
+    site = batch.site[contents.socket_at]
     by_byte = np.argsort(byte)
     found_journey, found_at = [NOTHING], [NOTHING]
-    for each in np.flatnonzero(places) if len(journeys) else ():
-        records = np.flatnonzero(place == each)
+    for each in np.flatnonzero(sites) if len(journeys) else ():
+        records = np.flatnonzero(site == each)
         here = by_byte[legs.node[leg[by_byte]] == each >> 8]
         row, record = holding(contents.socket_low[records], contents.socket_high[records], byte[here])
         row, at = here[row], contents.socket_at[records[record]]

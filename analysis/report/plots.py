@@ -23,7 +23,7 @@ from matplotlib.ticker import Locator, LogLocator, MaxNLocator, NullLocator
 from numpy.typing import NDArray
 
 from timecapsule.analysis.findings.patterns import Change
-from timecapsule.analysis.journeys.places import Segment
+from timecapsule.analysis.journeys.sites import Segment
 from timecapsule.analysis.summary.direction import SERVER, STACKS, Direction
 from timecapsule.analysis.summary.distribution import Distribution
 from timecapsule.analysis.units import counted, format_ns, format_share, printable, unit_for

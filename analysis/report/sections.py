@@ -4,7 +4,7 @@
 from collections import defaultdict
 
 from timecapsule.analysis.findings.rank import Finding
-from timecapsule.analysis.journeys.places import Segment
+from timecapsule.analysis.journeys.sites import Segment
 from timecapsule.analysis.report.document import Block, Bullets, Code, Section, Table
 from timecapsule.analysis.report.model import Report
 from timecapsule.analysis.summary.detail import Journey

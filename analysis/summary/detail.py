@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from timecapsule.analysis.formats.points import Trait, has
 from timecapsule.analysis.journeys.groups import Group
-from timecapsule.analysis.journeys.places import Segment
+from timecapsule.analysis.journeys.sites import Segment
 from timecapsule.analysis.summary.anonymize import Names
 from timecapsule.analysis.trace import Trace
 from timecapsule.analysis.units import counted, format_ns

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from timecapsule.analysis.journeys.places import LAYERS, Segment
+from timecapsule.analysis.journeys.sites import LAYERS, Segment
 from timecapsule.analysis.summary.distribution import Distribution
 
 ROUND_TRIP = "round trip"

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from timecapsule.analysis.journeys.assembly import STATUSES
 from timecapsule.analysis.journeys.groups import Group
-from timecapsule.analysis.journeys.places import LAYERS, Segment
+from timecapsule.analysis.journeys.sites import LAYERS, Segment
 from timecapsule.analysis.summary.agreement import workload_trips
 from timecapsule.analysis.summary.anonymize import Names
 from timecapsule.analysis.summary.detail import (

@@ -26,14 +26,14 @@ def event_frame(source: Source, node: int) -> pd.DataFrame:
     at = batch.of_type(Type.EVENT, node)
     at = at[at >= batch.fresh[node]]
     at = at[np.argsort(batch.records["tsc"][at], kind="stable")]
-    records, place = batch.take(at), batch.place[at]
-    of_id = source.places.having(Trait.THREAD_IN_ID)[place]
-    of_b = source.places.having(Trait.THREAD_IN_B)[place]
+    records, site = batch.take(at), batch.site[at]
+    of_id = source.sites.having(Trait.THREAD_IN_ID)[site]
+    of_b = source.sites.having(Trait.THREAD_IN_B)[site]
     thread = np.select([of_id, of_b], [records["id"], records["b"]], -1)
     columns = {
         "time_ns": source.fit.ns(node, records["tsc"]),
         "cpu": batch.cpu[at].astype(np.int32),
-        "point": labels(place, source.places.name),
+        "point": labels(site, source.sites.name),
         "thread": thread,
         "task": task_names(batch.nodes[node], thread),
     }

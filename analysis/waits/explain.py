@@ -17,7 +17,7 @@ from timecapsule.analysis.arrays import Array, labels, mix
 from timecapsule.analysis.formats import xentrace
 from timecapsule.analysis.formats.points import Point, Trait, has
 from timecapsule.analysis.journeys.groups import Group, Source
-from timecapsule.analysis.journeys.places import Segment
+from timecapsule.analysis.journeys.sites import Segment
 from timecapsule.analysis.waits.events import task_name
 from timecapsule.analysis.waits.threads import SOFTIRQ_THREADS, Threads
 from timecapsule.analysis.waits.tracks import ASLEEP, RUNNABLE, RUNNING, STATES, THROTTLED, UNKNOWN
@@ -26,7 +26,7 @@ from timecapsule.analysis.waits.vcpus import BOOST, Vcpus, XenTraces, guest_doma
 MIN_SEGMENT_NS = 20_000
 KVM_EXITS = {2: "IO", 3: "HYPERCALL", 5: "HLT", 6: "MMIO", 7: "IRQ_WINDOW_OPEN", 8: "SHUTDOWN", 10: "INTR"}
 KVM_EXITS |= {24: "SYSTEM_EVENT", 26: "IOAPIC_EOI", 29: "X86_RDMSR", 30: "X86_WRMSR", 31: "DIRTY_RING_FULL"}
-ASKED = ["journey", "segment", "start", "end", "place", "stamp_cpu", "stamp_thread"]
+ASKED = ["journey", "segment", "start", "end", "site", "stamp_cpu", "stamp_thread"]
 FOUND = ["journey", "segment", "start", "end", "state", "cpu"]
 TEXTS = ["node", "thread", "kind", "culprit", "own", "detail"]
 
@@ -39,9 +39,9 @@ def _long_segments(groups: Sequence[Group], segments: dict[Segment, int]) -> pd.
         row, column = np.nonzero(group.durations() >= MIN_SEGMENT_NS)
         if len(row):
             codes = np.array([segments.setdefault(segment, len(segments)) for segment in group.segments])
-            at, place = group.at[row, column + 1], np.array(group.places)[column + 1]
+            at, site = group.at[row, column + 1], np.array(group.sites)[column + 1]
             times = group.time_ns[row, column], group.time_ns[row, column + 1]
-            stamps = place, group.source.batch.cpu[at], group.source.thread(at)
+            stamps = site, group.source.batch.cpu[at], group.source.thread(at)
             parts.append(np.stack([group.journey[row], codes[column], *times, *stamps]))
     return pd.DataFrame(dict(zip(ASKED, np.concatenate(parts, axis=1), strict=True)))
 
@@ -61,16 +61,16 @@ def _vcpu_threads(source: Source, groups: Sequence[Group]) -> dict[tuple[int, in
         for column, point in enumerate(group.points):
             enters = point == Point.VCPU_RUN
             beside = column + 1 if enters else column - 1
-            if not (enters or point == Point.VHOST_KICK) or not 0 <= beside < len(group.places):
+            if not (enters or point == Point.VHOST_KICK) or not 0 <= beside < len(group.sites):
                 continue
-            guest = source.places.node(group.places[beside])
+            guest = source.sites.node(group.sites[beside])
             # A kick may be another vCPU's, so it is good for a guest with one vCPU only.
             if guest.role == "guest" and (enters or guest.header.get("cpus") == 1):
                 at = group.at[-100:, column]
                 numbers, threads = source.batch.records["a"][at] * enters, source.thread(at)
                 for number, thread in zip(numbers.tolist(), threads.tolist(), strict=True):
                     if thread:
-                        found[group.places[beside] >> 8, number] = thread
+                        found[group.sites[beside] >> 8, number] = thread
     return found
 
 
@@ -120,7 +120,7 @@ class Waits:
         threads = {cpu: thread for (index, cpu), thread in self.vcpu_threads.items() if index == guest}
         waiter = asked["stamp_cpu"].map(threads).fillna(UNKNOWN).astype(np.int64)
         pieces = self.threads(host).explain(asked.assign(waiter=waiter))
-        entering = self.source.places.having(Trait.WAKES_GUEST)[pieces["place"]]
+        entering = self.source.sites.having(Trait.WAKES_GUEST)[pieces["site"]]
         stuck = self._stuck(host, pieces) != UNKNOWN
         held = pieces["state"].isin([RUNNABLE, THROTTLED]) | stuck | entering & (pieces["state"] == ASLEEP)
         self._keep(host, pieces[held])
@@ -140,8 +140,8 @@ class Waits:
     def _keep(self, index: int, pieces: pd.DataFrame) -> None:
         pieces = pieces[pieces["state"] != UNKNOWN]
         threads, node = self.threads(index), self.nodes[index]
-        waiter, thread, holder, place = (
-            pieces[name].to_numpy() for name in ("waiter", "thread", "holder", "place")
+        waiter, thread, holder, site = (
+            pieces[name].to_numpy() for name in ("waiter", "thread", "holder", "site")
         )
         vcpus = {
             each for (guest, _), each in self.vcpu_threads.items() if self.nodes[guest].host == node.name
@@ -169,14 +169,14 @@ class Waits:
             waiter: int,
             thread: int,
             holder: int,
-            place: int,
+            site: int,
             process: int,
             holders: int,
             idle: int,
             stuck: int,
             polls: bool,
         ) -> Described:
-            waits_as = kind(waiter, self.source.places.name[place] if place >> 8 == index else "")
+            waits_as = kind(waiter, self.source.sites.name[site] if site >> 8 == index else "")
             details = [f"idle state {idle}"] if idle != UNKNOWN else ["halt polling"] if polls else []
             if stuck != UNKNOWN:
                 details.append(
@@ -195,7 +195,7 @@ class Waits:
             culprit = name(holder, holders) if holder > 0 else ""
             return node.name, name(thread, process), waits_as, culprit, own, "; ".join(details)
 
-        facts = [waiter, thread, holder, place, threads.process(thread), threads.process(holder)]
+        facts = [waiter, thread, holder, site, threads.process(thread), threads.process(holder)]
         facts += [pieces["idle"].to_numpy(), self._stuck(index, pieces), polling]
         self._describe(pieces, facts, describe)
 
@@ -241,8 +241,8 @@ class Waits:
             [pd.DataFrame({name: np.empty(0, np.int64) for name in [*FOUND, "words"]})],
             [],
         )
-        for index in np.unique(asked["place"].to_numpy() >> 8).tolist():
-            self._on_node(index, asked[asked["place"].to_numpy() >> 8 == index])
+        for index in np.unique(asked["site"].to_numpy() >> 8).tolist():
+            self._on_node(index, asked[asked["site"].to_numpy() >> 8 == index])
         pieces = pd.concat(self.found).sort_values(["journey", "start"])
         codes = pieces["words"].to_numpy()
         words = pd.DataFrame(self.words, columns=TEXTS)

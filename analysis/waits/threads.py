@@ -24,7 +24,7 @@ class Threads:
     def __init__(self, source: Source, index: int) -> None:
         self._source, self._index, self.node = source, index, source.batch.nodes[index]
         self._at = source.batch.of_type(Type.EVENT, index)
-        self._points = source.batch.place[self._at].astype(np.uint8)
+        self._points = source.batch.site[self._at].astype(np.uint8)
 
     def _events(self, *points: str) -> tuple[Array, Array, Array]:
         """Records, times and CPUs."""

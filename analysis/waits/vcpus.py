@@ -66,12 +66,12 @@ def guest_domains(source: Source, groups: Sequence[Group]) -> Track:
     """By guest: its `domain` id, which a restore changes. Netback names each queue's thread after it."""
     found = [np.empty((3, 0), np.int64)]
     for group in groups:
-        if Point.NETBACK_COPY in group.points and source.places.node(group.places[-1]).role == "guest":
+        if Point.NETBACK_COPY in group.points and source.sites.node(group.sites[-1]).role == "guest":
             column = len(group.points) - 1 - group.points[::-1].index(Point.NETBACK_COPY)
-            host, threads = source.places.node(group.places[column]), source.thread(group.at[:, column])
+            host, threads = source.sites.node(group.sites[column]), source.thread(group.at[:, column])
             for thread, row in zip(*np.unique(threads, return_index=True), strict=True):
                 if vif := re.match(r"vif(\d+)\.", task_name(host, thread)):
-                    found.append(np.array([[group.places[-1] >> 8], [group.time_ns[row, 0]], [int(vif[1])]]))
+                    found.append(np.array([[group.sites[-1] >> 8], [group.time_ns[row, 0]], [int(vif[1])]]))
     guest, time, domain = np.concatenate(found, axis=1)
     track = Track(guest, time, domain=domain)
     track.time[firsts(track.key)] = 0

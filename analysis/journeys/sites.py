@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Places (a point on a node), and the segment and layer between two of them."""
+"""Sites (a point on a node), and the segment and layer between two of them."""
 
 from collections.abc import Sequence
 from enum import IntEnum
@@ -59,15 +59,15 @@ def _door(point: str, way: Trait) -> Door:
     return next((door for trait, door in doors.items() if has(point, way | trait)), Door.NONE)
 
 
-class Places:
-    """Tables indexed by place: the node's index times 256, plus the point's number."""
+class Sites:
+    """Tables indexed by site: the node's index times 256, plus the point's number."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.nodes = list(nodes)
         self.sampled = any(node.header.get("sample", 1) > 1 for node in nodes)
         self._rows: list[PointRow] = [
-            {"number": place & 255, "name": f"point.{place & 255}", "kind": "packet", "layer": "node"}
-            for place in range(len(nodes) << 8)
+            {"number": site & 255, "name": f"point.{site & 255}", "kind": "packet", "layer": "node"}
+            for site in range(len(nodes) << 8)
         ]
         for index, node in enumerate(nodes):
             for row in node.points:
@@ -85,8 +85,8 @@ class Places:
     def having(self, trait: Trait) -> np.ndarray:
         return np.array([has(name, trait) for name in self.name])
 
-    def node(self, place: int) -> Node:
-        return self.nodes[place >> 8]
+    def node(self, site: int) -> Node:
+        return self.nodes[site >> 8]
 
     def segment(self, start: int, end: int) -> Segment:
         if (start, end) not in self._segments:
