@@ -6,9 +6,6 @@ and TCP. lossy is netperf's TCP_STREAM over a wire that loses 2% of its frames, 
 restore-kvm and restore-xen are runs of tests/lab/test_schedulers.py.
 """
 
-import lzma
-from pathlib import Path
-
 import pytest
 
 import timecapsule
@@ -17,12 +14,7 @@ from tests.support.accounts import (
     assert_agrees_with_stolen_time,
     assert_new_epoch,
 )
-
-
-def unpack(name, folder):
-    for path in (Path(__file__).parent / "format-1" / name).glob("*.xz"):
-        (folder / path.stem).write_bytes(lzma.decompress(path.read_bytes()))
-    return folder
+from tests.support.kept import unpack
 
 
 def test_ping_pong(tmp_path):

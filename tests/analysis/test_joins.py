@@ -50,7 +50,7 @@ def test_a_handover_counts_only_between_its_neighbours(scene, handovers, kept):
     assert trace.counts["handovers_absent"] == 3 - len(kept)
 
 
-def test_a_drop_has_its_reason_and_a_vanished_packet_its_last_place(scene):
+def test_a_drop_has_its_reason_and_a_vanished_packet_its_last_point(scene):
     flow = scene.flow()
     scene.name(Name.REASON, 9, "FULL_RING")
     scene.name(Name.PLACE, 4, "a_function_with_a_long_name")

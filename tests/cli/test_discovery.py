@@ -1,39 +1,54 @@
 # SPDX-License-Identifier: MIT
 """Reading what libvirt, xl and QEMU say about guests."""
 
-from pathlib import Path
-
 import pytest
 
 from timecapsule.cli.node.domains import Nic, parse_libvirt, parse_qemu, parse_threads, parse_xl
 from timecapsule.errors import UserError
 
-SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
-# The domain's type, id, machine and vCPUs; then each NIC's kind, device, bridge, lower, model and queues.
-EXPECTED = {
-    "kvm-bridge-sriov": (
-        ("kvm", 5, 1),
-        [("bridge", "vnet2", ";vdsmdummy;", None, "virtio", 1), ("hostdev", None, None, None, None, 1)],
+DOMAIN = """<domain type='{kind}'{id}>
+  <name>web</name>
+  <vcpu placement='static'{current}>4</vcpu>
+  <devices>
+    <disk type='file'><source file='/web.img'/><target dev='vda'/><driver queues='9'/></disk>
+    {nics}
+    <channel type='unix'><source mode='bind'/><target type='virtio'/></channel>
+  </devices>
+</domain>
+"""
+# Each NIC's type and elements; then its device, bridge, lower device, model and queues.
+NICS = [
+    (
+        "bridge",
+        "<source bridge=';odd;'/><target dev='vnet2'/><model type='virtio'/>",
+        ("vnet2", ";odd;", None, "virtio", 1),
     ),
-    "kvm-macvtap": (
-        ("kvm", 1, 1),
-        [("direct", "macvtap0", None, "ma1", "e1000", 1), ("bridge", "macvtap1", "br0", None, "e1000", 1)],
+    ("bridge", '<source bridge="br0"/><script path="vif-bridge"/>', (None, "br0", None, None, 1)),
+    ("hostdev", "<driver name='vfio'/><source><address type='pci'/></source>", (None, None, None, None, 1)),
+    (
+        "direct",
+        "<source dev='eno1' mode='bridge'/><target dev='macvtap0'/><model type='e1000'/>",
+        ("macvtap0", None, "eno1", "e1000", 1),
     ),
-    "qemu-multiqueue": (("qemu", None, 1), [("user", None, None, None, "virtio", 5)]),
-    "xen-pv": (("xen", None, 4), [("bridge", None, "br0", None, None, 1)]),
-    "xen-hvm": (("xen", None, 1), [("bridge", None, "testsuitebr0", None, "e1000", 1)]),
-}
+    ("user", "<model type='virtio'/><driver name='vhost' queues='5'/>", (None, None, None, "virtio", 5)),
+]
 
 
-@pytest.mark.parametrize("name", EXPECTED)
+@pytest.mark.parametrize(
+    ("kind", "number", "current"), [("kvm", 5, 2), ("qemu", None, None), ("xen", -1, None)]
+)
 @pytest.mark.parametrize("saved", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")])
-def test_public_libvirt_files(name, saved):
-    path = SAMPLES / f"libvirt-{name}.xml"
-    if not path.exists():
-        pytest.skip("the public samples are absent")
-    domain = parse_libvirt(saved(path.read_text()))
-    nics = [(nic.kind, nic.device, nic.bridge, nic.lower, nic.model, nic.queues) for nic in domain.nics]
-    assert ((domain.kind, domain.id, domain.vcpus), nics) == EXPECTED[name]
+def test_libvirt(kind, number, current, saved):
+    text = DOMAIN.format(
+        kind=kind,
+        id=f" id='{number}'" if number else "",
+        current=f" current='{current}'" if current else "",
+        nics="\n".join(f"<interface type='{kind}'>{inside}</interface>" for kind, inside, _ in NICS),
+    )
+    domain = parse_libvirt(saved(text))
+    assert (domain.kind, domain.id, domain.vcpus) == (kind, 5 if kind == "kvm" else None, current or 4)
+    nics = [(nic.kind, (nic.device, nic.bridge, nic.lower, nic.model, nic.queues)) for nic in domain.nics]
+    assert nics == [(kind, expected) for kind, _, expected in NICS]
 
 
 def test_a_running_xen_domain_gets_its_vif_names():

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from timecapsule.analysis.formats.manifest import write_manifest
 from timecapsule.cli.node import builds
 from timecapsule.cli.node.shell import Shell, side_by_side
 from timecapsule.cli.node.workspace import Event, Workspace, add_undo, start_job
@@ -129,7 +130,7 @@ def test_a_run_is_replaced_only_when_asked_and_other_folders_never(tmp_path):
     (tmp_path / "manifest.json").write_text('{"name": "a web page"}')
     with pytest.raises(UserError, match="is not a run"):
         runfolder.claim(tmp_path, force=True)
-    runfolder.write_manifest(tmp_path, {"nodes": {}, "experiment": {}})
+    write_manifest(tmp_path, {"nodes": {}, "experiment": {}})
     with pytest.raises(UserError, match="--force"):
         runfolder.claim(tmp_path, force=False)
     assert (tmp_path / "manifest.json").exists()

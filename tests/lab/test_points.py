@@ -1,11 +1,16 @@
 # SPDX-License-Identifier: MIT
 """What the points see, and what the recorder's options pick."""
 
+import json
+import re
+
 import numpy as np
 import pytest
 
-from tests.support.lab import KVM, KVM_612, assert_whole, on
+from tests.support.cli import timecapsule
+from tests.support.lab import KVM, KVM_612, assert_whole, on, run_in
 from tests.support.tracing import SINK, everywhere, recording
+from tests.support.variants import ROOT, edited, load_core
 from timecapsule.analysis.formats.records import Type
 
 SERVER = "10.0.0.12"
@@ -324,3 +329,17 @@ def test_scopes_counts_and_rotation(ready, tmp_path):
     assert len(parts) > 2
     rotated = type(run)(folder.parent)
     assert list(rotated.journeys.status) == ["complete"] * 3000
+
+
+@pytest.mark.soak
+def test_the_new_point_of_the_docs_is_one_row_and_one_hook(scratch_lab, tmp_path):
+    lab = scratch_lab
+    row, hook = re.findall(r"```c\n +(.*)\n", (ROOT / "docs/architecture.md").read_text())
+    table, hooks = "#define TC_POINTS(X) \\\n", "tc_fine_hooks[] = {\n"
+    files = edited("kmod/points.h", (table, f"{table}\t{row}\n"))
+    files |= edited("kmod/fine.c", (hooks, f"{hooks}\t{hook}\n"))
+    load_core(lab, "guest-b", files, "guest")
+    run_in(lab, tmp_path / "run", trace={"points": "fine"}, workload={"tool": "sockperf", "duration": "2s"})
+    report = json.loads(timecapsule("report", tmp_path / "run", "--json").stdout)
+    counts = {segment["name"]: segment["count"] for segment in report["segments"]}
+    assert counts["guest-b: ip.receive → ip.deliver"] == counts["guest-b: ip.deliver → udp.receive"] > 30

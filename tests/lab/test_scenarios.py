@@ -7,7 +7,7 @@ import pytest
 
 import timecapsule
 from tests.support.lab import KVM, LIBVIRT, XEN, assert_whole, journeys_of, on
-from timecapsule.analysis.journeys.places import LAYERS
+from timecapsule.analysis.journeys.sites import LAYERS
 from timecapsule.analysis.report.model import build
 from timecapsule.analysis.summary.selection import Selection
 from timecapsule.cli.run.scenarios import find_scenario, run_scenario

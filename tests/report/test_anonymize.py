@@ -9,7 +9,7 @@ import pytest
 
 import timecapsule
 from tests.support.edited import edit
-from tests.support.faults import RECORDED, kept, unpack
+from tests.support.kept import kept, unpack
 from tests.support.scenes import hog, traffic
 from timecapsule.analysis.formats.capture import HEADER
 from timecapsule.analysis.summary.anonymize import Anonymous
@@ -74,7 +74,7 @@ def mark(header):
 def marked(request, tmp_path):
     run = tmp_path / "zq-run"
     if request.param == "xen":
-        unpack(RECORDED / f"{kept('cpu-hog-xen')}.tar.xz", run)
+        unpack(kept("cpu-hog-xen"), run)
         (run / "host-a.xentrace").write_text("zq")
     else:
         run.mkdir()
@@ -110,7 +110,7 @@ def test_no_mark_comes_out(cli, marked):
         texts += archive.namelist()
         texts += [archive.read(name).decode() for name in archive.namelist() if not name.endswith(".png")]
     # The page's pictures are the SVG files, in base64.
-    lines = re.sub(r"base64,[\w+/=]+", "", "\n".join(texts)).splitlines()
+    lines = re.sub(r"base64,\s*[\w+/=]+", "", "\n".join(texts)).splitlines()
     assert {line[:300] for line in lines if MARKS.search(line)} == set()
 
 

@@ -2,7 +2,6 @@
 """Each export is read back by the tool that it is for."""
 
 import re
-import shutil
 import subprocess
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -72,8 +71,6 @@ def test_perfetto_slices_nest_and_follow_the_stamps(cli, spiky, tmp_path):
 
 
 def test_tshark_reads_the_headers_and_the_breakdown(cli, tmp_path):
-    if not shutil.which("tshark"):
-        pytest.skip("tshark is not installed")
     scene = Scene(tmp_path)
     scene.pings(100)
     scene.packet(1000, scene.flow(src="fd00::1", dst="fd00::2"), key(1, 100))

@@ -49,8 +49,8 @@ def test_names_stay_text(cli, odd):
     cli("export", odd, "-o", odd / "out.csv")
     assert next(csv.DictReader((odd / "out.csv").read_text().splitlines()))["node"] == "'=1+1"
 
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
+    chromium = shutil.which("chromium")
+    assert chromium, "run scripts/setup --tests"
     with sync_playwright() as playwright:
         page, events = playwright.chromium.launch(executable_path=chromium).new_page(), []
         for event in ("console", "pageerror", "dialog", "request"):

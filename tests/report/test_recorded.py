@@ -1,18 +1,18 @@
 # SPDX-License-Identifier: MIT
 """Findings on real captures of faults in the lab. tests/support/faults.py records them."""
 
+import re
+import textwrap
+
 import pytest
 
-from tests.support import case_studies, faults
-from tests.support.faults import FAULTS, RECORDED, expected, findings_of, kept
+from tests.support import case_studies
+from tests.support.faults import FAULTS, expected, findings_of
+from tests.support.kept import TESTS, kept, unpack
 from tests.support.tracing import records_of
 from timecapsule.analysis.formats.capture import read_capture
 from timecapsule.analysis.formats.records import Type
 from timecapsule.analysis.formats.synthetic import CaptureWriter
-
-
-def unpack(name, folder):
-    return faults.unpack(RECORDED / f"{name}.tar.xz", folder)
 
 
 @pytest.mark.parametrize("scenario", FAULTS)
@@ -73,6 +73,14 @@ def test_the_case_studies_are_those_of_the_kept_runs():
     assert case_studies.DOCUMENT.read_text() == case_studies.page(reports), (
         "run python -m tests.support.case_studies"
     )
+
+
+def test_the_readme_quotes_a_kept_run(cli, tmp_path):
+    quoted = re.search(r"lab run cpu-hog -o RUN\n(.*?)\n\n", (TESTS.parent / "README.md").read_text(), re.S)[
+        1
+    ]
+    printed = cli("report", unpack(kept("cpu-hog"), tmp_path), "--text").out.splitlines()
+    assert set(textwrap.dedent(quoted).splitlines()) - set(printed) == {"..."}
 
 
 def test_a_fault_of_no_known_kind_is_placed_and_left_unexplained(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 import timecapsule
 from tests.support.scene import IN, OUT, RECEIVE, SEND, Scene, key
 from timecapsule.analysis.formats.synthetic import write_run
-from timecapsule.analysis.journeys.places import LAYERS
+from timecapsule.analysis.journeys.sites import LAYERS
 from timecapsule.analysis.report import model
 from timecapsule.analysis.summary import summarize
 from timecapsule.analysis.summary.selection import Selection

@@ -3,21 +3,19 @@
 
 import copy
 import json
-import lzma
 import os
 import shutil
 import struct
 import zipfile
 from functools import reduce
 from operator import getitem
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.support.edited import edit
-from tests.support.faults import RECORDED, kept, unpack
+from tests.support.kept import kept, unpack
 from tests.support.scene import FIRST_TSC
 from tests.support.scenes import traffic
 from timecapsule.analysis.formats.capture import HEADER, STATUS
@@ -49,16 +47,13 @@ MANIFEST = {
 
 
 def kept_run(name, folder):
-    return unpack(RECORDED / f"{kept(name)}.tar.xz", folder)
+    return unpack(kept(name), folder)
 
 
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
     """Real, with every key that a released recorder wrote."""
-    folder = tmp_path_factory.mktemp("small")
-    for path in (Path(__file__).parents[1] / "analysis/format-1/ping-pong").glob("*.xz"):
-        (folder / path.stem).write_bytes(lzma.decompress(path.read_bytes()))
-    return folder
+    return unpack("ping-pong", tmp_path_factory.mktemp("small"))
 
 
 @pytest.fixture

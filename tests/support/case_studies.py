@@ -9,7 +9,7 @@ import textwrap
 from pathlib import Path
 
 import timecapsule
-from tests.support.faults import RECORDED, kept, unpack
+from tests.support.kept import kept, unpack
 from timecapsule.analysis.report import document, files, model, sections
 from timecapsule.analysis.summary.selection import Selection
 
@@ -22,11 +22,11 @@ CASES = {
     "colocated-bulk": (
         "Small packets behind a bulk flow",
         "A stream into the server's guest keeps a queue full. Only sockperf's packets are traced, but the "
-        "count of those ahead of them is of every flow.",
+        "packets ahead of them are counted whatever their flow.",
     ),
     "cpu-hog": (
         "A busy neighbour on KVM",
-        "Another VM takes the CPU in bursts. The backend has done its part, and the vCPU cannot run.",
+        "Another VM takes the CPU in bursts. The packet is in the guest's ring, but the vCPU cannot run.",
     ),
     "cpu-hog-xen": (
         "A busy neighbour on Xen",
@@ -38,11 +38,8 @@ CASES = {
         "Nobody else ran: the VM had used up its cgroup's quota, and stood still until the next period.",
     ),
 }
-# Each image, and the run and the plot that it shows.
-IMAGES = {f"{name}.png": (name, "latency.png") for name in (*CASES, "quiet")} | {
-    "latency.png": ("bufferbloat", "latency.png"),
-    "breakdown.png": ("quiet", "breakdown.png"),
-}
+# Each image, and the run whose latency it shows.
+IMAGES = {f"{name}.png": name for name in CASES} | {"latency.png": "bufferbloat"}
 OPENING = """# Case studies
 
 Each is a real run in the emulated lab, where times are about a hundred times those of hardware. The first
@@ -53,7 +50,7 @@ page from the kept captures.
 
 def report_of(name):
     with tempfile.TemporaryDirectory() as folder:
-        run = unpack(RECORDED / f"{kept(name)}.tar.xz", Path(folder))
+        run = unpack(kept(name), Path(folder))
         return model.build(timecapsule.load(run), Selection())
 
 
@@ -74,7 +71,7 @@ def page(reports):
 
 
 if __name__ == "__main__":
-    reports = {name: report_of(name) for name in {run for run, _ in IMAGES.values()}}
-    for image, (run, plot) in IMAGES.items():
-        (DOCUMENT.parent / "images" / image).write_bytes(files.render(reports[run])[plot])
+    reports = {name: report_of(name) for name in IMAGES.values()}
+    for image, run in IMAGES.items():
+        (DOCUMENT.parent / "images" / image).write_bytes(files.render(reports[run])["latency.png"])
     DOCUMENT.write_text(page(reports))

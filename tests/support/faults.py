@@ -20,13 +20,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import timecapsule
+from tests.support.kept import RECORDED
 from timecapsule.analysis.findings.rank import Finding
 from timecapsule.analysis.report.model import build
 from timecapsule.analysis.summary.selection import Selection
 from timecapsule.cli.run.scenarios import Scenario, find_scenario, run_scenario
 from timecapsule.lab import Lab, LabConfig, using_lab
 
-RECORDED = Path(__file__).parents[1] / "report/recorded"
 _SIZE = re.compile(r"\b((?:fault|spike)_(?:ms|packets) ?= ?)(\d+)")
 _LOSS = re.compile(r"\bloss = ([\d.]+)")
 _WIRE = "host-. nic.transmit → host-. nic.*"
@@ -172,20 +172,6 @@ def pack(run: Path, archive: Path) -> None:
             entry = tarfile.TarInfo(name)
             entry.size = len(data)
             tar.addfile(entry, io.BytesIO(data))
-
-
-def kept(name: str) -> str:
-    """The name of a scenario's kept run, which has its seed."""
-    (archive,) = RECORDED.glob(f"{name}.*.tar.xz")
-    return archive.name.removesuffix(".tar.xz")
-
-
-def unpack(archive: Path, folder: Path) -> Path:
-    folder.mkdir(exist_ok=True)
-    with tarfile.open(archive) as tar:
-        for entry in tar:
-            (folder / entry.name).write_bytes(tar.extractfile(entry).read())
-    return folder
 
 
 if __name__ == "__main__":
