@@ -13,7 +13,9 @@ _OBJECT = TypeAdapter(dict[str, JsonValue])
 def parse(text: str | bytes) -> dict[str, Any]:
     """Raises ValueError, with the cause."""
     try:
-        return _OBJECT.validate_python(json.loads(text, strict=False))
+        # An escape can spell half a character, as in "\ud800", which no output could hold.
+        whole = json.dumps(json.loads(text, strict=False), ensure_ascii=False).encode(errors="replace")
+        return _OBJECT.validate_python(json.loads(whole))
     except (RecursionError, ValidationError):
         raise ValueError("not a JSON object, or nested too deeply") from None
 

@@ -83,8 +83,9 @@ def spike_behind_the_neighbour(trace):
     assert tail[[f"{layer}_ns" for layer in LAYERS]].sum().idxmax() == "hypervisor_ns"
     waits = trace.waits[trace.waits.journey.isin(tail.index) & (trace.waits.state == "runnable")]
     assert "guest-b2" in waits.groupby("culprit", observed=True).duration_ns.sum().idxmax()
+    behind = waits[waits.culprit.str.contains("guest-b2")]
     # The longer the time slice, the fewer the spikes.
-    return tail.hypervisor_ns.nlargest(3).median()
+    return behind.groupby(["journey", "segment"], observed=True).duration_ns.sum().nlargest(3).median()
 
 
 def test_cpu_hog_s_tail_is_the_hypervisor_s(lab, tmp_path):
@@ -110,8 +111,9 @@ def test_cpu_hog_s_spikes_follow_xen_s_time_slice(scratch_lab, tmp_path):
         path.write_text(text.replace("fault_ms=30", f"fault_ms={tslice_ms}"))
         trace = trace_of(scratch_lab, str(path), path.with_suffix(""))
         spikes_ms[tslice_ms] = spike_behind_the_neighbour(trace) / 1e6
-    # dom0 shares the CPU, and its turns come on top of the neighbour's slice.
-    assert all(0.75 * tslice_ms < spike < tslice_ms + 60 for tslice_ms, spike in spikes_ms.items()), spikes_ms
+    # A packet may come partway into the slice. After the slice and a turn of dom0's, the neighbour can get
+    # one turn of the rate limit's 8 ms. Emulated, each of those two timers fires up to 3 ms late.
+    assert all(0.75 * tslice_ms < spike < tslice_ms + 14 for tslice_ms, spike in spikes_ms.items()), spikes_ms
     assert spikes_ms[90] - spikes_ms[30] == pytest.approx(60, rel=0.5)
 
 

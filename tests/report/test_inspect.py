@@ -1,14 +1,17 @@
 # SPDX-License-Identifier: MIT
-"""Other tools' files. The public samples are read where they lie beside the checkout."""
+"""Other tools' files. samples/ has what the lab's tools printed. OWN has forms that they do not print."""
 
+import lzma
+import re
 import struct
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-SAMPLES = Path(__file__).resolve().parents[3] / "shared" / "samples"
+SAMPLES = Path(__file__).with_name("samples")
 RULE = "-" * 30
 SOCKPERF = f"""{RULE}
 sockperf: [Total Run] RunTime=1.000 sec; Warm up time=400 msec; SentMessages=1001; ReceivedMessages=10
@@ -39,6 +42,29 @@ WARNING = "catcher: timer popped with times_up != 0\n"
 OWN = [
     (SOCKPERF, {"latency_us.p99": 25.43, "round_trip": False, "full_log.latency_us.p50": 22.061}),
     (SOCKPERF[:-45], {"full_log.rows": 2, "observations": 3}),
+    (
+        # Old versions say avg-lat, and log only the two times.
+        SOCKPERF.replace("avg-latency=", "avg-lat=  ").partition("packet,")[0]
+        + "txTime, rxTime\n2.000001000, 2.000005000\n2.100001000, 2.100009000\n",
+        {"latency_us.mean": 23.012, "full_log.rows": 2, "full_log.latency_us.max": 4},
+    ),
+    (
+        RR + "THROUGHPUT=3000\nTHROUGHPUT_UNITS=Trans/s\nHistogram of request/response times\n"
+        f"UNIT_USEC     {':    0' * 10}\nTEN_USEC      {':    0' * 10}\n"
+        f"HUNDRED_USEC  :    0:    0: 2990{':    0' * 7}\nUNIT_MSEC     :    0:   10{':    0' * 8}\n"
+        ">100_SECS: 0\nHIST_TOTAL:      3000\n",
+        {
+            "observations": 3000,
+            "histogram.0.from_us": 200,
+            "histogram.0.count": 2990,
+            "histogram.1.from_us": 1000,
+        },
+    ),
+    (
+        "OMNI TEST from 0.0.0.0 (0.0.0.0) port 0 AF_INET to b () port 0 AF_INET\n"
+        "Throughput,Throughput Units\n512.25,Trans/s\n",
+        {"transactions_per_s": 512.25},
+    ),
     (PING, {"latency_us.mean": 71, "latency_us.p50": None, "sent": 13, "replies.latency_us.max": 92}),
     (
         "3 packets transmitted, 3 packets received, 0% packet loss\n"
@@ -64,78 +90,61 @@ OWN = [
         {"throughput": 941.5, "latency_us.mean": None, "round_trip": None, "transactions_per_s": None},
     ),
 ]
-PUBLIC = {
-    "sockperf-fulllog-2col-2016.csv": {
-        "latency_us.mean": 1.403,
-        "latency_us.p50": 1.335,
-        "latency_us.p99": 2.179,
-        "latency_us.max": 42.337,
+LAB = {
+    "sockperf-ping-pong.txt": {
+        "latency_us.mean": 607.866,
+        "latency_us.p50": 559.587,
+        "latency_us.p99": 1523.286,
+        "latency_us.max": 3226.745,
         "round_trip": False,
-        "observations": 3998,
-        "full_log.rows": 3998,
-        "full_log.latency_us.p99": 2.179,
+        "observations": 734,
     },
-    "sockperf-fulllog-rtt-truncated.csv": {
-        "latency_us.mean": 101.926,
-        "latency_us.p50": 104.528,
-        "latency_us.p99": 180.199,
+    "sockperf-full-log.csv": {
+        "latency_us.mean": 1494.682,
+        "round_trip": False,
+        "full_log.rows": 17,
+        "full_log.latency_us.p50": 1459.572,
+        "full_log.latency_us.max": 1874.433,
+    },
+    "sockperf-full-log-rtt.csv": {
+        "latency_us.mean": 2966.704,
         "round_trip": True,
-        "observations": 14975,
-        "full_log.rows": 3000,
-        "full_log.latency_us.p50": 105.798,
-        "full_log.latency_us.p99": 177.92,
-        "full_log.latency_us.max": 195.509,
+        "full_log.rows": 17,
+        "full_log.latency_us.p50": 2902.393,
+        "full_log.latency_us.max": 3590,
     },
-    "sockperf-underload-udp-drops.txt": {
-        "latency_us.mean": 110178.188,
-        "latency_us.max": 120228.998,
-        "dropped": 8,
-        "sent": 501,
-        "received": 490,
+    "sockperf-under-load-drops.txt": {
+        "latency_us.mean": 1471.529,
+        "dropped": 5,
+        "sent": 164,
+        "received": 156,
     },
-    "sockperf-2018-one-observation.txt": {
-        "latency_us.mean": 121.88,
-        "latency_us.p99": 121.88,
-        "observations": 1,
-    },
-    "sockperf-3.7-throughput-tcp.txt": {
-        "latency_us.mean": None,
-        "messages_per_s": 155961,
-        "throughput": 38990.25,
-    },
-    "netperf-tcp-stream-kvm.txt": {"throughput": 20.77, "elapsed_s": 10.26, "transactions_per_s": None},
-    "netperf-udp-rr-cpu.txt": {"transactions_per_s": 15262.48, "remote_service_demand": 21.116},
-    "netperf-tcp-rr-histogram.txt": {
-        "transactions_per_s": 3538.82,
-        "observations": 35391,
-        "histogram.0.from_us": 100,
-        "histogram.0.count": 34480,
-    },
-    "netperf-tcp-rr-burst-mbits.txt": {
-        "throughput": 1821.3,
-        "transactions_per_s": 3473.252,
-        "latency_us.mean": 2015.402,
-    },
-    "netperf-interim-stream-mbytes.txt": {
-        "throughput": 17.81,
+    "sockperf-throughput.txt": {"latency_us.mean": None, "messages_per_s": 7526, "throughput": 57.419},
+    "netperf-stream.txt": {"throughput": 270.31, "elapsed_s": 2.08, "transactions_per_s": None},
+    "netperf-stream-interim.txt": {
+        "throughput": 41.11,
         "throughput_unit": "MBytes/s",
-        "interim.6.value": 23.77,
-        "interim.0.end_s": 1308789765.848,
+        "interim.5.value": 49.62,
+        "interim.0.end_s": 1798576427.981,
     },
-    "netperf-omni-csv-minimal.txt": {"transactions_per_s": 60999.07},
-    "netperf-udp-stream-16-runs.txt": {
-        "throughput": 63577.2,
-        "receive_throughput": 61689.4,
-        "throughput_sum": 1009020.3,
-        "receive_throughput_sum": 979777.4,
-        "runs.15.throughput": 63249.6,
+    "netperf-udp-stream-twice.txt": {
+        "throughput": 94.53,
+        "receive_throughput": 90.42,
+        "throughput_sum": 192.4,
+        "receive_throughput_sum": 185.51,
+        "runs.1.throughput": 97.87,
     },
-    "netperf-omni-csv-tcp-rr.txt": {
-        "transactions_per_s": 3545.77,
-        "latency_us.p50": 274,
-        "latency_us.p99": 371,
-        "latency_us.mean": None,
+    "netperf-udp-rr-cpu.txt": {"transactions_per_s": 1291.68, "remote_service_demand": 239.829},
+    "netperf-tcp-rr-verbose.txt": {"transactions_per_s": 1226.712, "latency_us.mean": 815.187},
+    "netperf-tcp-rr-burst.txt": {
+        "throughput": 63.58,
+        "transactions_per_s": 968.642,
+        "latency_us.mean": 4129.491,
     },
+    "netperf-csv.txt": {"transactions_per_s": 1126.82, "latency_us.p50": 864, "latency_us.p99": 1633},
+    "netperf-keys.txt": {"transactions_per_s": 1036.6, "latency_us.mean": 957.78, "latency_us.p99": 2500},
+    "netperf-columns.txt": {"transactions_per_s": 1347.51, "latency_us.p50": 694, "latency_us.max": 4281},
+    "ping.txt": {"latency_us.mean": 2285, "sent": 5, "replies.latency_us.max": 3510},
 }
 SAVED = {
     "clean": lambda data: data,
@@ -155,17 +164,11 @@ def pick(facts, keys):
     return {key: at(key) for key in keys}
 
 
-def public(name):
-    if not (SAMPLES / name).exists():
-        pytest.skip("the public samples are absent")
-    return SAMPLES / name
-
-
 @pytest.mark.parametrize("saved", SAVED)
-@pytest.mark.parametrize("case", [*range(len(OWN)), *PUBLIC])
+@pytest.mark.parametrize("case", [*range(len(OWN)), *LAB])
 def test_values_are_as_the_tool_printed_them(cli, tmp_path, case, saved):
     data, expected = (
-        (public(case).read_bytes(), PUBLIC[case]) if case in PUBLIC else (OWN[case][0].encode(), OWN[case][1])
+        ((SAMPLES / case).read_bytes(), LAB[case]) if case in LAB else (OWN[case][0].encode(), OWN[case][1])
     )
     (tmp_path / "out").write_bytes(SAVED[saved](data))
     assert pick(cli("inspect", tmp_path / "out", "--json").json, expected) == expected
@@ -207,20 +210,40 @@ def test_a_wait_that_a_missing_window_could_explain_is_not_trusted(cli, tmp_path
     }
 
 
-@pytest.mark.parametrize(
-    ("name", "expected"),
-    [
-        ("xentrace-4-windows.bin", {"records": 5521, "no_tsc": 425, "runstate": 642, "state_gaps": 0}),
-        ("xentrace-6-windows-gaps.bin", {"records": 9325, "tsc_max": 50476413313185, "state_gaps": 41}),
-    ],
-)
-def test_real_xentrace_files(cli, name, expected):
-    facts = cli("inspect", public(name), "--json").json
-    assert pick(facts, expected) == expected
+def test_xentrace_on_two_cpus_reads_as_with_xenalyze(cli, tmp_path):
+    (tmp_path / "trace").write_bytes(lzma.decompress((SAMPLES / "xentrace.xz").read_bytes()))
+    dump = lzma.decompress((SAMPLES / "xenalyze.txt.xz").read_bytes()).decode()
+    states = ["running", "runnable", "blocked"]
+    transitions, waits, since = Counter(), defaultdict(list), {}
+    for time, domain, vcpu, old, new in re.findall(
+        r"([\d.]+) [ x|.-]{2} \S+ runstate_change (d\d+)(v\d+) (\w+)->(\w+)", dump
+    ):
+        transitions[f"{states.index(old)}>{states.index(new)}"] += 1
+        if new == "running" and (domain, vcpu) in since and domain != "d32767":
+            waits[domain].append(
+                (float(time) - since[domain, vcpu]) * 2.4e9
+            )  # the rate that xenalyze assumes
+        since[domain, vcpu] = float(time)
+
+    facts = cli("inspect", tmp_path / "trace", "--json").json
+    assert (facts["cpus"], facts["state_gaps"], facts["transitions"]) == ([0, 1], 0, transitions)
+    assert facts["credit_scheduler"]["boost"] == dump.count(" boosted") > 0
     assert facts["runnable_to_running_cycles"] == {
-        "d0": {"n": 117, "min": 6117, "max": 20532, "sum": 880998},
-        "d14": {"n": 11, "min": 7611, "max": 10860, "sum": 108291},
+        # xenalyze prints whole nanoseconds.
+        domain: pytest.approx(
+            {"n": len(each), "min": min(each), "max": max(each), "sum": sum(each)}, rel=1e-4
+        )
+        for domain, each in waits.items()
     }
+
+
+def test_a_missing_window_of_xentrace_is_counted(cli, tmp_path):
+    data, starts = lzma.decompress((SAMPLES / "xentrace.xz").read_bytes()), [0]
+    while starts[-1] < len(data):
+        starts.append(starts[-1] + 12 + struct.unpack_from("<I", data, starts[-1] + 8)[0])
+    (tmp_path / "trace").write_bytes(data[: starts[9]] + data[starts[10] :])
+    facts = cli("inspect", tmp_path / "trace", "--json").json
+    assert facts["windows"] == len(starts) - 2 and facts["state_gaps"] > 0
 
 
 @settings(max_examples=80, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))

@@ -14,6 +14,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+import timecapsule
 from tests.support.edited import edit
 from tests.support.kept import kept, unpack
 from tests.support.scene import FIRST_TSC
@@ -120,6 +121,12 @@ def test_an_impossible_manifest_is_refused_by_its_key(cli, run, text, cause):
 def test_a_manifest_that_is_a_pipe_is_not_waited_for(cli, run):
     os.mkfifo(run / "manifest.json")
     assert cli("report", run).refused("manifest.json", "regular file")
+
+
+def test_half_a_character_in_a_name(cli, run):
+    edit(run / "host-a.tcap", HEADER, lambda header: header["vms"][0].update(name="vm\ud800"))
+    assert cli("report", run).status == 0
+    assert "CPU 0/KVM of vm?" in set(timecapsule.load(run).waits.thread)
 
 
 def test_null_in_a_manifest_means_absent(cli, run):

@@ -3,7 +3,7 @@
 
 python -m tests.support.samples
 
-The values in tests/report/test_inspect.py are read off these files by eye, so new files need new values.
+The values in tests/report/test_inspect.py are copied from these files, so new files need new values.
 """
 
 import lzma
@@ -27,7 +27,7 @@ COMMANDS = {
     "netperf-stream-interim.txt": "netperf -H $to -l 3 -f M -D 0.5",
     "netperf-udp-stream-twice.txt": "for _ in 1 2; do netperf -H $to -l 1 -t UDP_STREAM -- -m 1000; done",
     "netperf-udp-rr-cpu.txt": "netperf -H $to -l 2 -t UDP_RR -c -C",
-    "netperf-tcp-rr-histogram.txt": "netperf -H $to -l 2 -t TCP_RR -v 2",
+    "netperf-tcp-rr-verbose.txt": "netperf -H $to -l 2 -t TCP_RR -v 2",
     "netperf-tcp-rr-burst.txt": "netperf -H $to -l 2 -t TCP_RR -v 2 -f m -- -r 4096 -b 3",
     **{
         f"netperf-{form}.txt": f"netperf -H $to -l 1 -t TCP_RR -- -{flag} {_COLUMNS}"
@@ -48,9 +48,7 @@ if __name__ == "__main__":
     with using_lab(LabConfig(hypervisor="xen", hosts=1, host_cpus=2)) as lab:
         pings = f"ping -c 20 -i 0.05 {lab.address('guest-a')}"
         lab.run("host-a", f"xentrace -D -e 0x2f000 -T 2 /tmp/trace & {pings}; wait")
-        (SAMPLES / "xentrace.xz").write_bytes(
-            lzma.compress(lab.pull("host-a", "/tmp/trace", SAMPLES / "xentrace.xz").read_bytes())
-        )
-        (SAMPLES / "xenalyze.txt").write_text(
-            lab.run("host-a", "xenalyze --dump-all /tmp/trace", check=False)
-        )
+        lab.run("host-a", "xenalyze --dump-all /tmp/trace >/tmp/dump")
+        for source, name in (("/tmp/trace", "xentrace.xz"), ("/tmp/dump", "xenalyze.txt.xz")):
+            path = lab.pull("host-a", source, SAMPLES / name)
+            path.write_bytes(lzma.compress(path.read_bytes()))
