@@ -213,6 +213,7 @@ def test_a_wait_that_a_missing_window_could_explain_is_not_trusted(cli, tmp_path
 def test_xentrace_on_two_cpus_reads_as_with_xenalyze(cli, tmp_path):
     (tmp_path / "trace").write_bytes(lzma.decompress((SAMPLES / "xentrace.xz").read_bytes()))
     dump = lzma.decompress((SAMPLES / "xenalyze.txt.xz").read_bytes()).decode()
+    hz = 2457 / 1024 * 1e9  # xenalyze assumes 2.4 GHz, in fixed point
     states = ["running", "runnable", "blocked"]
     transitions, waits, since = Counter(), defaultdict(list), {}
     for time, domain, vcpu, old, new in re.findall(
@@ -220,9 +221,7 @@ def test_xentrace_on_two_cpus_reads_as_with_xenalyze(cli, tmp_path):
     ):
         transitions[f"{states.index(old)}>{states.index(new)}"] += 1
         if new == "running" and (domain, vcpu) in since and domain != "d32767":
-            waits[domain].append(
-                (float(time) - since[domain, vcpu]) * 2.4e9
-            )  # the rate that xenalyze assumes
+            waits[domain].append((float(time) - since[domain, vcpu]) * hz)
         since[domain, vcpu] = float(time)
 
     facts = cli("inspect", tmp_path / "trace", "--json").json
