@@ -97,7 +97,7 @@ class LiveCapture:
             new = (ends > self._counted_ns) & (ends <= until)
             for column, segment in enumerate(group.segments):
                 if new[:, column].any():
-                    name = f"{segment.start} → {segment.end}"
+                    name = segment.points
                     parts[name, segment.layer].append(durations[new[:, column], column])
         self._counted_ns = until
         size = sum(len(block.data) for block in self._history)

@@ -124,7 +124,7 @@ def test_a_manifest_that_is_a_pipe_is_not_waited_for(cli, run):
 
 
 def test_half_a_character_in_a_name(cli, run):
-    edit(run / "host-a.tcap", STATUS, lambda status: status["vms"][0].update(name="vm\ud800"))
+    edit(run / "host-a.tcap", STATUS, lambda status: json.dumps(status).replace("guest-a", r"vm\ud800"))
     assert cli("report", run).status == 0
     assert "CPU 0/KVM of vm?" in set(timecapsule.load(run).waits.thread)
 
