@@ -97,8 +97,7 @@ class LiveCapture:
             new = (ends > self._counted_ns) & (ends <= until)
             for column, segment in enumerate(group.segments):
                 if new[:, column].any():
-                    name = segment.points
-                    parts[name, segment.layer].append(durations[new[:, column], column])
+                    parts[segment.points, segment.layer].append(durations[new[:, column], column])
         self._counted_ns = until
         size = sum(len(block.data) for block in self._history)
         while (oldest := ns(self._history[0])) < until - SETTLE_SECONDS * 1e9 and (

@@ -189,6 +189,15 @@ def test_a_file_without_a_result_is_refused(cli, tmp_path, text, cause):
     assert cli("inspect", tmp_path / "out").refused("out", cause)
 
 
+@pytest.mark.parametrize("separator", [";", "\t", '","'])
+def test_a_log_that_a_spreadsheet_has_saved_is_not_dropped_silently(cli, tmp_path, separator):
+    summary, rows = SOCKPERF.split("packet,")
+    quote = separator[0] * (len(separator) > 1)
+    rows = "".join(f"{quote}{row.replace(', ', separator)}{quote}\n" for row in f"packet,{rows}".splitlines())
+    (tmp_path / "out").write_text(summary + rows)
+    assert "No row of the log" in cli("inspect", tmp_path / "out").out
+
+
 def window(cpu, *changes):
     """Runstate changes of domain 3's vCPU 0, each as (tsc, old, new)."""
     body = b"".join(

@@ -75,6 +75,8 @@ def _parse_run(text: str) -> Benchmark:
             run.notes.append(
                 f"The summary covers {run.observations} observations, but the log has {len(log.tx_ns)} rows."
             )
+    elif run.observations and "txTime" in text:
+        run.notes.append("No row of the log could be read; give it as sockperf wrote it, with plain commas.")
     return run
 
 
