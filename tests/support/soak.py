@@ -35,7 +35,7 @@ PARTS = {
 
 
 def soak_tests():
-    command = [*PYTEST, "--collect-only", "-q", "-m", "soak"]
+    command = [*PYTEST, "--collect-only", "--verbosity=-1", "-m", "soak"]
     done = subprocess.run(command, cwd=TOP, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stdout + done.stderr)
