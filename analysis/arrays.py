@@ -43,6 +43,20 @@ def lasts(values: Array) -> Array:
     return np.roll(firsts(values), -1)
 
 
+def largest(values: Array, count: int) -> Array:
+    """The positions of the `count` largest values, in rising order of position.
+
+    Of equal values, the earliest win. `np.argpartition` picks among them by the CPU's vector width, and
+    so does `np.argsort` unless it is stable. A capture must give the same report on every machine.
+    """
+    if not 0 < count < len(values):
+        return np.arange(min(count, len(values)))
+    least = np.partition(values, -count)[-count]
+    chosen = values > least
+    chosen[np.flatnonzero(values == least)[: count - chosen.sum()]] = True
+    return np.flatnonzero(chosen)
+
+
 def scatter(values: Array) -> pd.Index:
     """An index of the values with their bits stirred, one to one: pandas hashes regular ids badly."""
     return pd.Index(mix(values), copy=False)

@@ -68,7 +68,8 @@ def write(trace: Trace, parts: Iterable[Part], file: BinaryIO) -> None:
     for part in parts:
         groups = part.groups()
         _journeys(writer, groups)
-        for wait in waits_of(part.window, groups, Names()).sort_values("start_ns").to_dict("records"):
+        waits = waits_of(part.window, groups, Names()).sort_values("start_ns", kind="stable")
+        for wait in waits.to_dict("records"):
             name = wait["state"] + (f" while {wait['culprit']} ran" if wait["culprit"] else "")
             notes = {key: wait[key] for key in ("journey", "segment", "detail")}
             span = wait["start_ns"], wait["start_ns"] + wait["duration_ns"]

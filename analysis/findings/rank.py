@@ -245,7 +245,7 @@ def _add_patterns(
     """`anywhere` adds the same fault's other spikes: on a link it meets now a request and now a reply."""
     every = []
     own_period = _period_ns(spikes, interval_ns)
-    if period := _period_ns(anywhere.sort_values("start_ns"), interval_ns) or own_period:
+    if period := _period_ns(anywhere.sort_values("start_ns", kind="stable"), interval_ns) or own_period:
         finding.period_ns = round(period)
         every.append(format_ns(period))
     # Packets are counted in this direction alone, which may meet only every other spike.

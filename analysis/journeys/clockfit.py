@@ -67,7 +67,8 @@ class RoughClocks:
             if (row >= 0).sum() > (0 if with_flow else 0.01 * len(row)):
                 ticks = sides[0][1][row >= 0]
                 offset = self.ns(peer, sides[1][1][row[row >= 0]]) - ticks * (1e9 / self.nodes[index].tsc_hz)
-                chunks = np.array_split(np.argsort(ticks), np.clip(len(ticks) // 200, 1, 256))
+                order = np.argsort(ticks, kind="stable")
+                chunks = np.array_split(order, np.clip(len(ticks) // 200, 1, 256))
                 middles = np.array([(np.median(ticks[chunk]), np.median(offset[chunk])) for chunk in chunks])
                 self._anchors[index] = middles[:, 0], middles[:, 1]
                 return True

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from timecapsule.analysis.arrays import largest
 from timecapsule.analysis.formats.benchmarks.sockperf import FullLog, percentile
 from timecapsule.analysis.trace import Trace
 
@@ -60,7 +61,7 @@ def workload_trips(trace: Trace, trips: pd.DataFrame) -> pd.DataFrame:
 def match(trips: pd.DataFrame, log: FullLog) -> Match | None:
     if min(len(trips), len(log.tx_ns)) < _FEWEST:
         return None
-    trips = trips.sort_values("start_ns")
+    trips = trips.sort_values("start_ns", kind="stable")
     start, total = trips["start_ns"].to_numpy(float), trips["total_ns"].to_numpy()
     order = np.argsort(log.tx_ns, kind="stable")
     tx, rtt = log.tx_ns[order].astype(float), (log.rx_ns - log.tx_ns)[order]
@@ -101,8 +102,7 @@ def _anchor(
     for part in np.array_split(np.arange(len(start)), _ANCHORS):
         anchor = int(part[np.argmax(total[part])])
         near = slice(max(anchor - _NEIGHBOURS, 0), anchor + _NEIGHBOURS)
-        count = min(_CANDIDATES, len(tx))
-        offsets = tx[np.argpartition(np.abs(rtt - total[anchor]), count - 1)[:count]] - start[anchor]
+        offsets = tx[largest(-np.abs(rtt - total[anchor]), _CANDIDATES)] - start[anchor]
         sent = start[near] + offsets[:, None]
         row = _nearest(tx, sent)
         misfit = _spread(rtt[row] - total[near]) + _spread(tx[row] - sent)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from timecapsule.analysis.arrays import largest
 from timecapsule.analysis.formats.points import Trait, has
 from timecapsule.analysis.journeys.groups import Group
 from timecapsule.analysis.journeys.sites import Segment
@@ -114,7 +115,7 @@ def slowest(trace: Trace, window: Window, rows: NDArray[np.intp], count: int, na
     if not len(rows):
         return []
     if len(rows) > count:
-        rows = rows[np.argpartition(slowness(window.journeys)[rows], -count)[-count:]]
+        rows = rows[largest(slowness(window.journeys)[rows], count)]
     chosen = window.journeys.iloc[rows]
     groups = [
         cut(g, np.flatnonzero(np.isin(g.rows, rows)))

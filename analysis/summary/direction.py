@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from timecapsule.analysis.arrays import largest
 from timecapsule.analysis.journeys.sites import LAYERS, Segment
 from timecapsule.analysis.summary.distribution import Distribution
 
@@ -49,7 +50,7 @@ class Direction:
 
     @cached_property
     def _by_total(self) -> NDArray[np.intp]:
-        return np.argsort(self.sample["total_ns"].to_numpy())
+        return np.argsort(self.sample["total_ns"].to_numpy(), kind="stable")
 
     @cached_property
     def _layer_ns(self) -> NDArray[np.float64]:
@@ -143,7 +144,7 @@ def _pick(
     if count <= budget:
         return np.arange(count), np.ones(count), np.ones(count, bool)
     certain, random = np.zeros(count, bool), np.zeros(count, bool)
-    certain[np.argpartition(totals, -(budget // 3))[-(budget // 3) :]] = True
+    certain[largest(totals, budget // 3)] = True
     width = count // (budget // 6)
     stretches = totals[: count // width * width].reshape(-1, width)
     certain[np.arange(len(stretches)) * width + stretches.argmax(axis=1)] = True

@@ -229,7 +229,7 @@ class _Builder:
         if not again.any():
             return
         complete = (journeys["status"] == "complete").to_numpy()
-        lost = journeys[keep & ~again & ~complete].sort_values("seq")
+        lost = journeys[keep & ~again & ~complete].sort_values("seq", kind="stable")
         arrived = journeys.loc[again & complete, ["flow", "seq", "start_ns"]].sort_values(["seq", "start_ns"])
         arrived = arrived.assign(seq_again=arrived["seq"]).rename(columns={"start_ns": "again_ns"})
         pairs = pd.merge_asof(lost, arrived, on="seq", by="flow", direction="forward")

@@ -160,7 +160,8 @@ class Threads:
         if not begins.any():
             return pieces
         owners = pd.DataFrame({"owner": mix(self.process(events["b"]), cpu), "tag": events["id"]})
-        owners = owners[begins & (events["b"] != 0)].value_counts().reset_index()
+        owners = owners[begins & (events["b"] != 0)].value_counts(sort=False).reset_index()
+        owners = owners.sort_values("count", ascending=False, kind="stable")
         tags = pd.unique(events["id"])
         owner = find(
             owners["owner"].to_numpy(),

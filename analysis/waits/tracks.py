@@ -49,7 +49,7 @@ class Track:
         first = np.searchsorted(self._index, key + 1j * start, "right") - 1
         counts = np.maximum(np.searchsorted(self._index, key + 1j * end) - first, 1)
         if (counts - 1).sum() > MAX_PIECES:
-            longest = np.argsort(start - end)
+            longest = np.argsort(start - end, kind="stable")
             whole = longest[np.cumsum(counts[longest] - 1) > MAX_PIECES]
             counts[whole], first[whole] = 1, -1
         source, rows = np.repeat(np.arange(len(key)), counts), ranges(first, counts)

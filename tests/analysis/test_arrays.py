@@ -5,7 +5,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from timecapsule.analysis.arrays import Children, find, is_sorted_by, sort_by, split_by
+from timecapsule.analysis.arrays import Children, find, is_sorted_by, largest, sort_by, split_by
 from timecapsule.analysis.summary.distribution import Distribution
 
 NUMBERS = st.sampled_from([3, 300, 70_000, 1 << 40]).flatmap(
@@ -23,6 +23,13 @@ def array(numbers):
 def test_find(table, others):
     expected = [table.index(each) if each in table else -1 for each in table + others]
     assert find(array(table), array(table + others)).tolist() == expected
+
+
+@untimed
+@given(NUMBERS, st.integers(0, 45))
+def test_largest(values, count):
+    ranked = sorted(range(len(values)), key=lambda at: -values[at])
+    assert largest(array(values), count).tolist() == sorted(ranked[:count])
 
 
 @untimed

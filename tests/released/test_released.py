@@ -3,11 +3,14 @@
 
 import json
 import lzma
+import os
 import pkgutil
 
+import numpy as np
 import pytest
 
 import timecapsule
+from tests.support.cli import timecapsule as run_command
 from tests.support.kept import unpack
 from tests.support.released import INTERFACE, REPORTS, interface
 
@@ -71,3 +74,12 @@ def test_a_kept_run_gives_the_same_report(cli, tmp_path, monkeypatch, name):
     unpack(name, tmp_path / name)
     monkeypatch.chdir(tmp_path)
     assert list(differences(PINNED_REPORTS[name], cli("report", name, "--json").json)) == []
+
+
+def test_the_report_does_not_depend_on_the_cpu(tmp_path):
+    """numpy's sorts order equal values by the CPU's vector width, and this run has equal latencies."""
+    unpack("lossy", tmp_path / "lossy")
+    vectors = np.show_config(mode="dicts")["SIMD Extensions"].get("found", [])
+    plain = os.environ | {"NPY_DISABLE_CPU_FEATURES": " ".join(vectors)}
+    report = json.loads(run_command("report", "lossy", "--json", cwd=tmp_path, env=plain).stdout)
+    assert list(differences(PINNED_REPORTS["lossy"], report)) == []
