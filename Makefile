@@ -3,6 +3,7 @@
 KDIR ?= /lib/modules/$(shell uname -r)/build
 BUILD ?= build
 BIN := .venv/bin
+UNIT_TESTS := $(BIN)/pytest -m "not lab and not soak" --numprocesses auto --maxprocesses 4 --dist loadfile
 
 .PHONY: help setup demo test quick soak bench lint modules recorder deb clean
 
@@ -16,11 +17,12 @@ demo: setup ## trace sockperf across the lab; leaves a run and its report in out
 	$(BIN)/timecapsule lab run quiet -o out/demo --force
 
 test: lint ## lint, unit tests and lab tests
-	$(BIN)/pytest -m "not soak"
+	$(UNIT_TESTS)
+	$(BIN)/pytest -m "lab and not soak"
 
 quick: ## unit tests only
 	@scripts/setup --tests
-	$(BIN)/pytest -m "not lab and not soak"
+	$(UNIT_TESTS)
 
 soak: ## the long tests that have yet to pass on this commit; or PART=NAME, or PART=status
 	@scripts/setup --tests

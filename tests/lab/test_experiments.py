@@ -8,8 +8,8 @@ import time
 
 import pytest
 
-from tests.support.cli import NODES, left_behind, manifest_of, reaching, run_words, timecapsule
-from tests.support.lab import LIBVIRT, on, run_in
+from tests.support.cli import HOSTS, left_behind, manifest_of, reaching, run_words, timecapsule
+from tests.support.lab import HOST_NODES, LIBVIRT, on, run_in
 from timecapsule import load
 from timecapsule.cli.node.shell import NodeLost, SshShell
 from timecapsule.cli.node.survey import survey
@@ -17,14 +17,14 @@ from timecapsule.lab import LabConfig
 
 SHORT = {"duration": "2s", "rate": 50}
 PLANTED_COST = """
-nodes = { guest-a = "guest-a", host-a = "host-a" }
+nodes = { host-a = "host-a", host-b = "host-b" }
 workload = { duration = "1s" }
 
 [[background]]
 client = "host-a"
-server = "guest-a"
-command = "! grep -q '^recording 1' /proc/timecapsule/status || tc qdisc add dev tap-a root netem delay 50ms"
-undo = "tc qdisc del dev tap-a root || true"
+server = "host-b"
+command = "! grep -q '^recording 1' /proc/timecapsule/status || tc qdisc add dev eth0 root netem delay 50ms"
+undo = "tc qdisc del dev eth0 root || true"
 """
 
 
@@ -72,7 +72,7 @@ def test_guests_are_found_where_tun_is_built_in(lab):
 
 
 def test_netperf_stands_beside_our_figures(lab, tmp_path):
-    timecapsule(*run_words(lab, tmp_path, NODES + '[workload]\ntool = "netperf"\nduration = "2s"\n'))
+    timecapsule(*run_words(lab, tmp_path, HOSTS + '[workload]\ntool = "netperf"\nduration = "2s"\n'))
     report = json.loads((tmp_path / "run/report/report.json").read_text())
     transactions = report["workload"]["transactions_per_s"] * 2
     assert len(complete(tmp_path / "run")) == pytest.approx(2 * transactions, rel=0.1)
@@ -81,9 +81,9 @@ def test_netperf_stands_beside_our_figures(lab, tmp_path):
 
 def test_a_one_way_workload_is_calibrated_both_ways(lab, tmp_path):
     workload = {"mode": "throughput", **SHORT}
-    trace = load(run_in(lab, tmp_path, workload=workload, path_probe=False))
+    trace = load(run_in(lab, tmp_path, nodes=HOST_NODES, workload=workload, path_probe=False))
     assert (trace.journeys["status"] == "complete").sum() > 20
-    assert "two-way" in set(trace.clocks["method"]) <= {"reference", "exact", "two-way"}
+    assert set(trace.clocks["method"]) == {"reference", "two-way"}
     assert 11110 not in set(trace.flows.loc[trace.journeys["flow"], "dport"])
     assert not left_behind(lab)
 
@@ -105,7 +105,7 @@ def test_a_nic_with_checksum_offload_and_a_host_without_debugfs(scratch_lab, tmp
 def test_a_narrow_hop(lab, tmp_path, mtu, size, passes):
     """Each packet fills the hop. One narrower than the modules assume fails the probe."""
     lab.wire(mtu=mtu)
-    run = run_in(lab, tmp_path, workload={"size": size, **SHORT})
+    run = run_in(lab, tmp_path, nodes=HOST_NODES, workload={"size": size, **SHORT})
     probe = manifest_of(run)["path_probe"]
     assert probe["passed"] == passes and (passes or "only without a capsule" in probe["reason"])
     assert "# dropped messages = 0" in (run / "workload/client.txt").read_text()
@@ -117,13 +117,14 @@ def test_odd_text_background_load_and_undo(lab, tmp_path):
     run = run_in(
         lab,
         tmp_path,
+        nodes=HOST_NODES,
         path_probe=False,
         prepare=[{"node": "host-a", "command": ["mkdir", f"/tmp/{odd[1]}"], "undo": "rmdir /tmp/*echo*"}],
         workload={"command": ["sh", "-c", 'sleep 4; printf "%s|" "$TIMECAPSULE_SERVER" "$@"', "sh", *odd]},
         background=[{"tool": "ping", "rate": 20, "start": "1s", "stop": "2s"}],
         during=lambda nodes: nodes["host-a"].run(f"test -d /tmp/{shlex.quote(odd[1])}"),
     )
-    assert (run / "workload/client.txt").read_text() == "|".join([lab.address("guest-b"), *odd, ""])
+    assert (run / "workload/client.txt").read_text() == "|".join([lab.address("host-b"), *odd, ""])
     assert "packets transmitted" in (run / "workload/background-1.txt").read_text()
     assert manifest_of(run)["background"][0]["start_s"] >= 1
     assert "echo" not in lab.run("host-a", "ls /tmp")
@@ -152,7 +153,7 @@ def test_the_flight_recorder_catches_one_pause_and_outlives_a_connection(lab, tm
 
 
 def test_overhead_finds_a_cost_that_is_planted(lab, tmp_path):
-    """Replies are held for 50 ms, but only in the periods in which host-a records.
+    """Requests are held for 50 ms, but only in the periods in which host-a records.
 
     What tracing itself costs, and the lab's noise, are each less than a round trip of a few milliseconds.
     """

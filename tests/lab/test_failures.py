@@ -8,10 +8,10 @@ import subprocess
 
 import pytest
 
-from tests.support.cli import COMMAND, NODES, left_behind, manifest_of, run_words, timecapsule
+from tests.support.cli import COMMAND, HOSTS, NODES, left_behind, manifest_of, run_words, timecapsule
 from timecapsule import load
 
-LONG = f'path_probe = false\nnode_timeout = "15s"\n{NODES}[workload]\nduration = "5m"\nrate = 50\n'
+LONG = 'path_probe = false\nnode_timeout = "15s"\n{nodes}[workload]\nduration = "5m"\nrate = 50\n'
 
 
 def refusal(lab, folder, text):
@@ -20,13 +20,13 @@ def refusal(lab, folder, text):
     return message
 
 
-def in_mid_run(lab, folder):
+def in_mid_run(lab, folder, nodes):
     """Start a long run, and return it once its packets flow."""
-    words = [*COMMAND, *run_words(lab, folder, LONG)]
+    words = [*COMMAND, *run_words(lab, folder, LONG.format(nodes=nodes))]
     process = subprocess.Popen(
         words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, process_group=0
     )
-    assert any("guest-a: sockperf" in line for line in process.stderr)
+    assert any("-a: sockperf" in line for line in process.stderr)
     lab.run(
         "host-a", "until [ $(cat /var/tmp/timecapsule.*/out/*.tcap | wc -c) -gt 200000 ]; do sleep 1; done"
     )
@@ -62,9 +62,10 @@ def test_no_headers_and_no_sudo(scratch_lab, tmp_path):
     assert manifest_of(tmp_path / "run")["nodes"]["host-b"]["capture"] and not left_behind(lab)
 
 
+@pytest.mark.soak
 @pytest.mark.kills_a_node
 def test_a_node_that_dies(scratch_lab, tmp_path):
-    with in_mid_run(scratch_lab, tmp_path) as process:
+    with in_mid_run(scratch_lab, tmp_path, NODES) as process:
         scratch_lab.stop_guest("guest-b")
         message = process.communicate()[1].splitlines()[-1]
     assert process.returncode == 1 and message.startswith("timecapsule: guest-b: stopped answering")
@@ -75,7 +76,7 @@ def test_a_node_that_dies(scratch_lab, tmp_path):
 
 
 def test_ctrl_c(lab, tmp_path):
-    with in_mid_run(lab, tmp_path) as process:
+    with in_mid_run(lab, tmp_path, HOSTS) as process:
         os.killpg(process.pid, signal.SIGINT)
         message = process.communicate()[1].splitlines()[-1]
     assert (process.returncode, message) == (130, "timecapsule: interrupted")

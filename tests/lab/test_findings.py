@@ -22,7 +22,9 @@ def findings_in(lab, name, seed, folder, scale=None):
     return findings_of(run)
 
 
-@pytest.mark.parametrize(("name", "seed"), [("backend-starved", 1), ("wire-spikes", 3)])
+@pytest.mark.parametrize(
+    ("name", "seed"), [("backend-starved", 1), pytest.param("wire-spikes", 3, marks=pytest.mark.soak)]
+)
 def test_a_live_fault_is_found(lab, tmp_path, name, seed):
     """Findings are ranked by the time that they cost, and the lab's own pauses compete with the fault.
 

@@ -35,7 +35,7 @@ def test_a_killed_qemu(scratch_lab):
 
 
 @pytest.mark.kills_a_node
-@on(KVM, soak=(LIBVIRT,))
+@on(soak=(KVM, LIBVIRT))
 def test_a_triple_fault(scratch_lab):
     symbols = scratch_lab.run("guest-a", "grep -A 1 ' native_machine_emergency_restart$' /proc/kallsyms")
     start, end = (int(line.split()[0], 16) for line in symbols.splitlines())
@@ -82,6 +82,7 @@ def test_an_end_on_purpose_is_no_fault_and_the_watch_goes_on(scratch_lab):
     assert why_gone(lab, "guest-a", "echo b >/proc/sysrq-trigger").startswith("guest-a is gone")
 
 
+@pytest.mark.soak
 def test_the_watcher_sleeps(lab):
     switches = "grep ctxt_switches /proc/$(cat /run/lab/guest-a.watch)/status"
     before = lab.run("host-a", switches)

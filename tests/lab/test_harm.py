@@ -93,6 +93,7 @@ def test_every_rule_is_where_the_switches_expect():
     assert switched_source()["kmod/capsule.c"].count(b"(without & ") == len(RULES)
 
 
+@pytest.mark.soak
 def test_a_shaper_is_charged_for_the_capsule(equipped_lab):
     lab = equipped_lab
     lone_sender(lab)

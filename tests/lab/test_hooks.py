@@ -3,7 +3,9 @@
 
 import json
 
-from tests.support.cli import NODES, left_behind, manifest_of, reaching, run_words, timecapsule
+import pytest
+
+from tests.support.cli import HOSTS, left_behind, manifest_of, reaching, run_words, timecapsule
 from tests.support.lab import KVM, on
 from tests.support.tracing import NEWEST, SINK, Recording, recording
 from tests.support.variants import edited, load_core
@@ -42,6 +44,7 @@ def test_hooks_with_wrong_signatures_are_left_out(equipped_lab, tmp_path):
     assert lab.run(HOST, "cat /tmp/recorder.log").count("is left out") == 3
 
 
+@pytest.mark.soak
 def test_an_unknown_kernel_without_btf_gets_the_hooks_that_its_headers_declare(equipped_lab, tmp_path):
     lab = equipped_lab
     lab.load_modules([HOST])
@@ -74,7 +77,7 @@ def test_every_hook_fits_and_the_self_test_passes(equipped_lab, tmp_path):
 
 def test_a_run_stops_at_a_kernel_whose_points_do_not_fire(scratch_lab, tmp_path, monkeypatch):
     lab = scratch_lab
-    words = run_words(lab, tmp_path, f"path_probe = false\n{NODES}[workload]\ntool = 'ping'\nduration = 1")
+    words = run_words(lab, tmp_path, f"path_probe = false\n{HOSTS}[workload]\ntool = 'ping'\nduration = 1")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     lab.run(HOST, "sysctl kernel.ftrace_enabled=0")
     assert "the self-test failed" in timecapsule(*words, status=1).stderr
@@ -85,7 +88,7 @@ def test_a_run_stops_at_a_kernel_whose_points_do_not_fire(scratch_lab, tmp_path,
     assert "self-test" not in timecapsule(*words, "--force").stderr
 
 
-@on(KVM, NEWEST)
+@on(NEWEST, soak=(KVM,))
 def test_only_real_throttling_is_recorded(equipped_lab, tmp_path):
     lab = equipped_lab
     lab.load_modules([HOST])
@@ -104,6 +107,7 @@ def test_only_real_throttling_is_recorded(equipped_lab, tmp_path):
     assert 5 <= began == ended <= periods
 
 
+@pytest.mark.soak
 @on(NEWEST)
 def test_drop_reasons_of_subsystems_have_their_names(equipped_lab, tmp_path):
     lab = equipped_lab

@@ -48,6 +48,7 @@ def test_a_flood_does_not_push_out_another_guests_journeys(equipped_lab, tmp_pat
     run.assert_complete(pings)
 
 
+@pytest.mark.soak
 def test_an_untraced_guest_never_gets_a_capsule(equipped_lab, tmp_path):
     lab = equipped_lab
     lab.load_modules()

@@ -39,7 +39,7 @@ def install(folder, requirement):
 
 @pytest.mark.parametrize(
     ("lab_config", "way"),
-    [pytest.param(KVM_612, "wheel", id="wheel"), pytest.param(KVM, "git", id="git", marks=pytest.mark.soak)],
+    [pytest.param(KVM, "wheel", id="wheel"), pytest.param(KVM_612, "git", id="git", marks=pytest.mark.soak)],
 )
 def test_installed_outside_the_checkout(lab, tmp_path, monkeypatch, way):
     monkeypatch.delenv("PYTHONPATH", raising=False)

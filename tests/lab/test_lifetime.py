@@ -92,6 +92,7 @@ def test_a_hang_and_a_panic_fail_with_the_console(scratch_lab):
     assert "Kernel panic" in lab_command("status").stderr
 
 
+@pytest.mark.soak
 def test_up_outlives_its_command_and_down_ends_everything(no_lab):
     assert lab_command("up").returncode == 0
     try:
@@ -104,6 +105,7 @@ def test_up_outlives_its_command_and_down_ends_everything(no_lab):
     assert "no lab is up" in lab_command("ssh", "host-a").stderr
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize(
     ("victim", "sign"), [("command", "INT"), ("command", "KILL"), ("supervisor", "KILL")]
 )

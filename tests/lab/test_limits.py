@@ -67,6 +67,7 @@ def test_a_table_takes_what_it_can_and_the_report_says_the_rest(equipped_lab, tm
     )
 
 
+@pytest.mark.soak
 def test_splits_are_expected_only_for_a_while_and_only_within_a_flow(equipped_lab, tmp_path):
     lab = equipped_lab
     lab.load_modules([HOST])
@@ -86,6 +87,7 @@ send(news), send(news, 7999)
     assert run.counters(HOST)["forks"] == 3
 
 
+@pytest.mark.soak
 def test_packets_passed_over_in_a_crowded_ring_are_counted(equipped_lab, tmp_path):
     lab = equipped_lab
     lab.load_modules([HOST], "ring_kib=16")
@@ -100,6 +102,7 @@ def test_packets_passed_over_in_a_crowded_ring_are_counted(equipped_lab, tmp_pat
     assert any("(crowded)" in warning for warning in run.trace.warnings)
 
 
+@pytest.mark.soak
 def test_a_flight_recorder_keeps_its_trigger_and_is_woken_sparingly(equipped_lab, tmp_path):
     lab = equipped_lab
     lab.load_modules([HOST])
@@ -120,6 +123,7 @@ def test_a_flight_recorder_keeps_its_trigger_and_is_woken_sparingly(equipped_lab
     assert counters["wakeups"] < 300
 
 
+@pytest.mark.soak
 def test_a_full_window_keeps_the_end_of_a_burst(equipped_lab, tmp_path):
     lab = equipped_lab
     lab.load_modules([HOST])
@@ -134,6 +138,7 @@ def test_a_full_window_keeps_the_end_of_a_burst(equipped_lab, tmp_path):
     assert (run.journeys.status == "complete").sum() > 400
 
 
+@pytest.mark.soak
 def test_a_stalled_disk_loses_nothing(equipped_lab, tmp_path):
     lab = equipped_lab
     lab.load_modules([HOST], "ring_kib=256")
@@ -151,6 +156,7 @@ def test_a_stalled_disk_loses_nothing(equipped_lab, tmp_path):
     run.assert_complete()
 
 
+@pytest.mark.soak
 def test_vhost_s_batches_and_tagged_frames(equipped_lab, tmp_path):
     lab = equipped_lab
     lab.load_modules([HOST])

@@ -23,6 +23,7 @@ def points_of(run):
     return stamps.point.astype(str).groupby(stamps.journey).agg(list)
 
 
+@pytest.mark.soak
 def test_partial_gso_and_a_nic_on_a_nic(nic, tmp_path):
     send = """import os, socket
 s = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
@@ -42,6 +43,7 @@ for size in (4000, 4500):
     assert {"socket.send", "nic.transmit"} <= set(points_of(run).iloc[0])
 
 
+@pytest.mark.soak
 def test_gro_by_fragments_and_ipsec_offload(nic, tmp_path):
     errors = checksum_errors(nic, [HOST])
     nic.run(HOST, "echo 10 >/sys/module/nic/parameters/delay_ms")
@@ -56,6 +58,7 @@ def test_gro_by_fragments_and_ipsec_offload(nic, tmp_path):
     assert (after["capsules_sent"], after["keyed_unsafe"]) == (28, 5)
 
 
+@pytest.mark.soak
 def test_only_the_first_poll_is_the_interrupt_s(nic, tmp_path):
     nic.run(HOST, "echo 500 >/sys/module/nic/parameters/delay_ms")
     rps = f"{BOX} sh -c 'echo 1 >/sys/class/net/far/queues/rx-0/rps_cpus'"

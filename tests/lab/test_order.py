@@ -73,6 +73,7 @@ def test_receivers_without_modules(ready):
     assert all(found and " 0 overtaken" not in found for found in through_each_kind(lab))
 
 
+@pytest.mark.soak
 def test_a_flow_that_is_under_way_when_recording_starts(ready):
     lab = ready
     lab.load_modules(["guest-a"])
@@ -86,7 +87,7 @@ def test_a_flow_that_is_under_way_when_recording_starts(ready):
     assert counters["capsules_sent"] == 0
 
 
-@on(KVM, soak=(NEWEST,))
+@on(soak=(KVM, NEWEST))
 def test_nodes_that_lift_before_gro_keep_their_capsules(ready, tmp_path):
     lab = ready
     lab.load_modules(parameters="always_lift=1")
@@ -103,6 +104,7 @@ def test_nodes_that_lift_before_gro_keep_their_capsules(ready, tmp_path):
     assert status(lab, "host-a")["capsules_lifted"] - run.counters("host-a")["capsules_lifted"] >= 80
 
 
+@pytest.mark.soak
 def test_merged_datagrams_are_joined_by_key_whatever_their_ids(ready, tmp_path):
     lab = ready
     lab.load_modules()
@@ -133,14 +135,8 @@ def case(name):
 BARE_SERVER = {"nodes": NODES | {"guest-b": NODES["guest-b"] | {"trace": False}}}
 
 
-@pytest.mark.parametrize(
-    "keys",
-    [
-        pytest.param({}, id="all", marks=pytest.mark.soak),
-        pytest.param({"sample": 4}, id="sampled"),
-        pytest.param(BARE_SERVER, id="bare-server", marks=pytest.mark.soak),
-    ],
-)
+@pytest.mark.soak
+@pytest.mark.parametrize("keys", [{}, {"sample": 4}, BARE_SERVER], ids=["all", "sampled", "bare-server"])
 def test_a_run_keeps_the_order(lab, tmp_path, keys):
     run = run_in(lab, tmp_path / "run", **case("udp-gro-order") | keys)
     assert (run / "workload/client.txt").read_text() == "received 120, overtaken 0\n"

@@ -7,7 +7,7 @@ from tests.support.tracing import equip, everywhere, start_recorder
 PORT = 7000
 
 
-@on(KVM, soak=(KVM_612, XEN))
+@on(soak=(KVM, KVM_612, XEN))
 def test_unloading_node_by_node_in_mid_run(lab, tmp_path):
     def capsules_reaching_guest_b():
         lab.run("guest-b", f"tcpdump -Z root -n -i eth0 -c 40 -w /tmp/frames.pcap dst port {PORT}")

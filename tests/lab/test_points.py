@@ -149,6 +149,7 @@ def test_boundary_points_give_the_five_layers(ready, tmp_path):
     assert not len(run.at("host-a", "sched.switch"))
 
 
+@pytest.mark.soak
 def test_a_known_path_mtu_makes_room_for_capsules(ready, tmp_path):
     with recording(ready, tmp_path, everywhere(ready, "--path-mtu 1400")) as run:
         ready.run("guest-a", f"traffic udp,{SERVER},7000,5,1300 udp,{SERVER},7001,5,1372")
@@ -156,6 +157,7 @@ def test_a_known_path_mtu_makes_room_for_capsules(ready, tmp_path):
     assert run.journeys.groupby("port").joined.apply(set).to_dict() == {7000: {"capsule"}, 7001: {"key"}}
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("match", ["greater 500", "udp[4:2] > 500", "ip[2:2] > 500"])
 def test_a_filter_on_more_than_the_flow_is_asked_about_each_packet(equipped_lab, tmp_path, match):
     lab = equipped_lab
@@ -166,6 +168,7 @@ def test_a_filter_on_more_than_the_flow_is_asked_about_each_packet(equipped_lab,
     assert list(run.journeys.length) == [900] * 20
 
 
+@pytest.mark.soak
 def test_fragments_that_are_reassembled_into_one_buffer(equipped_lab, tmp_path):
     """A short last fragment is copied behind the first, and nothing in the skb tells that it is another."""
     lab = equipped_lab
@@ -180,8 +183,10 @@ def test_drops_and_losses_are_placed(ready, tmp_path):
     lab = ready
     rule = "table bridge f { chain c { type filter hook forward priority 0; udp dport 7001 drop; }; }"
     lab.run("host-b", f"nft '{rule}'")
-    lab.run("guest-a", f"ip neighbour flush {SERVER}")
+    # guest-b would soon ask whether guest-a is still there, and so give its own address away again.
+    lab.run("guest-b", "ip neighbour flush dev eth0")
     with recording(lab, tmp_path, everywhere(lab), "udp or icmp[0] = 8") as run:
+        lab.run("guest-a", f"ip neighbour flush {SERVER}")
         lab.run("guest-a", f"ping -c 1 {SERVER}; traffic flood,{SERVER},7001,3,64 flood,{SERVER},7999,1,64")
         lab.run("guest-a", f"traffic udp,{SERVER},7000,5,64")
         lab.wire(loss=1)
@@ -254,6 +259,7 @@ def test_tcp_says_why_it_waited(ready, tmp_path):
     assert behind.duration_ns.max() > 100e6
 
 
+@pytest.mark.soak
 def test_packets_found_by_busy_polling_are_marked(ready, tmp_path):
     lab = ready
     lab.wire(delay_ms=2)

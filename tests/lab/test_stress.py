@@ -83,7 +83,7 @@ def test_loading_and_unloading(busy_lab, cycles):
     assert our_allocations(lab, HOST) == before, lab.run(HOST, held)
 
 
-@on(KVM, soak=(DEBUG,))
+@on(soak=(KVM, DEBUG))
 def test_recorders_that_end_badly(busy_lab, tmp_path):
     lab = busy_lab
     hooked = "cat /sys/kernel/tracing/enabled_functions"

@@ -9,12 +9,8 @@ from pathlib import Path
 from timecapsule.lab import Lab
 
 COMMAND = [sys.executable, "-m", "timecapsule.cli.main"]
-NODES = """[nodes]
-host-a = "host-a"
-host-b = "host-b"
-guest-a = "guest-a"
-guest-b = "guest-b"
-"""
+HOSTS = '[nodes]\nhost-a = "host-a"\nhost-b = "host-b"\n'
+NODES = HOSTS + 'guest-a = "guest-a"\nguest-b = "guest-b"\n'
 LEFT_BEHIND = """
 ls /sys/module | grep ^timecapsule
 ls /var/tmp | grep ^timecapsule

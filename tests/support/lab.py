@@ -19,9 +19,9 @@ KVM_612 = LabConfig(kernel="6.12")
 XEN = LabConfig(hypervisor="xen")
 LIBVIRT = LabConfig(libvirt=True)
 
-NODES = {
-    "host-a": {"ssh": "host-a"},
-    "host-b": {"ssh": "host-b"},
+# A run between the hosts takes half the time, as the guests are emulated twice over.
+HOST_NODES = {"host-a": {"ssh": "host-a"}, "host-b": {"ssh": "host-b"}}
+NODES = HOST_NODES | {
     "guest-a": {"ssh": "guest-a", "host": "host-a"},
     "guest-b": {"ssh": "guest-b", "host": "host-b"},
 }
@@ -38,7 +38,7 @@ def on(*configs: LabConfig, soak: tuple[LabConfig, ...] = ()) -> pytest.MarkDeco
 
 
 def run_in(lab: Lab, out: Path, during: Any = None, **keys: Any) -> Path:
-    """Run the experiment with these keys on the four nodes, without the report."""
+    """Run the experiment with these keys, by default on the four nodes, without the report."""
     experiment = parse_experiment({"nodes": NODES, **keys})
     options = RunOptions(ssh_config=lab.ssh_config, modules=lab.modules(), during=during, report=False)
     run_experiment(experiment, out, options)

@@ -209,7 +209,6 @@ ROUTES = (
         "Open vSwitch with `ct`",
         lambda lab: start_switch(lab, "eth0", True),
         points=SWITCHED,
-        daily=True,
     ),
     Route(
         "macvtap",
@@ -219,10 +218,9 @@ ROUTES = (
         out="key",
         back="key",
         lasting=True,
-        daily=True,
     ),
     Route("vlan", "a VLAN between the hosts", vlan),
-    Route("vxlan", "VXLAN between the hosts", vxlan, mtu=1450, daily=True),
+    Route("vxlan", "VXLAN between the hosts", vxlan, mtu=1450),
     Route("bond", "multiqueue virtio with two vCPUs, and a bond of two links", bond, WIDE, arm=BONDED),
     Route(
         "cloud",

@@ -19,7 +19,9 @@ _RATE = r"findings.py::test_nine_runs.*\[({})\]"
 PARTS = {
     "build": r"kernels.py::test_the_modules_compile",  # first, since it fetches and builds the kernels
     "kernels": r"kernels.py::test_(quiet|a_tree)|install",
-    "journeys": r"journeys|payloads|points|order|harm|limits|hooks|capsule_fuzz",
+    "journeys": r"journeys|points",
+    "harm": r"payloads|order|harm|capsule_fuzz",
+    "limits": r"limits|hooks|nics",
     "runs": r"experiments|failures|gone|lifetime",
     "scenarios": r"scenarios|schedulers",
     "paths": rf"paths(?!{_DEBUG})",
@@ -29,7 +31,7 @@ PARTS = {
     "findings-cpu": _RATE.format("cpu-hog|backend-starved|softirq-starved|throttled"),
     "findings-queues": _RATE.format("colocated-bulk|bufferbloat|tap-overflow|ovs-upcalls"),
     "findings-ends": _RATE.format("slow-reader|lossy-tcp|wire-spikes|quiet"),
-    "findings-rest": _RATE.format("cpu-hog-xen") + r"|findings.py::test_(two_faults|compare)",
+    "findings-rest": _RATE.format("cpu-hog-xen") + r"|findings.py::test_(a_live|two_faults|compare)",
     "survival": r"survival",
 }
 
