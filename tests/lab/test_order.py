@@ -40,13 +40,17 @@ def ready(equipped_lab):
     return equipped_lab
 
 
-def through_each_kind(lab, milliseconds=50, **sending):
-    """What was wrong under each kind of GRO, over IPv4 and IPv6."""
+def through_each_kind(lab, sizes=(1400, 1400, 100, 1400, 100)):
+    """What was wrong under each kind of GRO, over IPv4 and IPv6.
+
+    A poll ends by releasing what GRO has held since an earlier jiffy. On a slow machine that can be both
+    of two long datagrams, before the short one comes. A single one is still there to be overtaken.
+    """
     found = []
     for node, feature, port in KINDS:
-        hold_in_gro(lab, node, milliseconds)
+        hold_in_gro(lab, node)
         lab.run(node, f"ethtool -K eth0 {feature} on" if feature else ":")
-        found += [misordered(lab, "guest-a", address, port, **sending) for address in SERVERS]
+        found += [misordered(lab, "guest-a", address, port, sizes=sizes) for address in SERVERS]
         lab.run(node, f"ethtool -K eth0 {feature} off" if feature else ":")
         hold_in_gro(lab, node, 0)
     return found
@@ -70,7 +74,8 @@ def test_receivers_without_modules(ready):
 
     # A false promise takes the rule out, and shows that each kind does hold datagrams.
     start_recorder(lab, "guest-a", PROMISE)
-    assert all(found and " 0 overtaken" not in found for found in through_each_kind(lab))
+    faults = through_each_kind(lab)
+    assert all(found and " 0 overtaken" not in found for found in faults), faults
 
 
 @pytest.mark.soak
