@@ -81,9 +81,9 @@ def test_netperf_stands_beside_our_figures(lab, tmp_path):
 
 def test_a_one_way_workload_is_calibrated_both_ways(lab, tmp_path):
     workload = {"mode": "throughput", **SHORT}
-    trace = load(run_in(lab, tmp_path, nodes=HOST_NODES, workload=workload, path_probe=False))
+    trace = load(run_in(lab, tmp_path, workload=workload, path_probe=False))
     assert (trace.journeys["status"] == "complete").sum() > 20
-    assert set(trace.clocks["method"]) == {"reference", "two-way"}
+    assert "two-way" in set(trace.clocks["method"]) <= {"reference", "exact", "two-way"}
     assert 11110 not in set(trace.flows.loc[trace.journeys["flow"], "dport"])
     assert not left_behind(lab)
 

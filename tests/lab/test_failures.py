@@ -20,13 +20,13 @@ def refusal(lab, folder, text):
     return message
 
 
-def in_mid_run(lab, folder, nodes):
+def in_mid_run(lab, folder, nodes, client):
     """Start a long run, and return it once its packets flow."""
     words = [*COMMAND, *run_words(lab, folder, LONG.format(nodes=nodes))]
     process = subprocess.Popen(
         words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, process_group=0
     )
-    assert any("-a: sockperf" in line for line in process.stderr)
+    assert any(f"{client}: sockperf" in line for line in process.stderr)
     lab.run(
         "host-a", "until [ $(cat /var/tmp/timecapsule.*/out/*.tcap | wc -c) -gt 200000 ]; do sleep 1; done"
     )
@@ -65,7 +65,7 @@ def test_no_headers_and_no_sudo(scratch_lab, tmp_path):
 @pytest.mark.soak
 @pytest.mark.kills_a_node
 def test_a_node_that_dies(scratch_lab, tmp_path):
-    with in_mid_run(scratch_lab, tmp_path, NODES) as process:
+    with in_mid_run(scratch_lab, tmp_path, NODES, "guest-a") as process:
         scratch_lab.stop_guest("guest-b")
         message = process.communicate()[1].splitlines()[-1]
     assert process.returncode == 1 and message.startswith("timecapsule: guest-b: stopped answering")
@@ -76,7 +76,7 @@ def test_a_node_that_dies(scratch_lab, tmp_path):
 
 
 def test_ctrl_c(lab, tmp_path):
-    with in_mid_run(lab, tmp_path, HOSTS) as process:
+    with in_mid_run(lab, tmp_path, HOSTS, "host-a") as process:
         os.killpg(process.pid, signal.SIGINT)
         message = process.communicate()[1].splitlines()[-1]
     assert (process.returncode, message) == (130, "timecapsule: interrupted")

@@ -219,6 +219,17 @@ def test_a_wait_that_a_missing_window_could_explain_is_not_trusted(cli, tmp_path
     }
 
 
+def test_records_without_a_tsc_are_counted(cli, tmp_path):
+    """The lab's sample has none of them."""
+    untimed = struct.pack("<III", 0x20081001, 1, 2)
+    body = window(0, (100, 2, 1))[12:] + untimed * 2 + window(0, (130, 1, 0))[12:]
+    (tmp_path / "trace").write_bytes(struct.pack("<III", 0x2001F003, 0, len(body)) + body)
+    facts = cli("inspect", tmp_path / "trace", "--json").json
+    expected = {"records": 4, "no_tsc": 2, "runstate": 2, "state_gaps": 0, "tsc_max": 130}
+    assert pick(facts, expected) == expected
+    assert facts["runnable_to_running_cycles"] == {"d3": {"n": 1, "min": 30, "max": 30, "sum": 30}}
+
+
 def test_xentrace_on_two_cpus_reads_as_with_xenalyze(cli, tmp_path):
     (tmp_path / "trace").write_bytes(lzma.decompress((SAMPLES / "xentrace.xz").read_bytes()))
     dump = lzma.decompress((SAMPLES / "xenalyze.txt.xz").read_bytes()).decode()

@@ -19,7 +19,7 @@ KVM_612 = LabConfig(kernel="6.12")
 XEN = LabConfig(hypervisor="xen")
 LIBVIRT = LabConfig(libvirt=True)
 
-# A run between the hosts takes half the time, as the guests are emulated twice over.
+# A run between the hosts is quicker, as the guests are emulated twice over.
 HOST_NODES = {"host-a": {"ssh": "host-a"}, "host-b": {"ssh": "host-b"}}
 NODES = HOST_NODES | {
     "guest-a": {"ssh": "guest-a", "host": "host-a"},
