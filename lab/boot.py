@@ -127,8 +127,9 @@ def _write_ssh_config(state: State, ports: dict[str, int]) -> None:
   BatchMode yes
   LogLevel ERROR
   ConnectTimeout 60
-  # The default key exchange takes seconds under emulation.
+  # The default key exchange and cipher are slow under emulation.
   KexAlgorithms curve25519-sha256
+  Ciphers aes128-gcm@openssh.com
   ControlMaster auto
   ControlPath "{state.folder}/%n.%r.ssh"
   ControlPersist yes

@@ -31,7 +31,10 @@ CPU = "max,-la57,-erms"  # five-level paging and bytewise string copies are slow
 
 # tsc=reliable and no_timer_check: an emulated CPU stalls at times, and the kernel would blame its clocks.
 # noxsave: a nested guest is told the wrong size of that state, and warns.
-KERNEL_ARGS = "loglevel=5 panic=-1 mitigations=off tsc=reliable no_timer_check noxsave cryptomgr.notests"
+# norandmaps: QEMU translates a library anew for each address at which it is loaded.
+KERNEL_ARGS = (
+    "loglevel=5 panic=-1 mitigations=off tsc=reliable no_timer_check noxsave cryptomgr.notests norandmaps"
+)
 
 
 @dataclass(frozen=True)

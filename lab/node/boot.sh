@@ -129,6 +129,9 @@ start_libvirt() {
 }
 
 mount_all
+# Newer kernels set a timer at every switch of tasks, which makes a nested guest three times slower.
+features=/sys/kernel/debug/sched/features
+if [ "$slot" != 0 ] && grep -qsw HRTICK $features; then echo NO_HRTICK >$features; fi
 echo "$lab_node" >/proc/sys/kernel/hostname
 echo "127.0.0.1 localhost $lab_node" >/etc/hosts
 if [ "$slot" = 0 ]; then host_network; else guest_network; fi
