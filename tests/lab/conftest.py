@@ -83,22 +83,29 @@ def scratch_lab(lab: Lab, labs: Labs, request: pytest.FixtureRequest) -> Iterato
 
 
 @pytest.fixture
-def equipped_lab(lab: Lab, request: pytest.FixtureRequest) -> Iterator[Lab]:
+def used_nodes() -> list[str] | None:
+    """A module whose tests leave some nodes alone overrides this, as a guest is slow to equip."""
+    return None
+
+
+@pytest.fixture
+def equipped_lab(lab: Lab, used_nodes: list[str] | None, request: pytest.FixtureRequest) -> Iterator[Lab]:
     """The shared KVM lab with `traffic` and `recorder` on its nodes. Its network is put back afterwards."""
     failures = request.session.testsfailed
-    equip(lab)
+    equip(lab, used_nodes)
     yield lab
     if request.session.testsfailed == failures and lab.state.is_up():
-        restore(lab)
+        restore(lab, used_nodes)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    def place(item: pytest.Item) -> str:
+    def place(item: pytest.Item) -> tuple[str, bool]:
+        """A new lab is slow until the emulator has translated its code, so those that end one come last."""
         if not item.get_closest_marker("lab"):
-            return ""
+            return "", False
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        return str(parameters.get("lab_config", LabConfig()))
+        return str(parameters.get("lab_config", LabConfig())), "scratch_lab" in item.fixturenames
 
     for item in items:
         if Path(__file__).parent in item.path.parents and "labs" in getattr(item, "fixturenames", ()):

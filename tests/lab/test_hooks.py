@@ -2,6 +2,7 @@
 """Kernels that differ from what a hook expects: the checks, the self-test, and what newer ones changed."""
 
 import json
+import shutil
 
 import pytest
 
@@ -9,10 +10,16 @@ from tests.support.cli import HOSTS, left_behind, manifest_of, reaching, run_wor
 from tests.support.lab import KVM, on
 from tests.support.tracing import NEWEST, SINK, Recording, recording
 from tests.support.variants import edited, load_core
+from timecapsule.cache import cache_folder
 
 HOST = "host-a"
 TRAFFIC = "traffic udp,127.0.0.1,7000,5,64 tcp,127.0.0.1,7001,5,64"
 HOOKED = "cat /sys/kernel/tracing/enabled_functions"
+
+
+@pytest.fixture
+def used_nodes():
+    return [HOST]
 
 
 def hooks(lab, state):
@@ -78,6 +85,8 @@ def test_every_hook_fits_and_the_self_test_passes(equipped_lab, tmp_path):
 def test_a_run_stops_at_a_kernel_whose_points_do_not_fire(scratch_lab, tmp_path, monkeypatch):
     lab = scratch_lab
     words = run_words(lab, tmp_path, f"path_probe = false\n{HOSTS}[workload]\ntool = 'ping'\nduration = 1")
+    forgotten = shutil.ignore_patterns("self-tests")
+    shutil.copytree(cache_folder("builds"), tmp_path / "cache/timecapsule/builds", ignore=forgotten)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     lab.run(HOST, "sysctl kernel.ftrace_enabled=0")
     assert "the self-test failed" in timecapsule(*words, status=1).stderr

@@ -90,6 +90,7 @@ def send_everything(lab, folder):
         with background(lab, "guest-b", f"{program} serve {server} {PORTS[name]} {sleep}", ready="listening"):
             sent = lab.run("guest-a", f"{program} send {server} {PORTS[name]} {messages}")
         (folder / f"{name}.txt").write_text(sent)
+    (folder / "unread.txt").write_text(lab.run("guest-b", "cat /tmp/unread && rm /tmp/unread"))
     lab.wire()
     sink = f"socat -d -d -u TCP-LISTEN:{PORTS['bulk']},reuseaddr CREATE:/tmp/bulk"
     with background(lab, "guest-b", sink, ready="listening"):
@@ -191,9 +192,17 @@ def test_a_late_reader_is_the_socket_s_wait(traced, protocol):
     journeys, segments = traced.journeys, traced.trace.segments
     requests = journeys[(journeys.dport == PORTS["late-reader"]) & (journeys.protocol == protocol)]
     segments = segments[segments.journey.isin(requests.index)]
-    medians = segments.groupby("segment", observed=True).duration_ns.median()
-    assert 40 * MS <= medians.pop("guest-b: socket.enqueue → socket.read") < 60 * MS
+    in_socket = segments.segment == "guest-b: socket.enqueue → socket.read"
+    medians = segments[~in_socket].groupby("segment", observed=True).duration_ns.median()
     assert medians.max() < 10 * MS, medians
+    # The reader sleeps for 40 ms, and waits for the CPU before and after, for as long as the machine is slow.
+    # So each wait is held against the reader's own measure, which begins a little sooner and ends later.
+    rows = map(str.split, (traced.folder / "unread.txt").read_text().splitlines())
+    unread = np.array([int(ns) for kind, ns in rows if kind == protocol])
+    waits = segments.duration_ns[in_socket].to_numpy()
+    assert len(waits) == len(unread) == 15
+    assert ((waits >= 40 * MS) & (waits <= unread)).all(), (waits, unread)
+    assert np.median(unread - waits) < 10 * MS
 
 
 @on(KVM, soak=(KVM_612,))

@@ -53,7 +53,7 @@ def equip(lab, nodes=None):
     lab.each(one, nodes)
 
 
-def restore(lab):
+def restore(lab, nodes=None):
     """Undo what a test of ours may have done, which is far quicker than a new lab."""
     script = """busybox killall -q -CONT recorder
         busybox killall -q traffic order recorder ovs-vswitchd ovsdb-server
@@ -80,7 +80,7 @@ def restore(lab):
         qdiscs = f"for link in eth0 tap-{node.side}; do tc qdisc del dev $link root; done"
         lab.run(name, f"{qdiscs}; {script}", input="\n".join(lines).encode())
 
-    lab.each(one)
+    lab.each(one, nodes)
 
 
 def on_hosts(lab, script):

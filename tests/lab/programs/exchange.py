@@ -5,17 +5,20 @@
     exchange.py send ADDRESS PORT ROUNDS SIZE...    ROUNDS: 0 to go on until standard input ends
 
 The server answers a wrong request with a wrong reply, so the client's verdict covers both directions.
+With SLEEP, it notes in /tmp/unread the nanoseconds from the kernel's stamp on each request to its reading.
 """
 
 import hashlib
 import select
 import socket
+import struct
 import sys
 import threading
 import time
 
 HEADER = 8
 BUFFER = 1 << 16
+SO_TIMESTAMPNS = 35
 
 
 def message(kind: bytes, number: int, size: int) -> bytes:
@@ -26,9 +29,14 @@ def message(kind: bytes, number: int, size: int) -> bytes:
 def answer(connection: socket.socket, sleep: float) -> None:
     while select.select([connection], [], []):
         time.sleep(sleep)
-        request, peer = connection.recvfrom(BUFFER)
+        request, stamps, _, peer = connection.recvmsg(BUFFER, 64)
+        read_ns = time.time_ns()
         if not request:
             return
+        for *_, stamp in stamps:
+            seconds, ns = struct.unpack("qq", stamp)
+            with open("/tmp/unread", "a") as log:
+                print("udp" if peer else "tcp", read_ns - seconds * 10**9 - ns, file=log)
         number, size = int.from_bytes(request[:4]), min(int.from_bytes(request[4:8]), BUFFER)
         while peer is None and len(request) < size and (more := connection.recv(BUFFER)):
             request += more
@@ -40,6 +48,8 @@ def serve(address: str, port: int, sleep: float = 0) -> None:
     listener = socket.create_server((address, port))
     udp = socket.socket(type=socket.SOCK_DGRAM)
     udp.bind((address, port))
+    for each in (listener, udp):
+        each.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPNS, sleep > 0)
     threading.Thread(target=answer, args=(udp, sleep), daemon=True).start()
     print("listening", flush=True)
     while True:
