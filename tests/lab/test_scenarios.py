@@ -77,19 +77,18 @@ def test_colocated_bulk_shows_the_queue_and_what_was_ahead(lab, tmp_path):
     assert first.ahead_packets >= 20
 
 
-def spike_behind_the_neighbour(trace):
+def tail_behind_the_neighbour(trace):
+    """Checks that guest-b2 makes the tail, and returns its turns on the CPU that the tail waited out."""
     journeys = requests(trace)
     tail = journeys.nlargest(len(journeys) // 20, "total_ns")
     assert tail[[f"{layer}_ns" for layer in LAYERS]].sum().idxmax() == "hypervisor_ns"
     waits = trace.waits[trace.waits.journey.isin(tail.index) & (trace.waits.state == "runnable")]
     assert "guest-b2" in waits.groupby("culprit", observed=True).duration_ns.sum().idxmax()
-    behind = waits[waits.culprit.str.contains("guest-b2")]
-    # The longer the time slice, the fewer the spikes.
-    return behind.groupby(["journey", "segment"], observed=True).duration_ns.sum().nlargest(3).median()
+    return waits.duration_ns[waits.culprit.str.contains("guest-b2")]
 
 
 def test_cpu_hog_s_tail_is_the_hypervisor_s(lab, tmp_path):
-    spike_behind_the_neighbour(trace_of(lab, "cpu-hog", tmp_path))
+    tail_behind_the_neighbour(trace_of(lab, "cpu-hog", tmp_path))
 
 
 @on(OTHER_XEN)
@@ -103,18 +102,19 @@ def test_waits_behind_the_neighbour_are_seen_with_credit2(lab, tmp_path):
 @on(XEN)
 def test_cpu_hog_s_spikes_follow_xen_s_time_slice(scratch_lab, tmp_path):
     scratch_lab.start_guest("guest-b2")
-    # With equal weights, as in the paper, the neighbour gets one slice at a time.
+    # With equal weights, as in the paper, few packets meet a whole slice, so the run is longer.
     text = find_scenario("cpu-hog", hypervisor="xen").path.read_text().replace("-w 1024", "-w 256")
-    spikes_ms = {}
-    for tslice_ms in (30, 90):
+    text = text.replace('duration = "4s"', 'duration = "30s"')
+    for tslice_ms in (30, 60):
         path = tmp_path / f"{tslice_ms}.toml"
         path.write_text(text.replace("fault_ms=30", f"fault_ms={tslice_ms}"))
         trace = trace_of(scratch_lab, str(path), path.with_suffix(""))
-        spikes_ms[tslice_ms] = spike_behind_the_neighbour(trace) / 1e6
-    # A packet may come partway into the slice. After the slice and a turn of dom0's, the neighbour can get
-    # one turn of the rate limit's 8 ms. Emulated, each of those two timers fires up to 3 ms late.
-    assert all(0.75 * tslice_ms < spike < tslice_ms + 14 for tslice_ms, spike in spikes_ms.items()), spikes_ms
-    assert spikes_ms[90] - spikes_ms[30] == pytest.approx(60, rel=0.5)
+        # The slice limits one turn, not a whole wait: the neighbour can get another after dom0's.
+        turns_ms = tail_behind_the_neighbour(trace) / 1e6
+        # A packet may come partway into the slice. Emulated, the timer that ends it fires up to 3 ms late,
+        # and the very longest turns are those in which the emulator itself paused.
+        full_ms = turns_ms[turns_ms > 0.75 * tslice_ms]
+        assert len(full_ms) >= 3 and full_ms.median() < tslice_ms + 3, turns_ms.nlargest(20)
 
 
 @on(OTHER_XEN)
