@@ -215,6 +215,8 @@ static void status_members(FILE *out, const void *reason)
 
 	status_json_counts(out, &total);
 	node_json_clock(out);
+	if (node_ftrace_was_off())
+		fputs("\"ftrace_off\": true, ", out);
 	if (reason) {
 		json_field(out, "reason", reason);
 		vms_json(out);

@@ -6,6 +6,7 @@ import datetime
 import functools
 import importlib.metadata
 import queue
+import re
 import shlex
 import subprocess
 import sys
@@ -24,20 +25,32 @@ from timecapsule.cli.experiment.connect import reach
 from timecapsule.cli.experiment.file import Experiment
 from timecapsule.cli.experiment.plan import Plan, make_plan
 from timecapsule.cli.experiment.topology import Node
-from timecapsule.cli.experiment.workloads import FULL_LOG, bind_address
+from timecapsule.cli.experiment.workloads import FULL_LOG, Load, bind_address
 from timecapsule.cli.node import builds, modules, selftest
 from timecapsule.cli.node.builds import PROBE, RECORDER
+from timecapsule.cli.node.health import FTRACE_OFF
 from timecapsule.cli.node.shell import NodeLost, Shell, last_line, side_by_side
-from timecapsule.cli.node.survey import environment_script, parse_environment
-from timecapsule.cli.node.workspace import OUTLIVE, Event, Workspace, add_undo, start_job, start_recorder
-from timecapsule.cli.run import overhead, runfolder
+from timecapsule.cli.node.survey import Facts, environment_script, parse_environment
+from timecapsule.cli.node.workspace import (
+    OUTLIVE,
+    Event,
+    Workspace,
+    add_undo,
+    serve,
+    start_job,
+    start_recorder,
+)
+from timecapsule.cli.run import overhead, portcheck, runfolder, verdict
 from timecapsule.cli.run.driver import Driver
 from timecapsule.cli.run.journal import Journal
 from timecapsule.cli.run.pathprobe import Outcome, merging_in_hardware, probe_path
 from timecapsule.errors import UserError
 
 CLOCK_PROBES_PER_SECOND = 25
-XENTRACE_MASK = "0x23000"  # changes of run state, and the schedulers' own records
+FTRACE_STILL_ON = (
+    "! grep -qsx 0 /proc/sys/kernel/ftrace_enabled || "
+    f"fail 'after [[prepare]], {FTRACE_OFF.finding}; leave that step out'"
+)
 # How long after the workload's end a flight recorder that has heard nothing from us ends by itself.
 OUTLIVE_SECONDS = 900
 
@@ -57,19 +70,22 @@ class RunOptions:
 
     def apply(self, experiment: Experiment) -> Experiment:
         paths = {key: getattr(self, key) for key in ("ssh_config", "modules", "recorder")}
-        return experiment.model_copy(update={key: path for key, path in paths.items() if path})
+        return experiment.model_copy(update={key: path.absolute() for key, path in paths.items() if path})
 
 
 def _now() -> str:
     return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
 
 
-def _serve(job: str, script: str, listens: tuple[str, int] | None) -> list[str]:
-    if listens is None:
-        return [start_job(job, script)]
-    listening = f"listening {listens[0]} {listens[1]}"
-    taken = f"port {listens[1]} is in use; stop what listens there, or choose another in the file"
-    return [f"! {listening} || fail '{taken}'", start_job(job, script), f"await_job {job} {listening}"]
+def xentrace_mask(facts: Facts) -> str:
+    """Changes of run state, and the scheduler's own records where it is credit, whose alone we read."""
+    return "0x23000" if "credit" in (facts.words("xl-pools") or ["credit"]) else "0x21000"
+
+
+def _start_server(load: Load) -> list[str]:
+    return (
+        serve(load.server_job, load.script(load.server_command), load.listens) if load.server_command else []
+    )
 
 
 class Run:
@@ -78,7 +94,8 @@ class Run:
         self.shells = shells
         self.events: queue.Queue[Event] = queue.Queue()
         self.spaces = {
-            name: Workspace(shell, self.experiment.work_dir, self.events) for name, shell in shells.items()
+            name: Workspace(shells[name], node.facts.work_dir, self.events)
+            for name, node in plan.nodes.items()
         }
         self.driver = self.new_driver()
         self.path = Outcome(None, {node.name: node.uplinks for node in plan.traced if plan.wants_wire})
@@ -86,6 +103,8 @@ class Run:
         self.overhead: dict[str, Any] | None = None
         self.started = _now()
         self.claimed = False
+        self.folder_lock = contextlib.ExitStack()
+        self.packets: dict[str, int] = {}  # as each recorder counted them
         kernels = {selftest.kernel_of(node.facts): node for node in reversed(plan.traced)}
         new = (node.name for node in kernels.values() if not selftest.has_passed(node.facts))
         self.untried = set(new) if self.experiment.self_test else set()
@@ -103,8 +122,8 @@ class Run:
         def build_for(nodes: list[Node]) -> None:
             facts, builder = nodes[0].facts, self.plan.supplies[nodes[0].name].builder
             shell = self.shells[builder] if builder else Shell("this machine")
-            self.journal.step(f"building the modules for Linux {facts.release} on {shell.name}")
-            folder = modules.build(shell, facts, self.experiment.work_dir)
+            scratch = self.plan.nodes[builder].facts.work_dir if builder else tempfile.gettempdir()
+            folder = modules.build(shell, facts, scratch, self.journal.step)
             for node in nodes:
                 self.plan.supplies[node.name].folder = folder
 
@@ -134,12 +153,12 @@ class Run:
             files = modules.module_files(supply, experiment.sign_key, experiment.sign_cert)
             files[RECORDER] = builds.recorder_program(experiment.recorder).read_bytes()
         if node.name in self.untried or (
-            probing and node.name in (plan.workload.client, plan.workload.server)
+            (probing or plan.port_check) and node.name in (plan.workload.client, plan.workload.server)
         ):
             files[PROBE] = builds.probe_program(experiment.recorder).read_bytes()
         space.create(files)
         if supply:
-            modules.load(space, supply)
+            modules.load(space, supply, "claim_node")
         if node.name in self.untried:
             self.test(node)
         scripts = modules.lift_until_undone() if supply and experiment.carry != "none" else []
@@ -149,15 +168,25 @@ class Run:
                 scripts.append(add_undo(f"1-prepare-{number:03}", shlex.join(step.undo)) if step.undo else "")
                 failed = f'fail "prepare step {number} ended with status $? ($(tail -n 1 {log}))"'
                 scripts.append(f"({shlex.join(step.command)}) >{log} 2>&1 || {failed}")
-        for load in plan.loads:
-            if load.server == node.name and load.server_command:
-                scripts += _serve(load.server_job, load.script(load.server_command), load.listens)
+        scripts += (
+            [FTRACE_STILL_ON] if supply and any(step.node == node.name for step in experiment.prepare) else []
+        )
+        for load in (load for load in plan.loads if load.server == node.name):
+            scripts += (
+                portcheck.listen(plan) if load is plan.workload and plan.port_check else _start_server(load)
+            )
         if probing and node.name == plan.workload.server:
             address, port = bind_address(node, plan.workload.address), experiment.probe_port
-            scripts += _serve("probe-server", f"exec ./{PROBE} serve {address} {port}", ("udp", port))
+            scripts += serve("probe-server", f"exec ./{PROBE} serve {address} {port}", ("udp", port))
         devices = [name for name, link in node.facts.links.items() if link.is_nic] + node.taps
         output = space.run(*scripts, environment_script(devices))
         self.environments[node.name] = parse_environment(output, node.facts.domains)
+
+    def check_ports(self) -> None:
+        """Then the workload's server takes the place of the probe's."""
+        portcheck.check(self.plan, self.spaces)
+        load = self.plan.workload
+        self.spaces[load.server].run(*portcheck.stop_listening(self.plan), *_start_server(load))
 
     def probe(self) -> None:
         self.journal.step("probing the path")
@@ -187,6 +216,8 @@ class Run:
         ).split("\n")
         if status[0] not in ("", "0"):
             self.journal.error(f"{node.name}: recorder ended with status {status[0]} ({status[1]})")
+        elif counted := re.search(r": (\d+) packets", status[1] if status[0] else ""):
+            self.packets[node.name] = int(counted[1])
 
     def overhead_period(self, traced: bool) -> NDArray[np.int64]:
         self.journal.step(f"overhead: a period {'with' if traced else 'without'} tracing")
@@ -206,7 +237,7 @@ class Run:
         def start(node: Node) -> None:
             scripts = []
             if plan.records_xen(node):
-                command = f"exec xentrace -D -e {XENTRACE_MASK} out/{node.name}.xentrace"
+                command = f"exec xentrace -D -e {xentrace_mask(node.facts)} out/{node.name}.xentrace"
                 scripts.append(start_job("xentrace", command))
             if plan.flight_recorder:
                 scripts.append(f": >{OUTLIVE}")
@@ -262,7 +293,9 @@ class Run:
         try:
             space.collect(functools.partial(runfolder.destination, self.out, node.name))
         except (UserError, OSError) as error:
-            self.journal.error(f"{error}; {node.name}'s files stay in {space.folder}/out there")
+            self.journal.error(
+                f"{error}; {node.name}'s files stay in {space.folder}/out there, for `timecapsule collect`"
+            )
             return False
         return True
 
@@ -282,6 +315,17 @@ class Run:
             for space in self.spaces.values():
                 space.close()
 
+    def judge(self) -> None:
+        """A run that did not measure has failed, whatever its programs' exit statuses."""
+        for load in self.plan.loads:
+            if failure := verdict.failure(load, self.out):
+                self.journal.error(failure)
+        if not self.journal.errors and self.packets and not any(self.packets.values()):
+            self.journal.error(
+                f"no packet on any node matched the filter {self.plan.filter!r}; "
+                "check 'address', 'port' and 'filter'"
+            )
+
     def write_manifest(self, status: str) -> dict[str, Any]:
         plan = self.plan
         manifest = {
@@ -290,6 +334,7 @@ class Run:
             "started": self.started,
             "finished": None if status == "running" else _now(),
             "status": status,
+            "checks": plan.remarks,
             "errors": self.journal.errors,
             "notes": self.journal.notes,
             "experiment": self.experiment.model_dump(mode="json"),
@@ -308,7 +353,9 @@ class Run:
             "triggers": self.driver.triggers,
             "overhead": self.overhead,
             "nodes": {
-                name: runfolder.describe_node(self.out, node, self.environments.get(name, {}))
+                name: runfolder.describe_node(
+                    self.out, node, self.spaces[name].folder, self.environments.get(name, {})
+                )
                 for name, node in plan.nodes.items()
             },
         }
@@ -323,6 +370,8 @@ class Run:
         self.build()
         self.journal.step("loading the modules and starting the servers")
         side_by_side(self.set_up, self.plan.nodes.values())
+        if self.plan.port_check:
+            self.check_ports()
         if self.plan.path_probe:
             self.probe()
         if options.overhead_pairs:
@@ -330,6 +379,7 @@ class Run:
         self.journal.step("starting the recorders")
         self.record()
         runfolder.claim(self.out, options.force)
+        self.folder_lock.enter_context(runfolder.held(self.out))
         self.claimed = True
         self.write_manifest("running")
         if source:
@@ -339,7 +389,7 @@ class Run:
         self.driver.drive(options.during and functools.partial(options.during, self.shells))
 
 
-def _analyse(out: Path, journal: Journal) -> None:
+def analyse(out: Path, journal: Journal) -> None:
     for name, output in (("calibrate", subprocess.DEVNULL), ("report", None)):
         journal.step(f"timecapsule {name} {shlex.quote(str(out))}")
         command = [sys.executable, "-m", "timecapsule.cli.main", name, str(out.absolute())]
@@ -352,8 +402,8 @@ def _analyse(out: Path, journal: Journal) -> None:
 
 def describe_run(experiment: Experiment) -> str:
     """Look at the nodes, change nothing, and say what a run would do."""
-    with reach(experiment) as (_, facts):
-        return make_plan(experiment, facts).describe()
+    with reach(experiment) as cluster:
+        return make_plan(experiment, cluster.facts).describe()
 
 
 def run_experiment(experiment: Experiment, out: Path, options: RunOptions | None = None) -> dict[str, Any]:
@@ -362,8 +412,10 @@ def run_experiment(experiment: Experiment, out: Path, options: RunOptions | None
     experiment, journal, interrupted = options.apply(experiment), Journal(), False
     runfolder.check_free(out, options.force)
     journal.step(f"checking {', '.join(experiment.nodes)}")
-    with reach(experiment) as (shells, facts):
-        run = Run(make_plan(experiment, facts), shells, out, journal)
+    with reach(experiment) as cluster:
+        run = Run(make_plan(experiment, cluster.facts), cluster.shells, out, journal)
+        for remark in run.plan.remarks:
+            journal.step(remark)
         for note in run.plan.notes:
             journal.note(note)
         try:
@@ -374,10 +426,13 @@ def run_experiment(experiment: Experiment, out: Path, options: RunOptions | None
             interrupted = True
         finally:
             run.finish()
-    status = "interrupted" if interrupted else "failed" if journal.errors else "complete"
-    manifest = run.write_manifest(status) if run.claimed else {}
+    with run.folder_lock:
+        if run.claimed and not interrupted:
+            run.judge()
+        status = "interrupted" if interrupted else "failed" if journal.errors else "complete"
+        manifest = run.write_manifest(status) if run.claimed else {}
     if options.report and run.claimed and any(out.glob("captures/*.tcap")):
-        _analyse(out, journal)
+        analyse(out, journal)
     if run.overhead:
         print(overhead.describe(run.overhead))
     if journal.errors:

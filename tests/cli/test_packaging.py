@@ -22,3 +22,9 @@ def test_a_checkout_without_symbolic_links_is_refused(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode and "this checkout has no symbolic links" in done.stdout + done.stderr
     assert not list(tmp_path.glob("*.whl"))
+
+
+def test_windows_is_told_to_use_wsl(cli, monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")
+    monkeypatch.delattr("signal.SIGHUP")
+    assert cli("--version").refused("use WSL")

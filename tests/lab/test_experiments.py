@@ -11,7 +11,8 @@ import pytest
 from tests.support.cli import HOSTS, left_behind, manifest_of, reaching, run_words, timecapsule
 from tests.support.lab import HOST_NODES, LIBVIRT, on, run_in
 from timecapsule import load
-from timecapsule.cli.node.shell import NodeLost, SshShell
+from timecapsule.cli.node.shell import NodeLost
+from timecapsule.cli.node.ssh import SshShell
 from timecapsule.cli.node.survey import survey
 from timecapsule.lab import LabConfig
 

@@ -94,7 +94,7 @@ def test_modules_are_built_through_a_nodes_shell(tmp_path, monkeypatch):
     root = find_root()
     facts = Facts({"release": root.release("6.1"), "headers": str(root.headers("6.1"))}, {}, [], [])
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    folder = modules.build(Shell("node"), facts, str(tmp_path))
+    folder = modules.build(Shell("node"), facts, str(tmp_path), print)
     assert {path.stem for path in folder.iterdir()} == set(modules.UNLOAD_ORDER)
     assert f"vermagic={facts.release} ".encode() in (folder / "timecapsule.ko").read_bytes()
     assert [path.name for path in tmp_path.iterdir()] == ["timecapsule"]

@@ -70,7 +70,7 @@ def _csv(lines: Sequence[str]) -> Iterator[Row]:
 def _headings_by_words(above: Sequence[str], row: Sequence[str]) -> list[str] | None:
     """Pasting loses indents and runs of spaces. Headings that we all know can still be put together."""
     left = [line.split() for line in above] + [[]] * _HEADING_LINES
-    headings = []
+    headings: list[str] = []
     while left[0]:
         fitting = (words for words in _HEADINGS if all(left[n][:1] == [w] for n, w in enumerate(words)))
         # Only the cell tells "Throughput" from "Throughput Units".
