@@ -3,6 +3,7 @@
 
 import ipaddress
 import math
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Any
 
 from timecapsule.cli.experiment.file import Workload
 from timecapsule.cli.experiment.topology import Node, address_of, choose_ends
+from timecapsule.errors import UserError
 
 FIRST_PORT = 11111
 FULL_LOG = "full-log.csv"
@@ -90,6 +92,16 @@ def _sockperf(load: Load, bind: str) -> None:
     load.command += spec.args
     load.listens = (str(spec.protocol), load.port)
     load.doors = [load.listens]
+
+
+def refuse_ipv6(node: str, version: str, address: str) -> None:
+    """`version` is what `sockperf --version` prints there."""
+    found = re.search(r"version #?(\d+)\.(\d+)", version)
+    if found and (int(found[1]), int(found[2])) < (3, 8):
+        raise UserError(
+            f"{node}: sockperf {found[1]}.{found[2]} has no IPv6, and {address} is the server's address; "
+            "use sockperf 3.8 or later, tool = \"netperf\", or an IPv4 'address'"
+        )
 
 
 def _netperf(load: Load, bind: str) -> None:

@@ -21,11 +21,11 @@ from numpy.typing import NDArray
 
 from timecapsule.analysis.formats.benchmarks import read_full_log
 from timecapsule.analysis.formats.manifest import write_manifest
-from timecapsule.cli.experiment.connect import reach
+from timecapsule.cli.experiment.connect import Cluster, reach
 from timecapsule.cli.experiment.file import Experiment
 from timecapsule.cli.experiment.plan import Plan, make_plan
 from timecapsule.cli.experiment.topology import Node
-from timecapsule.cli.experiment.workloads import FULL_LOG, Load, bind_address
+from timecapsule.cli.experiment.workloads import FULL_LOG, Load, bind_address, refuse_ipv6
 from timecapsule.cli.node import builds, modules, selftest
 from timecapsule.cli.node.builds import PROBE, RECORDER
 from timecapsule.cli.node.health import FTRACE_OFF
@@ -400,10 +400,18 @@ def analyse(out: Path, journal: Journal) -> None:
         sys.stderr.write(done.stderr)
 
 
+def _plan(cluster: Cluster) -> Plan:
+    plan = make_plan(cluster.experiment, cluster.facts)
+    for load in (load for load in plan.loads if load.spec.tool == "sockperf" and ":" in load.address):
+        for name in (load.client, load.server):
+            refuse_ipv6(name, cluster.shells[name].run("sockperf --version 2>&1; true"), load.address)
+    return plan
+
+
 def describe_run(experiment: Experiment) -> str:
     """Look at the nodes, change nothing, and say what a run would do."""
     with reach(experiment) as cluster:
-        return make_plan(experiment, cluster.facts).describe()
+        return _plan(cluster).describe()
 
 
 def run_experiment(experiment: Experiment, out: Path, options: RunOptions | None = None) -> dict[str, Any]:
@@ -413,7 +421,7 @@ def run_experiment(experiment: Experiment, out: Path, options: RunOptions | None
     runfolder.check_free(out, options.force)
     journal.step(f"checking {', '.join(experiment.nodes)}")
     with reach(experiment) as cluster:
-        run = Run(make_plan(experiment, cluster.facts), cluster.shells, out, journal)
+        run = Run(_plan(cluster), cluster.shells, out, journal)
         for remark in run.plan.remarks:
             journal.step(remark)
         for note in run.plan.notes:
