@@ -151,7 +151,7 @@ static void discard_if_empty(void)
 void capture_prepare(const struct options *given)
 {
 	options = given;
-	if (getrandom(recording, sizeof(recording), GRND_INSECURE) < 0)
+	if (getrandom(recording, sizeof(recording), GRND_NONBLOCK) < 0)
 		recording[0] = __rdtsc();
 	atexit(discard_if_empty);
 	open_part();

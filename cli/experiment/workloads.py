@@ -112,7 +112,8 @@ def _netperf(load: Load, bind: str) -> None:
         size = ["-r", f"{spec.size or 64},{spec.size or 64}"]
     else:
         size = _option("-m", spec.size or (1024 if spec.protocol == "udp" else None))
-    load.server_command = ["netserver", "-D", family, "-L", bind, "-p", str(control)]
+    # Without -N, netserver 2.7.0 leaves a log file behind.
+    load.server_command = ["netserver", "-D", "-N", family, "-L", bind, "-p", str(control)]
     load.command = ["netperf", family, "-H", load.address, "-p", str(control), "-t", str(spec.mode)]
     load.command += ["-l", str(math.ceil(load.seconds)), "-j", *spec.args[:split]]
     # -R lets UDP cross a router, which netperf forbids by default.

@@ -27,6 +27,7 @@ UNLOAD_ORDER = ("timecapsule_xen", "timecapsule_kvm", "timecapsule_guest", CORE)
 LOAD_MENDS = {
     "Key was rejected": "it takes only signed modules: give a key that it trusts (docs/install.md)",
     "Required key": "it takes only signed modules: give a key that it trusts (docs/install.md)",
+    "Permission denied": "SELinux may forbid it: see `ausearch -m avc`, or install them by DKMS",
     "Invalid module format": "they were built for another kernel: build them against this one's headers",
 }
 

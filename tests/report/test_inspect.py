@@ -316,6 +316,13 @@ def test_a_ping_pong_that_a_loss_ended_is_told_from_one_that_ran_through(cli, tm
         assert len(cli("inspect", tmp_path / "out", "--json").json["notes"]) == notes
 
 
+@pytest.mark.parametrize(("rate", "notes"), [(990, 0), (100, 1)])
+def test_so_is_a_udp_rr(cli, tmp_path, rate, notes):
+    text = f"{BANNER.format('UDP REQUEST/RESPONSE')}TRANSACTION_RATE={rate}\nMEAN_LATENCY=1000\n"
+    (tmp_path / "out").write_text(text)
+    assert len(cli("inspect", tmp_path / "out", "--json").json["notes"]) == notes
+
+
 @pytest.mark.parametrize("separator", [";", "\t", '","'])
 def test_a_log_that_a_spreadsheet_has_saved_is_not_dropped_silently(cli, tmp_path, separator):
     summary, rows = SOCKPERF.split("packet,")

@@ -128,6 +128,12 @@ def _omni_run(test: str | None, row: omni.Row) -> Benchmark | None:
         run.details |= {"send_call_us": latency} if latency else {}
     else:
         run.transactions_per_s, run.latency_us, run.round_trip = rate, latency, True
+    busy = (rate or 0) * latency.get("mean", 0) / 1e6
+    if test == "UDP_RR" and 0 < busy < 0.5:
+        run.notes.append(
+            f"netperf's round trips fill only {busy:.0%} of its time. Unless it was paced, a datagram was "
+            "lost, and it waited to the end; give it the test option -e 1."
+        )
     return run
 
 
