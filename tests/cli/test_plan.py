@@ -15,7 +15,7 @@ from timecapsule.cli.node.health import OPTIONS, examine
 from timecapsule.cli.node.survey import TOOLS, Facts, Link
 from timecapsule.cli.run import portcheck, verdict
 from timecapsule.cli.run.pathprobe import judge, merging_in_hardware, probe_sizes
-from timecapsule.cli.run.runner import xentrace_mask
+from timecapsule.cli.run.steps import xentrace_mask
 from timecapsule.errors import UserError
 
 
