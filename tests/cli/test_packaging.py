@@ -69,6 +69,6 @@ def test_the_recorder_builds_on_other_releases_of_debian(tmp_path, suite):
     enter = ["unshare", "--map-root-user", "--mount", "sh", "-ec", ENTER, "sh", root, work]
     call(*enter, "make", "-C", "recorder", "CC=gcc", "BUILD=/tmp/built", "CFLAGS=-O2 -Wall -Wextra -Werror")
     # Here, beside the name services of another glibc.
-    command = [work / "built/timecapsule-recorder", "host no-such-host.invalid"]
+    command = ["unshare", "-rn", work / "built/timecapsule-recorder", "host no-such-host.invalid"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2 and "unknown host" in done.stderr

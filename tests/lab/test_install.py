@@ -11,6 +11,7 @@ from tests.support.install import TOP, call, tool_install
 from tests.support.lab import KVM_612, assert_whole, on
 from timecapsule import load
 from timecapsule.cli.node import signing
+from timecapsule.lab import LabConfig
 from timecapsule.lab.root import find_root
 
 
@@ -49,14 +50,18 @@ def test_the_dkms_package_installs_and_its_sources_build(scratch_lab, tmp_path):
 
 @pytest.mark.soak
 @pytest.mark.timeout(1800)
+@on(LabConfig(), LabConfig(suite="trixie"))
 def test_the_dkms_package_installs_builds_and_loads(scratch_lab, tmp_path):
     lab = scratch_lab
     lab.push("host-a", Path(call(TOP / "packaging/build-deb.sh", tmp_path).strip()), "/tmp/t.deb")
-    lab.run("host-a", "rm /lib/modules/6.12*/build")  # or DKMS builds for that kernel too
+    # Or DKMS builds for the other kernel too.
+    lab.run("host-a", 'find /lib/modules/*/build -maxdepth 0 ! -path "*/$(uname -r)/*" -delete')
     lab.run("host-a", "dpkg -i /tmp/t.deb", timeout=1500)
     assert "installed" in lab.run("host-a", "dkms status timecapsule -k $(uname -r)")
     timecapsule("load", "--ssh", "host-a", "-F", lab.ssh_config)
     assert_the_packaged_recorder_traces(lab, tmp_path)
+    lab.run("host-a", "dpkg -r timecapsule-dkms", timeout=600)
+    assert not lab.run("host-a", "dkms status timecapsule; find /lib/modules/ -name 'timecapsule*'")
 
 
 def test_signing_matches_the_kernels_own_tool(scratch_lab, tmp_path):
