@@ -105,12 +105,13 @@ class SshShell(Shell):
             if not (learn_key and self._asks_about_keys):
                 raise
             self._options["StrictHostKeyChecking"] = "accept-new"
+            learnt = f"{self.name}: its SSH key was new, and is now a known one\n"
             try:
                 answer = self.run(greeting)
-            finally:
-                # ssh saves the key before it logs in, so it has done so if only the login failed.
-                if not isinstance(sys.exception(), KeyRefused):
-                    print(f"{self.name}: its SSH key was new, and is now a known one", file=sys.stderr)
+            except LoginRefused:  # ssh saves the key before it logs in
+                sys.stderr.write(learnt)
+                raise
+            sys.stderr.write(learnt)
         user, *connection = answer.split()
         if len(connection) == 4:
             self.ssh_address, self.ssh_port = connection[2], int(connection[3])
@@ -149,7 +150,7 @@ class SshShell(Shell):
             changed = "HAS CHANGED" in message or "has changed" in message
             cause, kind = f"its SSH key {'has changed' if changed else 'is not known yet'}", KeyRefused
         elif refusal := re.search(r"Permission denied.*|Too many authentication failures", message):
-            cause, kind = refusal[0].strip(), LoginRefused
+            cause, kind = refusal[0].strip().removesuffix("."), LoginRefused
         elif self.jump and "UNKNOWN port 65535" in message:  # all that ssh says of a proxy that has ended
             cause = f"{self.jump.name} cannot connect to it, or forbids TCP forwarding"
         return kind(

@@ -10,8 +10,9 @@ add_user() {
 	if [ "$lab_node" = guest-b ]; then
 		user=debian
 		mkdir -p /root/.ssh
-		printf '%s %s\n' 'command="echo Please login as the user \\\"debian\\\" rather than the user \\\"root\\\".; exit 142"' \
-			"$(cat /etc/lab/user.pub)" >/root/.ssh/authorized_keys
+		cat >/root/.ssh/authorized_keys <<-END
+			command="echo 'Please login as the user \"debian\" rather than the user \"root\".'; exit 142" $(cat /etc/lab/user.pub)
+		END
 	fi
 	echo "$user:*:1000:1000::/home/$user:/bin/bash" >>/etc/passwd
 	echo "$user:*:20000::::::" >>/etc/shadow
