@@ -144,6 +144,8 @@ prepare_node() {
 	echo "127.0.0.1 localhost $lab_node" >/etc/hosts
 	if [ "$slot" = 0 ]; then host_network; else guest_network; fi
 	ln -s /etc/lab/fault /usr/local/sbin/lab-fault
+	# libvirt's Xen driver starts only if the CPU has all of some model's features, and the emulator's lacks VME.
+	[ "$lab_hypervisor:${lab_libvirt-}" != xen:1 ] || sed -i /vme/d /usr/share/libvirt/cpu_map/x86_486.xml
 	export -p | grep '^export lab_' >/etc/lab/settings
 }
 
