@@ -133,10 +133,9 @@ def build(shell: Shell, facts: Facts, work_dir: str, say: Callable[[str], None])
         script = f"""
             cd {shlex.quote(scratch)} || exit
             trap 'rm -rf "$PWD"' EXIT
-            make -j"$(nproc)" -f kmod/Makefile BUILD="$PWD/build" \
+            make -j"$(nproc)" -f kmod/Makefile BUILD="$PWD/build" KCFLAGS=-g0 \
                 KDIR={shlex.quote(headers)} >log 2>&1 ||
                 {{ grep -m 1 -i error log || tail -n 1 log; exit 1; }} >&2
-            strip --strip-debug build/*.ko
             (cd build && tar -cf - ./*.ko)"""
         try:
             with _progress(shell, scratch, say):
