@@ -70,11 +70,11 @@ def test_a_new_key_is_learnt_only_where_ssh_would_ask_and_a_changed_one_never(la
 def test_guests_share_their_hosts_connection(lab):
     """So sshd's MaxStartups is never reached, and any way to name the host will do."""
     with login(lab, "root@host-a") as host:
-        connections = "grep -c ':0016 .* 01 ' /proc/net/tcp"
-        before = int(host.run(connections))
+        count = "for end in sport dport; do ss -Ht state established $end = :22 | wc -l; done"
+        incoming, outgoing = map(int, host.run(count).split())
         shells = [SshShell("b", lab.address("host-b"), lab.ssh_config, 60, host) for _ in range(3)]
         side_by_side(SshShell.connect, shells)
-        assert int(host.run(connections)) == before + len(shells)  # those that leave it, and none that came
+        assert list(map(int, host.run(count).split())) == [incoming, outgoing + len(shells)]
         side_by_side(SshShell.close, shells)
     ipv6 = SshShell("h", "me@fd00::1", None, 60)
     with contextlib.closing(ipv6), contextlib.closing(SshShell("g", "g", None, 60, ipv6)) as guest:
