@@ -20,8 +20,10 @@ sed "s/@VERSION@/$version/" "$top/packaging/dkms.conf" >"$sources/dkms.conf"
 
 if [ -n "${RECORDER:-}" ]; then
 	cp "$RECORDER" "$build/timecapsule-recorder"
+else
+	make -s -C "$top/recorder" BUILD="$build" >&2
 fi
-make -s -C "$top/recorder" BUILD="$build" ${RECORDER:+"$build/timecapsule-probe"} >&2
+"${CC:-gcc}" -O2 -static -o "$build/timecapsule-probe" "$top/cli/node/probe.c"
 install -s "$build/timecapsule-recorder" "$build/timecapsule-probe" "$root/usr/bin"
 install -m 644 "$top/docs/recorder.md" "$top/docs/install.md" "$root/usr/share/doc/timecapsule-dkms"
 echo "$version"

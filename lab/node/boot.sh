@@ -2,13 +2,10 @@
 # SPDX-License-Identifier: MIT
 # shellcheck disable=SC2154
 #
-# Process 1 of every node. On Debian 13 it becomes systemd half way, whose lab.service runs the rest.
-# Each program started costs tens of milliseconds here, so they are few.
+# Process 1 of every node. Each program started costs tens of milliseconds here, so they are few.
 set -eu
 # shellcheck source=lab/node/common.sh
 . /etc/lab/common
-# shellcheck source=lab/node/systemd.sh
-[ "$lab_suite" = bookworm ] || . /etc/lab/systemd
 locate "$lab_node"
 
 mount_all() {
@@ -45,8 +42,7 @@ traced_addresses() {
 
 guest_network() {
 	if [ "$lab_hypervisor" = xen ]; then modprobe xen-netfront; else modprobe virtio_net; fi
-	[ "$lab_suite" = bookworm ] && last=eth1 || last=eth2
-	until [ -e "/sys/class/net/$last/address" ]; do sleep 0.05; done
+	until [ -e /sys/class/net/eth1/address ]; do sleep 0.05; done
 	ip -batch - <<-END
 		$(name_nics)
 		link set lo up
@@ -95,10 +91,7 @@ link_consoles() {
 	for port in /sys/class/virtio-ports/*; do
 		until read -r name <"$port/name"; do sleep 0.05; done 2>/dev/null
 		console=/run/lab/guest-$name.log # the name that xenconsoled would choose
-		if [ "$lab_suite:$lab_hypervisor" = trixie:kvm ]; then
-			# virtlogd writes only to plain files.
-			tail -F "/var/log/libvirt/$name.console" >"/dev/${port##*/}" 2>/dev/null &
-		elif [ "$lab_libvirt:$lab_hypervisor" = 1:kvm ]; then
+		if [ "$lab_libvirt:$lab_hypervisor" = 1:kvm ]; then
 			# libvirt opens the file twice, which a port does not allow.
 			mkfifo "$console"
 			cat <>"$console" >"/dev/${port##*/}" &
@@ -135,43 +128,26 @@ start_libvirt() {
 	libvirtd --daemon
 }
 
-prepare_node() {
-	mount_all
-	# Newer kernels set a timer at every switch of tasks, which makes a nested guest three times slower.
-	features=/sys/kernel/debug/sched/features
-	if [ "$slot" != 0 ] && grep -qsw HRTICK $features; then echo NO_HRTICK >$features; fi
-	echo "$lab_node" >/proc/sys/kernel/hostname
-	echo "127.0.0.1 localhost $lab_node" >/etc/hosts
-	if [ "$slot" = 0 ]; then host_network; else guest_network; fi
-	ln -s /etc/lab/fault /usr/local/sbin/lab-fault
-	# libvirt's Xen driver starts only if the CPU has all of some model's features, and the emulator's lacks VME.
-	[ "$lab_hypervisor:${lab_libvirt-}" != xen:1 ] || sed -i /vme/d /usr/share/libvirt/cpu_map/x86_486.xml
-	export -p | grep '^export lab_' >/etc/lab/settings
-}
+mount_all
+# Newer kernels set a timer at every switch of tasks, which makes a nested guest three times slower.
+features=/sys/kernel/debug/sched/features
+if [ "$slot" != 0 ] && grep -qsw HRTICK $features; then echo NO_HRTICK >$features; fi
+echo "$lab_node" >/proc/sys/kernel/hostname
+echo "127.0.0.1 localhost $lab_node" >/etc/hosts
+if [ "$slot" = 0 ]; then host_network; else guest_network; fi
+ln -s /etc/lab/fault /usr/local/sbin/lab-fault
+start_sshd
+echo "lab: $lab_node is up"
 
-start_guest() {
+if [ "$slot" = 0 ]; then
+	export -p | grep '^export lab_' >/etc/lab/settings
 	ln -s /etc/lab/guest /usr/local/sbin/lab-guest
 	link_consoles
-	[ "$lab_hypervisor" = xen ] || modprobe -a kvm-amd vhost_net tun
-	if [ "$lab_suite" = bookworm ]; then
-		[ "$lab_hypervisor" = kvm ] || start_xen
-		[ "$lab_libvirt" = 0 ] || start_libvirt
-	else
-		[ "$lab_hypervisor" = kvm ] || echo 'uri_default = "xen:///system"' >>/etc/libvirt/libvirt.conf
-		virsh -q net-start default
-	fi
+	if [ "$lab_hypervisor" = xen ]; then start_xen; else modprobe -a kvm-amd vhost_net tun; fi
+	[ "$lab_libvirt" = 0 ] || start_libvirt
 	lab-guest start "guest-${lab_node#host-}"
 	echo "lab: $lab_node has started its guest"
-}
-
-if [ $$ = 1 ]; then
-	prepare_node
-	if [ "$lab_suite" = bookworm ]; then start_sshd; else start_systemd; fi
-elif [ "$slot" != 0 ]; then
-	take_lease
 fi
-echo "lab: $lab_node is up"
-[ "$slot" != 0 ] || start_guest
 
 # Waiting for one child also reaps the orphans.
-while [ $$ = 1 ]; do sleep 1d || :; done
+while :; do sleep 1d || :; done
