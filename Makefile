@@ -38,7 +38,7 @@ lint: ## style, types, and the modules' static checks on both of the lab's kerne
 modules: ## the kernel modules for KDIR, into BUILD/modules
 	$(MAKE) -f kmod/Makefile KDIR="$(KDIR)" BUILD="$(abspath $(BUILD))/modules"
 
-recorder: ## the static recorder, into BUILD/recorder
+recorder: ## the static recorder and probe, into BUILD/recorder
 	$(MAKE) -C recorder BUILD="$(abspath $(BUILD))/recorder"
 
 deb: ## the DKMS package, into dist

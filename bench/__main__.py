@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Usage: python -m bench [kvm] [xen] [analysis]
+"""Usage: python -m bench [kvm] [xen] [analysis] [survey]
 
 Measures those parts, all by default, into out/bench.json. Parts that are left out keep their figures.
 """
@@ -10,12 +10,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from bench import analysis, overhead
+from bench import analysis, overhead, survey
 from timecapsule.errors import UserError
 
 TOP = Path(__file__).parent.parent
 OUTPUT = TOP / "out/bench.json"
-PARTS = ("kvm", "xen", "analysis")
+PARTS = ("kvm", "xen", "analysis", "survey")
 
 
 def main(parts: list[str]) -> None:
@@ -26,6 +26,8 @@ def main(parts: list[str]) -> None:
     for part in parts or PARTS:
         if part == "analysis":
             figures[part] = analysis.measure()
+        elif part == "survey":
+            figures[part] = survey.measure()
         else:
             figures.setdefault("overhead", {})[part] = overhead.measure("kvm" if part == "kvm" else "xen")
         OUTPUT.write_text(json.dumps(figures, indent=2) + "\n")

@@ -13,7 +13,7 @@ from timecapsule.cli import commands
 from timecapsule.errors import UserError
 
 # The modules of commands/, in the order of `--help`: one node, then a cluster, then results.
-COMMANDS = "doctor load unload record top init run calibrate report show compare export inspect lab"
+COMMANDS = "doctor load unload record top init run collect calibrate report show compare export inspect lab"
 ANALYSING = ("report", "show", "compare", "export")
 
 
@@ -53,6 +53,8 @@ def _fail(message: str) -> None:
 
 
 def main() -> None:
+    if sys.platform == "win32":
+        _fail("Windows is not supported; use WSL, in which all of it works as on Linux")
     # A plain `kill` or a closed terminal unwinds like Ctrl-C, so that nodes are put back.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:

@@ -22,6 +22,10 @@ from timecapsule.lab.state import State
 from timecapsule.lab.supply import find_kernels
 
 BOOT_SECONDS = 600
+QUICK_CIPHERS = """\
+  # The default key exchange and cipher are slow under emulation.
+  KexAlgorithms curve25519-sha256
+  Ciphers aes128-gcm@openssh.com"""
 
 
 class SnapshotRefused(LabError):
@@ -33,7 +37,7 @@ def prepare(config: LabConfig, state: State) -> list[Host]:
         raise LabError("the lab runs only on x86-64 Linux; use such a machine, or a VM")
     require("ssh", "ssh-keygen", "setpriv")
     kernels = find_kernels(config)
-    emulator, root = find_emulator(config), find_root()
+    emulator, root = find_emulator(config), find_root(config.suite)
     return [
         Host(
             node, config, emulator, root, kernels[node.side], find_initramfs(root, kernels[node.side]), state
@@ -46,6 +50,7 @@ def launch(hosts: list[Host], state: State, lock: IO[bytes]) -> subprocess.Popen
     """Start the supervisor. The lab lasts as long as its standard input stays open."""
     ports = _free_ports()
     _write_ssh_config(state, ports)
+    _write_user_ssh_config(state, ports)
     plan = {
         "commands": {host.node.name: host.command(ports) for host in hosts},
         "links": hosts[0].config.links,
@@ -112,6 +117,24 @@ def _free_ports() -> dict[str, int]:
         }
 
 
+def _write_user_ssh_config(state: State, ports: dict[str, int]) -> None:
+    """As a newcomer to the Debian 13 lab has it: a login on the hosts, and no key known."""
+    hosts = "".join(
+        f"Host {name}\n  HostName 127.0.0.1\n  Port {port}\n  User admin\n"
+        for name, port in ports.items()
+        if NODES[name].slot == 0
+    )
+    state.user_ssh_config.write_text(
+        f"""{hosts}Host *
+  IdentityFile "{find_keys() / "user"}"
+  IdentitiesOnly yes
+  HostKeyAlgorithms ecdsa-sha2-nistp256
+  UserKnownHostsFile "{state.folder}/user_known_hosts"
+{QUICK_CIPHERS}
+"""
+    )
+
+
 def _write_ssh_config(state: State, ports: dict[str, int]) -> None:
     keys = find_keys()
     known_hosts = state.folder / "known_hosts"
@@ -127,9 +150,7 @@ def _write_ssh_config(state: State, ports: dict[str, int]) -> None:
   BatchMode yes
   LogLevel ERROR
   ConnectTimeout 60
-  # The default key exchange and cipher are slow under emulation.
-  KexAlgorithms curve25519-sha256
-  Ciphers aes128-gcm@openssh.com
+{QUICK_CIPHERS}
   ControlMaster auto
   ControlPath "{state.folder}/%n.%r.ssh"
   ControlPersist yes

@@ -1,7 +1,7 @@
 #!/bin/sh
 # SPDX-License-Identifier: MIT
 #
-# Usage: build-root.sh DIR
+# Usage: build-root.sh bookworm|trixie DIR
 #
 # Builds the lab's root from Debian's packages. Leaves in DIR:
 #   root.img   the file system of every node (EROFS, uncompressed)
@@ -9,14 +9,20 @@
 # The cache is keyed by this file's text, so whatever changes often belongs in node/ instead.
 set -eu
 
-packages="
-	linux-image-amd64 linux-headers-amd64 linux-image-6.12-amd64 linux-headers-6.12-amd64
+both="
+	linux-image-amd64 linux-headers-amd64
 	busybox-static kmod procps mount util-linux sudo openssh-server openssl xz-utils zstd python3
 	gcc libc6-dev make dkms
-	iproute2 iputils-ping ethtool nftables iptables conntrack tcpdump socat netbase openvswitch-switch
-	sockperf netperf bpftrace trace-cmd strace
-	qemu-system-x86 qemu-system-xen xen-hypervisor-4.17-amd64 xen-utils-4.17
-	libvirt-daemon libvirt-clients libvirt-daemon-driver-qemu libvirt-daemon-driver-xen dnsmasq-base
+	iproute2 iputils-ping ethtool nftables iptables conntrack tcpdump socat netbase sockperf netperf strace
+	qemu-system-x86 qemu-system-xen libvirt-clients libvirt-daemon-driver-qemu libvirt-daemon-driver-xen dnsmasq-base
+"
+bookworm="
+	linux-image-6.12-amd64 linux-headers-6.12-amd64 openvswitch-switch bpftrace trace-cmd
+	xen-hypervisor-4.17-amd64 xen-utils-4.17 libvirt-daemon
+"
+trixie="
+	systemd-sysv udev dbus libpam-systemd libnss-systemd libnss-myhostname apparmor
+	xen-hypervisor-4.20-amd64 xen-utils-4.20 libvirt-daemon-system libvirt-daemon-config-network
 "
 early_modules="virtio_pci virtio_blk xen-blkfront crc32c_generic erofs overlay"
 
@@ -25,7 +31,7 @@ finish() {
 	root=$1
 	tree=$root/export/tree
 	mkdir -p "$tree/boot" "$tree/usr/src" "$tree/usr/lib"
-	chroot "$root" useradd --system --user-group libvirt-qemu
+	grep -q ^libvirt-qemu: "$root/etc/passwd" || chroot "$root" useradd --system --user-group libvirt-qemu
 	chroot "$root" apt-get clean
 	rm -rf "$root"/etc/ssh/ssh_host_* "$root"/var/lib/apt/lists/* "$root/etc/resolv.conf"
 
@@ -49,7 +55,7 @@ finish() {
 			subprocess.run(["xz" if payload[1:5] == b"7zXZ" else "zstd", "-dc"], input=payload, check=True)
 		END
 	done
-	gzip -dc "$root/boot/xen-4.17-amd64.gz" >"$tree/boot/xen"
+	gzip -dc "$root"/boot/xen-*-amd64.gz >"$tree/boot/xen"
 	cp "$root"/boot/vmlinu[xz]-* "$root"/boot/config-* "$root/bin/busybox" "$tree/boot"
 	cp -a "$root"/usr/src/linux-* "$tree/usr/src"
 	cp -a "$root"/usr/lib/linux-kbuild-* "$tree/usr/lib"
@@ -63,7 +69,8 @@ if [ "$1" = --finish ]; then
 	exit
 fi
 
-out=$1
+suite=$1 out=$2
+if [ "$suite" = trixie ]; then packages="$both $trixie"; else packages="$both $bookworm"; fi
 set --
 for unused in doc man locale info; do
 	set -- "$@" "--dpkgopt=path-exclude=/usr/share/$unused/*"
@@ -79,4 +86,4 @@ INITRD=No mmdebstrap --variant=apt --format=null --architectures=amd64 --compone
 	--customize-hook="upload '$0' /tmp/build-root.sh" \
 	--customize-hook='sh "$1/tmp/build-root.sh" --finish "$1"' \
 	--customize-hook="sync-out /export '$out'" \
-	bookworm
+	"$suite"

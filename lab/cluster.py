@@ -30,6 +30,7 @@ class Lab:
         self.config = config
         self.state = State()
         self.ssh_config = self.state.ssh_config
+        self.user_ssh_config = self.state.user_ssh_config  # for Debian 13
         self.nodes = [node.name for node in config.boot_nodes]
         self._supervisor: subprocess.Popen[bytes] | None = None
 

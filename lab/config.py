@@ -19,6 +19,7 @@ from timecapsule.lab.kernels import KERNELS
 
 Hypervisor = Literal["kvm", "xen"]
 Scheduler = Literal["credit", "credit2"]
+Suite = Literal["bookworm", "trixie"]
 Nic = Literal["virtio", "e1000e"]
 
 MANAGEMENT_NET = "192.168.76"
@@ -80,9 +81,9 @@ class LabConfig:
     """Everything that is fixed at boot. Two labs are interchangeable when these are equal."""
 
     hypervisor: Hypervisor = "kvm"
-    kernel: str = "6.1"  # a name from KERNELS, or the folder of a built kernel
+    kernel: str = ""  # a name from KERNELS, or the folder of a built kernel; by default the suite's own
     kernel_b: str | None = None  # for host-b and its guests, where it differs
-    scheduler: Scheduler = "credit"
+    scheduler: Scheduler | None = None  # by default credit on bookworm, and credit2 on trixie
     native_tsc: bool = False  # for Xen's guests. Xen does not trust the lab's TSC, and so emulates theirs
     hosts: int = 2
     host_cpus: int = 1
@@ -95,14 +96,22 @@ class LabConfig:
     counted: bool = False  # the TSC counts instructions while anything runs
     kernel_args: str = ""
     qemu_args: str = ""  # for the hosts' QEMU; such a lab is always booted afresh
+    suite: Suite = "bookworm"  # trixie has systemd and libvirt, and is set up like a user's cluster
 
     def __post_init__(self) -> None:
+        trixie = self.suite == "trixie"
+        object.__setattr__(self, "kernel", self.kernel or ("6.12" if trixie else "6.1"))
+        object.__setattr__(self, "scheduler", self.scheduler or ("credit2" if trixie else "credit"))
+        object.__setattr__(self, "libvirt", self.libvirt or trixie)
+        if trixie and "6.1" in (self.kernel, self.kernel_b):
+            raise LabError("Debian 13 has no Linux 6.1; leave the kernel out, or choose another")
         for name in ("kernel", "kernel_b"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, _name_or_folder(getattr(self, name)))
         choices: dict[str, tuple[object, ...]] = {
             "hypervisor": get_args(Hypervisor),
             "scheduler": get_args(Scheduler),
+            "suite": get_args(Suite),
             "nic": get_args(Nic),
             "hosts": (1, 2),
             "links": (1, 2),
@@ -131,7 +140,7 @@ class LabConfig:
         return [Node(host.side, slot) for host in self.host_nodes for slot in (0, 1)]
 
     def __str__(self) -> str:
-        default = vars(LabConfig())
+        default = vars(LabConfig(suite=self.suite)) | {"suite": "bookworm"}
         return ", ".join(
             f"{name} {value}"
             for name, value in vars(self).items()

@@ -11,7 +11,8 @@ FAULT = re.compile(
     r"(^|\] )WARNING: |\bUBSAN: |Invalid wait context|register non-static key"
     r"|\bBUG[: ]|\bOops\b|Kernel panic|general protection fault"
     r"|rcu.*detected (expedited )?stall|blocked for more than|unregister_netdevice: waiting"
-    r"|hw csum failure|Out of memory: Kill|\(XEN\) .*(Panic|crashed|Xen WARN)|lab: QEMU exited",
+    r"|hw csum failure|Out of memory: Kill|\(XEN\) .*(Panic|crashed|Xen WARN)"
+    r"|lab: QEMU exited|lab: \S+ could not start",
     re.MULTILINE,
 )
 GONE = re.compile(r"lab: (guest-\w+) is gone: ")  # by node/watch.py, on the host's console

@@ -14,14 +14,14 @@ SCRIPTS = Path(__file__).with_name("node")
 
 
 def find_keys() -> Path:
-    """A folder with the SSH key pairs `client` and `server`, which open nothing but the lab."""
+    """A folder with the SSH key pairs `client`, `user` and `server`, which open nothing but the lab."""
 
     def make(folder: Path) -> None:
-        for name in ("client", "server"):
+        for name in ("client", "user", "server"):
             command = ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f", str(folder / name)]
             subprocess.run(command, check=True)
 
-    return cached("lab/keys", "ed25519", make, keep=1)
+    return cached("lab/keys", "client-user-server", make, keep=1)
 
 
 def find_initramfs(root: Root, kernel: Kernel) -> Path:
@@ -30,6 +30,7 @@ def find_initramfs(root: Root, kernel: Kernel) -> Path:
         *sorted(SCRIPTS.glob("*.sh")),
         *sorted(SCRIPTS.glob("*.py")),
         keys / "client.pub",
+        keys / "user.pub",
         keys / "server",
     ]
 

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -40,6 +41,9 @@ def build_modules(kernels: Iterable[Kernel]) -> Path:
 
 def compile_modules(kernel: Kernel, folder: Path, *settings: str) -> list[Path]:
     """Build in an empty folder, with these settings for `make`. Returns the modules."""
+    if kernel.root:
+        chroot = kernel.root.unpacked()
+        kernel = replace(kernel, chroot=chroot, headers=chroot / "usr/src" / kernel.headers.name)
     require("make", "unshare" if kernel.chroot else "gcc")
     for part in MODULE_FOLDERS:
         shutil.copytree(SOURCE / part, folder / part)

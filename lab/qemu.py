@@ -27,13 +27,20 @@ from timecapsule.lab.state import State
 from timecapsule.lab.supply import Kernel
 
 SNAPSHOTS_KEPT = 24
-CPU = "max,-la57,-erms"  # five-level paging and bytewise string copies are slow to emulate
+# Five-level paging and bytewise string copies are slow to emulate. Without ERMS, memmove() in older kernels
+# never returns on a CPU that has FSRM.
+CPU = "max,-la57,-erms,-fsrm"
 
 # tsc=reliable and no_timer_check: an emulated CPU stalls at times, and the kernel would blame its clocks.
 # noxsave: a nested guest is told the wrong size of that state, and warns.
 # norandmaps: QEMU translates a library anew for each address at which it is loaded.
 KERNEL_ARGS = (
     "loglevel=5 panic=-1 mitigations=off tsc=reliable no_timer_check noxsave cryptomgr.notests norandmaps"
+)
+
+# Emulated nodes are slower than systemd's time limits allow for, and snapshots stop them for days.
+SYSTEMD_ARGS = (
+    "net.ifnames=0 systemd.show_status=no systemd.service_watchdogs=no systemd.default_timeout_start_sec=600"
 )
 
 
@@ -55,9 +62,11 @@ class Host:
         config = self.config
         options = read_options(self.kernel.config)
         shadowed = "KASAN" in options  # which takes memory from the node
-        shared = f"{KERNEL_ARGS}{' nokaslr' * config.counted} {config.kernel_args}".strip()
+        more = " nokaslr" * config.counted + f" {SYSTEMD_ARGS}" * (config.suite == "trixie")
+        shared = f"{KERNEL_ARGS}{more} {config.kernel_args}".strip()
         settings = {
             "node": self.node.name,
+            "suite": config.suite,
             "disks": "vdc,vda" if self.kernel.disk else "vda",
             "memory": 1000 if shadowed else 640,
             "hypervisor": config.hypervisor,
@@ -76,18 +85,16 @@ class Host:
         if "PREEMPT_RT" in options:  # its KVM insists on this, which is true and which QEMU cannot say
             arguments += " setcpuid=constant_tsc"
         kernel = self.kernel.vmlinux
-        # The newer QEMU offers FSRM, and memmove() in older kernels never returns where that lacks ERMS.
-        cpu = CPU + ",-fsrm" * (config.host_cpus > 1)
         if config.hypervisor == "kvm":
             return [
-                *("-cpu", cpu, "-m", "4400" if shadowed else "3000", "-kernel", str(kernel)),
+                *("-cpu", CPU, "-m", "4400" if shadowed else "3000", "-kernel", str(kernel)),
                 *("-initrd", str(self.initramfs), "-append", f"console=ttyS0 {arguments}"),
             ]
         if config.queues > 1:  # netback would offer no more than dom0 has CPUs
             arguments += f" xen_netback.max_queues={config.queues}"
         # With these three features dom0 crashes at once.
         return [
-            *("-cpu", f"{cpu},-smap,-smep,-pku", "-m", "3400", "-kernel", str(self.root.boot / "xen")),
+            *("-cpu", f"{CPU},-smap,-smep,-pku", "-m", "3400", "-kernel", str(self.root.boot / "xen")),
             *("-initrd", f"{kernel} console=hvc0 {arguments.replace(',', ',,')},{self.initramfs}"),
             "-append",
             "console=com1 com1=115200,8n1 loglvl=warning dom0_mem=1300M,max:1300M spec-ctrl=no xpti=no"

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from timecapsule.cache import cache_folder, cached, digest
@@ -51,19 +52,33 @@ class Root:
         """A KDIR for building modules outside the lab."""
         return self.folder / f"tree/usr/src/linux-headers-{self.release(kernel)}"
 
+    def unpacked(self) -> Path:
+        """All its files, for a compiler that this machine may not have."""
 
-def find_root() -> Root:
-    return Root(cached("lab/root", digest(RECIPE.read_bytes()), _build, keep=2))
+        def extract(folder: Path) -> None:
+            command = [
+                locate("fsck.erofs"),
+                f"--extract={folder}/root",
+                "--no-preserve-owner",
+                str(self.image),
+            ]
+            subprocess.run(command, check=True)
+
+        return cached("lab/unpacked", self.folder.name, extract, keep=1) / "root"
 
 
-def _build(folder: Path) -> None:
+def find_root(suite: str = "bookworm") -> Root:
+    return Root(cached("lab/root", digest(suite, RECIPE.read_bytes()), partial(_build, suite), keep=4))
+
+
+def _build(suite: str, folder: Path) -> None:
     require("mmdebstrap", "mkfs.erofs", "xz")
     log = cache_folder("lab") / "root.log"
-    say(f"building the root from Debian's packages, once; this takes a few minutes (log: {log})")
+    say(f"building the root from Debian's {suite}, once; this takes a few minutes (log: {log})")
     with (
         log.open("w") as lines,
         subprocess.Popen(
-            ["sh", RECIPE, folder], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+            ["sh", RECIPE, suite, folder], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
         ) as build,
     ):
         assert build.stdout

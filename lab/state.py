@@ -25,6 +25,7 @@ class State:
         self.builds = self.folder / "builds.json"  # which build of its kernel each side has booted
         self.control = self.folder / "control"
         self.ssh_config = self.folder / "ssh_config"
+        self.user_ssh_config = self.folder / "user_ssh_config"
 
     def console(self, node: str) -> Path:
         return self.folder / f"{node}.log"

@@ -9,7 +9,7 @@ from timecapsule.lab.debug import find_debug_tree
 from timecapsule.lab.kernels import KERNELS
 from timecapsule.lab.needs import read_options, unmet
 from timecapsule.lab.packaged import find_packaged
-from timecapsule.lab.root import find_root
+from timecapsule.lab.root import Root, find_root
 from timecapsule.lab.tree import config_of, find_built
 
 
@@ -23,16 +23,18 @@ class Kernel:
     early_modules: Path  # holds RELEASE/*.ko
     disk: Path | None = None  # with its modules, unless the root has them
     chroot: Path | None = None  # with its compiler and its headers, unless this machine's compiler will do
+    root: Root | None = None  # to be unpacked as that, when modules are first built
 
 
 def find_kernel(name: str, lab: LabConfig | None = None) -> Kernel:
     """With `lab`, a build tree that could not boot there is refused."""
     named = KERNELS.get(name)
     if named and named.origin == "root":
-        root = find_root()
+        root = find_root(lab.suite if lab else "bookworm")
         release = root.release(name)
         vmlinux, config = (root.boot / f"{file}-{release}" for file in ("vmlinux", "config"))
-        return Kernel(release, release, vmlinux, config, root.headers(name), root.early_modules)
+        newer = root if lab and lab.suite != "bookworm" else None
+        return Kernel(release, release, vmlinux, config, root.headers(name), root.early_modules, root=newer)
     if named and named.origin == "packages":
         folder = find_packaged(named)
         (headers,) = folder.glob(f"chroot/usr/src/linux-headers-*-{named.flavour}")

@@ -11,7 +11,7 @@ trap 'rm -rf "$copy"' EXIT
 
 tar -cf - -C "$top" --exclude=./.* --exclude=./out --exclude=./build --exclude=./dist --exclude='*.egg-info' . |
 	tar -xf - -C "$copy"
-"${PYTHON:-python3}" -m pip wheel --quiet --no-deps --wheel-dir "$copy/dist" "$copy" >&2
+TIMECAPSULE_NEEDS_PROGRAMS=1 "${PYTHON:-python3}" -m pip wheel --quiet --no-deps --wheel-dir "$copy/dist" "$copy" >&2
 mkdir -p "$out"
 cp "$copy"/dist/*.whl "$out"
 echo "$out/$(basename "$copy"/dist/*.whl)"

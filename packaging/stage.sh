@@ -20,10 +20,8 @@ sed "s/@VERSION@/$version/" "$top/packaging/dkms.conf" >"$sources/dkms.conf"
 
 if [ -n "${RECORDER:-}" ]; then
 	cp "$RECORDER" "$build/timecapsule-recorder"
-else
-	make -s -C "$top/recorder" BUILD="$build" >&2
 fi
-"${CC:-gcc}" -O2 -static -o "$build/timecapsule-probe" "$top/cli/node/probe.c"
+make -s -C "$top/recorder" BUILD="$build" ${RECORDER:+"$build/timecapsule-probe"} >&2
 install -s "$build/timecapsule-recorder" "$build/timecapsule-probe" "$root/usr/bin"
 install -m 644 "$top/docs/recorder.md" "$top/docs/install.md" "$root/usr/share/doc/timecapsule-dkms"
 echo "$version"

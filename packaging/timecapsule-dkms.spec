@@ -2,8 +2,8 @@
 #
 # From a checkout:  rpmbuild -bb --build-in-place packaging/timecapsule-dkms.spec
 #
-# The recorder is linked statically. Where the distribution has no static libpcap, libbpf, libelf,
-# zlib and libxxhash, as RHEL has not, build it elsewhere and add: --define 'recorder FILE'
+# The recorder is linked statically. Where the distribution has no static libpcap and libxxhash,
+# as RHEL has not, build it elsewhere and add: --define 'recorder FILE'
 
 %global debug_package %{nil}
 %global _build_id_links none

@@ -151,7 +151,7 @@ static void discard_if_empty(void)
 void capture_prepare(const struct options *given)
 {
 	options = given;
-	if (getrandom(recording, sizeof(recording), GRND_INSECURE) < 0)
+	if (getrandom(recording, sizeof(recording), GRND_NONBLOCK) < 0)
 		recording[0] = __rdtsc();
 	atexit(discard_if_empty);
 	open_part();
@@ -215,6 +215,8 @@ static void status_members(FILE *out, const void *reason)
 
 	status_json_counts(out, &total);
 	node_json_clock(out);
+	if (node_ftrace_was_off())
+		fputs("\"ftrace_off\": true, ", out);
 	if (reason) {
 		json_field(out, "reason", reason);
 		vms_json(out);

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include <ctype.h>
+#include <nss.h>
 #include <string.h>
 
 #include "filter.h"
@@ -7,18 +8,30 @@
 
 #include <pcap/pcap.h>
 
-/* libpcap's table of capture sources names these. We capture nothing, and D-Bus does not link statically. */
-void *dbus_create(void);
-int dbus_findalldevs(void);
+/* libpcap's table of capture sources may name these. We capture nothing, and they do not link statically. */
+#define NO_SOURCE(name) \
+	void *name##_create(void); \
+	int name##_findalldevs(void); \
+	void *name##_create(void) { return NULL; } \
+	int name##_findalldevs(void) { return 0; }
 
-void *dbus_create(void)
-{
-	return NULL;
-}
+NO_SOURCE(dbus)
+NO_SOURCE(rdmasniff)
 
-int dbus_findalldevs(void)
+/*
+ * A static glibc would load the node's own name services, which were built
+ * for another glibc and crash it. From 2.34 on it has these two inside.
+ */
+static void keep_to_own_name_services(void)
 {
-	return 0;
+	static const char *const databases[] = { "hosts", "networks", "services", "protocols", "ethers" };
+
+	for (size_t i = 0; i < sizeof(databases) / sizeof(*databases); i++)
+#if __GLIBC_PREREQ(2, 34)
+		__nss_configure_lookup(databases[i], i ? "files" : "files dns");
+#else
+		__nss_configure_lookup(databases[i], "none");
+#endif
 }
 
 /* libpcap takes some of these without complaint, and then matches nothing. */
@@ -50,6 +63,7 @@ void filter_compile(const char *filter, struct tc_config *config)
 	if (!*filter)
 		return;
 	refuse_link_layer(filter);
+	keep_to_own_name_services();
 	pcap = allocated(pcap_open_dead(DLT_RAW, 65535));
 	if (pcap_compile(pcap, &program, filter, 1, PCAP_NETMASK_UNKNOWN))
 		die(EXIT_USAGE, "filter '%s': %s; `man pcap-filter` has the syntax", filter, pcap_geterr(pcap));

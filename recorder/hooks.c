@@ -47,7 +47,7 @@ static char *compare(const struct btf *btf, const struct btf_type *prototype, co
 		unsigned int index = n - 1 + line->tracepoint;
 
 		if (strcmp(word, "_") && strcmp(word, "-") &&
-		    (index >= btf_vlen(prototype) || !types_match(btf, btf_params(prototype)[index].type, word)))
+		    (index >= btf_count(prototype) || !types_match(btf, btf_parameter(prototype, index), word)))
 			difference = text("its argument %u is no %s in this kernel", n, word + (*word == '~'));
 	}
 	free(takes);
@@ -61,15 +61,15 @@ static void look_in(const struct btf *btf, struct hook *hooks, size_t count)
 
 	for (size_t i = 0; i < count; i++)
 		wanted[hooks[i].hash % sizeof(wanted)] = true;
-	for (unsigned int id = types_first(btf), types = btf__type_cnt(btf); id < types; id++) {
-		const struct btf_type *type = btf__type_by_id(btf, id);
+	for (unsigned int id = btf->first_id; id < btf->end_id; id++) {
+		const struct btf_type *type = btf_type_of(btf, id);
 		const char *name;
 		bool tracepoint;
 
-		if (!btf_is_func(type) && !btf_is_typedef(type))
+		if (btf_kind_of(type) != KIND_FUNC && btf_kind_of(type) != KIND_TYPEDEF)
 			continue;
 		name = types_name(btf, type);
-		tracepoint = btf_is_typedef(type);
+		tracepoint = btf_kind_of(type) == KIND_TYPEDEF;
 		if (tracepoint && strncmp(name, TRACEPOINT_TYPE, strlen(TRACEPOINT_TYPE)))
 			continue;
 		name += tracepoint ? strlen(TRACEPOINT_TYPE) : 0;
@@ -95,7 +95,7 @@ static void look_in_modules(struct hook *hooks, size_t count)
 		look_in(btf, hooks, count);
 		for (size_t i = 0; i < count; i++)
 			hooks[i].described |= !strcmp(hooks[i].line.module, hook->line.module);
-		btf__free(btf);
+		btf_free(btf);
 	}
 }
 

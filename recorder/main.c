@@ -16,6 +16,7 @@
 #include "drain.h"
 #include "filter.h"
 #include "hooks.h"
+#include "node.h"
 #include "options.h"
 #include "points.h"
 #include "queue.h"
@@ -241,6 +242,7 @@ static void record(int news, int signals)
 		await_news(news, signals, earlier(run.stop_at, run.save_at));
 		(options.window_ns ? serve_window : serve_file)(monotonic_ns());
 		check_new_hooks();
+		node_ftrace_was_off();
 		if (capture_error())
 			stop_in(0, "write failed");
 		else if (rings_stopped())
@@ -312,6 +314,7 @@ int main(int argc, char **argv)
 	if (!options.window_ns)
 		capture_begin_part();
 	status_report_missing();
+	node_ftrace_was_off();
 	say("recording");
 	if (pidfile)
 		go_to_background(pidfile);

@@ -43,6 +43,20 @@ static bool under_xen(void)
 	return file_is("/sys/hypervisor/type", "xen");
 }
 
+bool node_ftrace_was_off(void)
+{
+	static uint64_t next_look;
+	static bool off;
+
+	if (off || monotonic_ns() < next_look)
+		return off;
+	next_look = monotonic_ns() + NS_PER_S;
+	off = file_is("/proc/sys/kernel/ftrace_enabled", "0");
+	if (off)
+		say("function tracing is off, so points are lost; sysctl kernel.ftrace_enabled=1 mends that");
+	return off;
+}
+
 void node_json_identity(FILE *out)
 {
 	static const char *const others[] = { "timecapsule_guest", "timecapsule_kvm", "timecapsule_xen" };

@@ -10,14 +10,14 @@
 /* Returns 0 if the function is not there. */
 static unsigned int search(const struct btf *btf, const char *function, unsigned int wanted)
 {
-	for (unsigned int id = types_first(btf); id < btf__type_cnt(btf); id++) {
-		const struct btf_type *type = btf__type_by_id(btf, id);
+	for (unsigned int id = btf->first_id; id < btf->end_id; id++) {
+		const struct btf_type *type = btf_type_of(btf, id);
 
-		if (!btf_is_func(type) || strcmp(types_name(btf, type), function))
+		if (btf_kind_of(type) != KIND_FUNC || strcmp(types_name(btf, type), function))
 			continue;
-		type = btf__type_by_id(btf, type->type);
-		for (unsigned int n = 1; n <= btf_vlen(type) && n <= 6; n++)
-			if ((!wanted || n == wanted) && types_match(btf, btf_params(type)[n - 1].type, "sk_buff"))
+		type = btf_type_of(btf, type->type);
+		for (unsigned int n = 1; n <= btf_count(type) && n <= 6; n++)
+			if ((!wanted || n == wanted) && types_match(btf, btf_parameter(type, n - 1), "sk_buff"))
 				return n;
 		if (wanted)
 			die(EXIT_USAGE, "--probe %s:%u: that argument is no struct sk_buff *; leave the number out",
@@ -46,7 +46,7 @@ unsigned int probe_argument(const char *function, unsigned int wanted)
 
 		if (module)
 			argument = search(module, function, wanted);
-		btf__free(module);
+		btf_free(module);
 	}
 	globfree(&modules);
 	if (!argument)

@@ -1,5 +1,4 @@
 // SPDX-License-Identifier: MIT
-#include <bpf/libbpf.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,10 +11,8 @@ struct btf *types_of_kernel(void)
 	static struct btf *kernel;
 	static bool tried;
 
-	if (!tried) {
-		libbpf_set_print(NULL);
-		kernel = btf__parse_raw(TYPES_FOLDER "vmlinux");
-	}
+	if (!tried)
+		kernel = btf_read(TYPES_FOLDER "vmlinux", NULL);
 	tried = true;
 	return kernel;
 }
@@ -23,23 +20,24 @@ struct btf *types_of_kernel(void)
 struct btf *types_of_module(const char *module)
 {
 	char *path = text(TYPES_FOLDER "%s", module);
-	struct btf *btf = types_of_kernel() ? btf__parse_raw_split(path, types_of_kernel()) : NULL;
+	struct btf *btf = types_of_kernel() ? btf_read(path, types_of_kernel()) : NULL;
 
 	free(path);
 	return btf;
 }
 
-unsigned int types_first(const struct btf *btf)
+static bool is_alias(enum btf_kind kind)
 {
-	return btf == types_of_kernel() ? 1 : btf__type_cnt(types_of_kernel());
+	return kind == KIND_TYPEDEF || kind == KIND_VOLATILE || kind == KIND_CONST || kind == KIND_RESTRICT ||
+	       kind == KIND_TYPE_TAG;
 }
 
 const struct btf_type *types_bare(const struct btf *btf, unsigned int id)
 {
-	const struct btf_type *type = btf__type_by_id(btf, id);
+	const struct btf_type *type = btf_type_of(btf, id);
 
-	while (btf_is_mod(type) || btf_is_typedef(type))
-		type = btf__type_by_id(btf, type->type);
+	while (is_alias(btf_kind_of(type)))
+		type = btf_type_of(btf, type->type);
 	return type;
 }
 
@@ -49,11 +47,12 @@ bool types_match(const struct btf *btf, unsigned int id, const char *word)
 	size_t length;
 
 	if (!strcmp(word, "number"))
-		return btf_is_int(type) || btf_is_any_enum(type);
+		return btf_kind_of(type) == KIND_INT || btf_kind_of(type) == KIND_ENUM ||
+		       btf_kind_of(type) == KIND_ENUM64;
 	word += *word == '~';
 	length = strcspn(word, "*");
 	for (const char *star = word + length;; star++) {
-		if (!btf_is_ptr(type))
+		if (btf_kind_of(type) != KIND_PTR)
 			return false;
 		type = types_bare(btf, type->type);
 		if (!*star)
@@ -67,14 +66,15 @@ static void reasons_json(FILE *out, const struct btf *btf, const char **separato
 {
 	static const char prefix[] = "SKB_DROP_REASON_";
 
-	for (unsigned int id = types_first(btf), count = btf__type_cnt(btf); id < count; id++) {
-		const struct btf_type *type = btf__type_by_id(btf, id);
-		const char *suffix = btf_is_enum(type) ? strchr(types_name(btf, type), '_') : NULL;
+	for (unsigned int id = btf->first_id; id < btf->end_id; id++) {
+		const struct btf_type *type = btf_type_of(btf, id);
+		const char *suffix = btf_kind_of(type) == KIND_ENUM ? strchr(types_name(btf, type), '_') : NULL;
+		const struct btf_enum *values = (const void *)(type + 1);
 		bool core = suffix && !strcmp(types_name(btf, type), "skb_drop_reason");
 
-		for (unsigned int i = 0; suffix && !strcmp(suffix, "_drop_reason") && i < btf_vlen(type); i++) {
-			const char *name = btf__name_by_offset(btf, btf_enum(type)[i].name_off);
-			unsigned int number = btf_enum(type)[i].val;
+		for (unsigned int i = 0; suffix && !strcmp(suffix, "_drop_reason") && i < btf_count(type); i++) {
+			const char *name = btf_string(btf, values[i].name_off);
+			unsigned int number = values[i].val;
 
 			/* A subsystem's own reasons have its number in their high half. */
 			if (core ? strncmp(name, prefix, strlen(prefix)) : *name == '_' || !(number >> 16))
@@ -97,22 +97,34 @@ void types_json_drop_reasons(FILE *out)
 	if (module)
 		reasons_json(out, module, &separator);
 	fputs("}, ", out);
-	btf__free(module);
+	btf_free(module);
+}
+
+static const struct btf_type *find_struct(const struct btf *btf, const char *name)
+{
+	for (unsigned int id = 1; btf && id < btf->end_id; id++) {
+		const struct btf_type *type = btf_type_of(btf, id);
+
+		if (btf_kind_of(type) == KIND_STRUCT && !strcmp(types_name(btf, type), name))
+			return type;
+	}
+	return NULL;
 }
 
 int types_vhost_work(void)
 {
 	struct btf *module = types_of_module("vhost"), *btf = module ?: types_of_kernel();
-	int id = btf ? btf__find_by_name_kind(btf, "vhost_poll", BTF_KIND_STRUCT) : -1, distance = 0, found = 0;
-	const struct btf_type *type = id > 0 ? btf__type_by_id(btf, id) : NULL;
+	const struct btf_type *type = find_struct(btf, "vhost_poll");
+	int distance = 0, found = 0;
 
-	for (unsigned int i = 0; type && i < btf_vlen(type); i++) {
-		const char *name = btf__name_by_offset(btf, btf_members(type)[i].name_off);
+	for (unsigned int i = 0; type && i < btf_count(type); i++) {
+		const struct btf_member *member = (const struct btf_member *)(type + 1) + i;
+		const char *name = btf_string(btf, member->name_off);
 		int sign = !strcmp(name, "work") - !strcmp(name, "wait");
 
-		distance += sign * (int)btf_member_bit_offset(type, i) / 8;
+		distance += sign * (int)BTF_MEMBER_BIT_OFFSET(member->offset) / 8;
 		found += !!sign;
 	}
-	btf__free(module);
+	btf_free(module);
 	return found == 2 ? distance : 0;
 }

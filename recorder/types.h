@@ -3,17 +3,16 @@
 #ifndef TYPES_H
 #define TYPES_H
 
-#include <bpf/btf.h>
 #include <stdbool.h>
 #include <stdio.h>
+
+#include "btf.h"
 
 #define TYPES_FOLDER "/sys/kernel/btf/"
 
 /* NULL where there is none. The caller frees a module's. */
 struct btf *types_of_kernel(void);
 struct btf *types_of_module(const char *module);
-/* The first type that is not the kernel's, for a module. */
-unsigned int types_first(const struct btf *btf);
 const struct btf_type *types_bare(const struct btf *btf, unsigned int id);
 /* Whether the type is what this word of kmod/hook.h stands for. */
 bool types_match(const struct btf *btf, unsigned int id, const char *word);
@@ -22,7 +21,7 @@ int types_vhost_work(void);
 
 static inline const char *types_name(const struct btf *btf, const struct btf_type *type)
 {
-	return btf__name_by_offset(btf, type->name_off);
+	return btf_string(btf, type->name_off);
 }
 
 #endif

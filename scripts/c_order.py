@@ -25,7 +25,7 @@ ORDER = {
     ],
     "recorder": [
         "util cpus json",  # the ground
-        "types filter probe options",  # from the command line to a configuration
+        "btf types filter probe options",  # from the command line to a configuration
         "status rings hooks",  # talking to the modules
         "node vms",  # describing the node
         "queue drain capture",  # from the rings to the file

@@ -91,7 +91,7 @@ def _dwarfing(means: NDArray[np.float64]) -> NDArray[np.bool_]:
     """The one, two or three segments that each take twice as long as all the others together."""
     order = np.argsort(-means)
     steady = np.zeros(len(means), bool)
-    for count in range(1, min(4, (means > 0).sum() // 3 + 1)):
+    for count in range(1, min(4, int((means > 0).sum()) // 3 + 1)):
         if means[order[count - 1]] >= max(2 * means[order[count:]].sum(), _LEAST_STEADY_NS):
             steady[order[:count]] = True
     return steady

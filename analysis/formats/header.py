@@ -91,6 +91,7 @@ class Header(_Options):
 
 class Status(Tables, total=False):
     final: bool
+    ftrace_off: bool
     records: dict[str, Count]
     counters: dict[str, Count]
     hits: dict[str, Count]

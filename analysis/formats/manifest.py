@@ -46,6 +46,7 @@ class Domain(_Part):
 class DescribedNode(_Part):
     host: str = ""
     domain: str = ""
+    folder: str = ""
     domain_id: DomainId | None = None
     domains: list[Domain] = []
     environment: dict[str, Any] = {}

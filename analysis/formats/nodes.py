@@ -173,6 +173,11 @@ class Node:
             )
         if self.statuses and self.statuses[-1].get("records", {}).get("evicted"):
             yield "its windows filled their memory, and are shorter than asked for; use a larger --buffer."
+        if any(status.get("ftrace_off") for status in self.statuses):
+            yield (
+                "function tracing was off during the recording, so points are missing and their time is in "
+                "the segments around them; set kernel.ftrace_enabled=1."
+            )
         for hook, reason in self.refused_hooks.items():
             yield f"the hook on {hook} was left out, since {reason}."
         if cpus := self.header.get("sched_cpus"):

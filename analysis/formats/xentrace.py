@@ -3,15 +3,15 @@
 
 The file has no header. It is a series of windows, each holding one CPU's records, so it is not in time
 order and the CPUs need not cover the same span. A vCPU that ran on a CPU whose window is missing seems to
-wait for as long as the gap, so only the span that every CPU covers is trusted. xentrace empties one buffer
-after another, and skips the empty ones: a CPU is covered up to the latest record that the file holds at
-the end of that CPU's last window, even if it was idle long before.
+wait for as long as the gap, so only the span that every CPU covers is trusted. xentrace empties the CPUs'
+buffers in rounds, by rising number, and skips the empty ones. So a CPU with no window in a round was idle.
 """
 
+import bisect
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -37,6 +37,11 @@ CREDIT_EVENTS = {
 MAX_BYTES = 2 << 30
 _MAX_WORDS = 7
 _WINDOW_HEAD = WINDOW | 2 << 28
+
+
+class Window(NamedTuple):
+    cpu: int
+    records: int
 
 
 @dataclass(frozen=True)
@@ -95,8 +100,7 @@ def read(path: Path) -> Xentrace:
     padded = np.concatenate([words, np.zeros(_MAX_WORDS + 2, np.uint32)])
     raw = padded[starts + 1].astype(np.int64) | padded[starts + 2].astype(np.int64) << 32
     by_cpu = pd.Series(pd.arrays.IntegerArray(raw, ~has_tsc)).groupby(cpus)
-    latest = pd.Series(np.maximum.accumulate(raw * has_tsc)).groupby(cpus).last()
-    covered = int(raw[has_tsc].min()), int(latest.min())
+    covered = int(raw[has_tsc].min()), _covered_until(raw * has_tsc, windows, truncated)
     tsc = by_cpu.ffill().fillna(by_cpu.transform("min")).fillna(covered[0]).to_numpy(np.int64)
     column = np.arange(_MAX_WORDS)
     extra = padded[(starts + 1 + 2 * has_tsc)[:, None] + column] * (column < (head >> 28 & 7)[:, None])
@@ -107,13 +111,31 @@ def read(path: Path) -> Xentrace:
         event=(head & 0xFFFFFFF)[order],
         words=extra[order],
         has_tsc=has_tsc[order],
-        windows=windows,
+        windows=len(windows),
         truncated=truncated or len(data) % 4 != 0,
         covered=covered,
     )
 
 
-def _walk(path: Path, words: NDArray[np.uint32]) -> tuple[NDArray[np.int64], NDArray[np.int32], int, bool]:
+def _covered_until(tsc: NDArray[np.int64], windows: list[Window], truncated: bool) -> int:
+    """A CPU is covered up to the latest record that the file held when its buffer was last looked at."""
+    cpus = [window.cpu for window in windows]
+    latest = np.maximum.accumulate(np.r_[0, tsc])[np.cumsum([window.records for window in windows])]
+    rounds = [0, 0, *(at for at in range(1, len(cpus)) if cpus[at] <= cpus[at - 1])]
+    previous, last = rounds[-2:]
+    until = []
+    for cpu in set(cpus):
+        if cpu in cpus[previous:] or truncated:
+            # The last round may have been cut short before it came to this CPU.
+            end = len(cpus) if cpu <= cpus[-1] else last
+            start = last if cpu <= cpus[-1] else previous
+            until.append(latest[max(start + bisect.bisect(cpus[start:end], cpu) - 1, 0)])
+    return int(min(until))
+
+
+def _walk(
+    path: Path, words: NDArray[np.uint32]
+) -> tuple[NDArray[np.int64], NDArray[np.int32], list[Window], bool]:
     """Find where each whole record starts, and its CPU."""
     sizes = (1 + (words >> 28 & 7) + 2 * (words >> 31)).astype(np.uint8).tobytes()
     starts: list[int] = []
@@ -134,7 +156,8 @@ def _walk(path: Path, words: NDArray[np.uint32]) -> tuple[NDArray[np.int64], NDA
             at += sizes[at]
         counts.append(len(starts) - before)
         at = end
-    return np.array(starts, np.int64), np.repeat(np.array(cpus, np.int32), counts), len(cpus), truncated
+    windows = list(map(Window, cpus, counts))
+    return np.array(starts, np.int64), np.repeat(np.array(cpus, np.int32), counts), windows, truncated
 
 
 def summarize(trace: Xentrace) -> dict[str, Any]:

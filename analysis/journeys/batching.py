@@ -60,8 +60,8 @@ def _spans(rough: RoughClocks, stretch: Stretch) -> list[tuple[int, int]]:
     for index, node in enumerate(rough.nodes):
         ticks = np.r_[0, node.block_ticks]
         times = rough.ns(index, ticks)
-        first = np.searchsorted(np.maximum.accumulate(times), stretch.start_ns, "right") - 1
-        last = np.searchsorted(np.maximum.accumulate(times), stretch.whole_until_ns)
+        first = int(np.searchsorted(np.maximum.accumulate(times), stretch.start_ns, "right")) - 1
+        last = int(np.searchsorted(np.maximum.accumulate(times), stretch.whole_until_ns))
         spans.append((int(ticks[max(first, 0)]), int(ticks[min(last, len(ticks) - 1)])))
     return spans
 

@@ -100,7 +100,8 @@ class Comparison:
         # Where no round trip vouches for it, the wire's time may have moved only with the clocks' error.
         error = 0.0
         if ROUND_TRIP not in self.before.directions:
-            error = np.nan_to_num(sum(d.sample["error_ns"].median() for d in (before, after)), posinf=0)
+            both = sum(d.sample["error_ns"].median() for d in (before, after))
+            error = float(np.nan_to_num(both, posinf=0))
         for name in old | new:
             if name not in old or name not in new:
                 word, direction, series = ("before", before, old) if name in old else ("after", after, new)

@@ -181,7 +181,7 @@ def _workload(
     workload = agreement = None
     output, log = trace.file(trace.described.workload.output), trace.file(trace.described.workload.full_log)
     try:
-        if output and trace.described.workload.tool != "command":
+        if output and trace.described.workload.tool not in ("command", "none"):
             workload = read_benchmark(output)
         if log and summary.trips is not None and not (agreement := match(summary.trips, read_full_log(log))):
             warnings.append(

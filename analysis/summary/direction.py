@@ -150,7 +150,7 @@ def _pick(
     certain[np.arange(len(stretches)) * width + stretches.argmax(axis=1)] = True
     random[np.random.default_rng(seed).choice(count, budget // 2, replace=False)] = True
     picked = np.flatnonzero(certain | random)
-    others = (~certain).sum() / max((random & ~certain).sum(), 1)
+    others = (~certain).sum() / max(int((random & ~certain).sum()), 1)
     return picked, np.where(certain[picked], 1.0, others), random[picked]
 
 

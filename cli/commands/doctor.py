@@ -29,7 +29,7 @@ def command(
     with shell_for(ssh, ssh_config) as shell:
         if ssh:
             shell.connect()
-        facts = survey(shell, "survey_health")
+        facts = survey(shell)
         folders = (modules / facts.release, modules) if modules else ()
         checks = examine(facts, any((folder / "timecapsule.ko").is_file() for folder in folders))
         if self_test:

@@ -2,6 +2,7 @@
 """`timecapsule init`."""
 
 import sys
+import tomllib
 from pathlib import Path
 from typing import Annotated
 
@@ -20,13 +21,18 @@ def command(
         Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write; - for standard output.")
     ] = Path("experiment.toml"),
     force: Annotated[bool, typer.Option("--force", help="Overwrite FILE.")] = False,
+    user: Annotated[str | None, typer.Option(metavar="NAME", help="The login on the guests.")] = None,
     ssh_config: SshConfig = None,
 ) -> None:
-    """Find the guests on some hosts, and write a first experiment file."""
+    """Find the guests on some hosts, log in to them, and write a first experiment file."""
+    from timecapsule.cli.experiment import firstfile
     from timecapsule.cli.experiment.connect import reach
     from timecapsule.cli.experiment.file import parse_experiment
-    from timecapsule.cli.experiment.template import first_file, node_name
+    from timecapsule.cli.experiment.plan import make_plan
     from timecapsule.cli.experiment.topology import link_nodes
+
+    def say(text: str) -> None:
+        sys.stderr.write(f"{text}\n")
 
     to_file = str(output) != "-"
     spare_captures(output)
@@ -34,13 +40,27 @@ def command(
         raise UserError(f"{output}: exists; give -o a new name, or --force to overwrite it")
     nodes: dict[str, str] = {}
     for destination in dict.fromkeys(destinations):
-        nodes[node_name(destination, nodes)] = destination
+        nodes[firstfile.node_name(destination, nodes)] = destination
     config = ssh_config.absolute() if ssh_config else None
     experiment = parse_experiment({"nodes": nodes, "ssh_config": config}, "init")
-    with reach(experiment) as (_, facts):
-        text = first_file(link_nodes(experiment.nodes, facts), config)
+    if user is not None:
+        parse_experiment({"nodes": {"guest": {"ssh": "guest", "user": user}}}, "--user")
+    with reach(experiment, learn_keys=True) as cluster:
+        named = link_nodes(experiment.nodes, cluster.facts)
+        guests = firstfile.unnamed_guests(named)
+        firstfile.try_guests(cluster, guests, user, say)
+    text = firstfile.first_file(named, guests, config)
     print(text, end="")
     if to_file:
         with replacing(output) as temporary:
             temporary.write_text(text, encoding="utf-8")
-        print(f"wrote {output}; next: timecapsule run {output} --dry-run", file=sys.stderr)
+    for line in firstfile.passed_over(named):
+        say(line)
+    written = parse_experiment(tomllib.loads(text))
+    try:
+        for note in make_plan(written, {name: cluster.facts[name] for name in written.nodes}).notes:
+            say(note)
+    except UserError as error:
+        say(f"it will not run yet: {error}")
+    if to_file:
+        say(f"wrote {output}; next: timecapsule run {output}")

@@ -18,6 +18,12 @@ KernelB = Annotated[str | None, typer.Option(metavar="NAME|DIR", help="Another k
 Scheduler = Annotated[
     str | None, typer.Option(metavar="credit|credit2", help="Xen's.", show_default="credit")
 ]
+Suite = Annotated[
+    str | None,
+    typer.Option(
+        metavar="bookworm|trixie", help="trixie is set up like a user's cluster.", show_default="bookworm"
+    ),
+]
 
 
 def _given(**options: Any) -> dict[str, Any]:
@@ -30,6 +36,7 @@ def up(
     kernel: Kernel = None,
     kernel_b: KernelB = None,
     scheduler: Scheduler = None,
+    suite: Suite = None,
     native_tsc: Annotated[
         bool, typer.Option("--native-tsc", help="Xen does not emulate guests' TSC.")
     ] = False,
@@ -50,6 +57,7 @@ def up(
     machines = _given(hypervisor=hypervisor, kernel=kernel, kernel_b=kernel_b, scheduler=scheduler, nic=nic)
     config = LabConfig(
         **machines,
+        **_given(suite=suite),
         native_tsc=native_tsc,
         hosts=hosts,
         host_cpus=host_cpus,
@@ -76,6 +84,8 @@ def status() -> None:
     print(lab.config)
     for node in lab.nodes:
         print(f"{node:8} {lab.address(node):10} ssh -F {lab.ssh_config} {node}")
+    if lab.config.suite == "trixie":
+        print(f"as a new user: timecapsule init -F {lab.user_ssh_config} host-a host-b")
 
 
 @app.command()
@@ -107,6 +117,7 @@ def run(
     kernel: Kernel = None,
     kernel_b: KernelB = None,
     scheduler: Scheduler = None,
+    suite: Suite = None,
     force: Annotated[bool, typer.Option("--force", help="Replace a run that is there.")] = False,
 ) -> None:
     """Trace a scenario in the lab, and report. Uses the lab that is up, or boots one for the run."""
@@ -115,7 +126,7 @@ def run(
     from timecapsule.lab import using_lab
 
     machines = _given(hypervisor=hypervisor, kernel=kernel, kernel_b=kernel_b, scheduler=scheduler)
-    found = find_scenario(scenario, **machines)
+    found = find_scenario(scenario, **machines, **_given(suite=suite))
     check_free(output, force)
     with using_lab(found.config) as lab:
         run_scenario(lab, found, output, force=force)

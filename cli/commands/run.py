@@ -21,6 +21,17 @@ def command(
         bool, typer.Option("--overhead", help="First measure what tracing adds to the round trip.")
     ] = False,
     pairs: Annotated[int, typer.Option(min=2, help="Pairs of periods for --overhead.")] = 6,
+    points: Annotated[str | None, typer.Option(help="boundary, default or fine.")] = None,
+    probes: Annotated[
+        list[str] | None,
+        typer.Option("--probe", metavar="FUNCTION[:ARG]", help="Add a point at a kernel function."),
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="Change a key of the file, as in workload.size=1400."
+        ),
+    ] = None,
     ssh_config: SshConfig = None,
     modules: Modules = None,
 ) -> None:
@@ -30,7 +41,8 @@ def command(
     from timecapsule.cli.experiment.file import load_experiment
     from timecapsule.cli.run.runner import RunOptions, describe_run, run_experiment
 
-    experiment = load_experiment(file)
+    experiment = load_experiment(file, [*(settings or []), *([f"points={points}"] if points else [])])
+    experiment.probes = list(dict.fromkeys([*experiment.probes, *(probes or [])]))
     options = RunOptions(ssh_config=ssh_config, modules=modules, force=force, source=file)
     options.overhead_pairs = pairs if overhead else 0
     if dry_run:

@@ -5,6 +5,7 @@ import difflib
 import ipaddress
 import re
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -29,6 +30,8 @@ MODES = {
     "sockperf": ("ping-pong", "under-load", "throughput"),
     "netperf": ("TCP_RR", "UDP_RR", "TCP_STREAM", "UDP_STREAM"),
 }
+DEFAULT_RATE = 100
+PATH_KEYS = ("ssh_config", "modules", "recorder", "sign_key", "sign_cert")
 NODE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,30}")
 
 
@@ -112,6 +115,7 @@ class Workload(Table):
     duration: Seconds = Field(10.0, gt=0)
     size: Positive | None = None
     rate: Positive | None = None
+    reply_every: Positive | None = None
     args: list[Text] = []
     command: Command | None = None
     server_command: Command | None = None
@@ -127,7 +131,11 @@ class Workload(Table):
             mend = f"use {', '.join(modes)}" if modes else "remove the key"
             raise ValueError(f"{self.tool} has no mode {self.mode!r}; {mend}")
         if self.tool == "sockperf":
-            self.mode, self.protocol = self.mode or modes[0], self.protocol or "udp"
+            self.protocol = self.protocol or "udp"
+            if self.mode is None and self.protocol == "udp":  # ping-pong would end at the first lost datagram
+                self.mode, self.reply_every = "under-load", self.reply_every or 1
+                self.rate = self.rate or DEFAULT_RATE
+            self.mode = self.mode or "ping-pong"
         elif self.tool == "netperf":
             self.mode = self.mode or f"{(self.protocol or 'tcp').upper()}_RR"
             if self.protocol and not self.mode.lower().startswith(self.protocol):
@@ -135,6 +143,8 @@ class Workload(Table):
             if self.rate:
                 raise ValueError("netperf has no 'rate'; remove it, or use sockperf")
             self.protocol = "tcp" if self.mode.startswith("TCP") else "udp"
+        if self.reply_every and self.mode != "under-load":
+            raise ValueError("'reply_every' is for sockperf's mode \"under-load\"; remove it")
         return self
 
 
@@ -169,6 +179,7 @@ class Experiment(Table):
     sample: Positive = 1
     carry: Literal["auto", "full", "last", "none"] = "auto"
     path_probe: bool = True
+    port_check: bool = True
     self_test: bool = True
     clock_probes: bool | None = None
     probe_port: Port = 11110
@@ -238,8 +249,42 @@ def parse_experiment(data: dict[str, Any], source: str = "experiment") -> Experi
         raise UserError(": ".join(part for part in (source, where[1:], cause) if part)) from None
 
 
-def load_experiment(path: Path) -> Experiment:
-    """Read a file. Paths in it are relative to its folder."""
+def _setting(text: str) -> tuple[list[str], Any]:
+    """KEY=VALUE as in TOML, except that text needs no quotes."""
+    key, equals, written = text.partition("=")
+    try:
+        nested, keys = tomllib.loads(f"{key}{equals}0"), []
+        while isinstance(nested, dict):
+            ((name, nested),) = nested.items()
+            keys.append(name)
+    except ValueError:
+        raise UserError(f"--set {text}: write KEY=VALUE, as in workload.size=1400") from None
+    try:
+        return keys, tomllib.loads(f"value = {written}")["value"]
+    except tomllib.TOMLDecodeError:
+        return keys, written.strip()
+
+
+def _apply(data: dict[str, Any], setting: str) -> None:
+    (*tables, last), value = _setting(setting)
+    place: Any = data
+    for depth, key in enumerate(tables):
+        if isinstance(place, list) and key.isdecimal() and 0 < int(key) <= len(place):
+            place = place[int(key) - 1]
+        elif isinstance(place, dict):
+            if tables[:depth] == ["nodes"] and isinstance(place.get(key), str):
+                place[key] = {"ssh": place[key]}
+            place = place.setdefault(key, {})
+        else:
+            place = None
+    if not isinstance(place, dict):
+        raise UserError(f"--set {setting}: the file has no table {'.'.join(tables)}; [[tables]] count from 1")
+    is_path = not tables and last in PATH_KEYS and isinstance(value, str)
+    place[last] = str(Path(value).expanduser().absolute()) if is_path else value
+
+
+def load_experiment(path: Path, settings: Sequence[str] = ()) -> Experiment:
+    """Read a file, and change it by each KEY=VALUE. Paths in the file are relative to its folder."""
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_FILE_BYTES + 1)
@@ -252,8 +297,10 @@ def load_experiment(path: Path) -> Experiment:
         raise UserError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path}: not valid TOML: {error}; text and durations need quotes") from None
-    experiment = parse_experiment(data, str(path))
-    for key, value in experiment:
-        if isinstance(value, Path):
+    for setting in settings:
+        _apply(data, setting)
+    experiment = parse_experiment(data, f"{path} with the options given" if settings else str(path))
+    for key in PATH_KEYS:
+        if value := getattr(experiment, key):
             setattr(experiment, key, (path.parent / value.expanduser()).absolute())
     return experiment

@@ -3,12 +3,13 @@
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from timecapsule.cli.experiment import topology
 from timecapsule.cli.experiment.file import Experiment
 from timecapsule.cli.experiment.topology import Node
 from timecapsule.cli.experiment.workloads import Load, plan_load
+from timecapsule.cli.node.health import Check, examine
 from timecapsule.cli.node.modules import Supply, find_supply, modules_for
 from timecapsule.cli.node.shell import side_by_side
 from timecapsule.cli.node.survey import Facts
@@ -26,7 +27,8 @@ class Plan:
     workload: Load
     background: list[Load]
     supplies: dict[str, Supply]
-    notes: list[str]
+    notes: list[str]  # for the report too
+    remarks: list[str] = field(default_factory=list)  # `doctor`'s warnings
 
     @property
     def traced(self) -> list[Node]:
@@ -50,6 +52,11 @@ class Plan:
         return self.wants_wire and self.experiment.path_probe
 
     @property
+    def port_check(self) -> bool:
+        load = self.workload
+        return self.experiment.port_check and bool(load.doors) and load.client != load.server
+
+    @property
     def clock_probes(self) -> bool:
         wanted = self.experiment.clock_probes
         apart = self.workload.client != self.workload.server
@@ -71,8 +78,15 @@ class Plan:
         return chosen
 
     def records_xen(self, node: Node) -> bool:
-        wanted = self.experiment.xentrace and not self.flight_recorder
-        return wanted and node.spec.trace and node.facts.is_dom0 and "xentrace" in node.facts.words("tools")
+        wanted = self.experiment.xentrace and node.spec.trace and node.facts.is_dom0
+        return wanted and not self.against_xentrace(node)
+
+    def against_xentrace(self, dom0: Node) -> str | None:
+        if self.flight_recorder:
+            return "it has no flight recorder"
+        if dom0.facts.text("xen-guest-type") == "PVH":
+            return "a PVH dom0 has a TSC of its own, against which Xen's records cannot be placed"
+        return None if "xentrace" in dom0.facts.words("tools") else "it is not installed"
 
     def carry_args(self, node: Node, wire: list[str]) -> list[str]:
         """Arm the node's taps, and those of its uplinks that are in `wire`."""
@@ -103,13 +117,16 @@ class Plan:
             domain = f", domain {node.domain.name}" if node.domain else ""
             lines.append(f"{node.name}: {node.role}{where}{domain}, Linux {node.facts.release}")
             lines += [f"  {step}" for step in self._steps(node)]
-        return "\n".join([*lines, *(f"note: {note}" for note in self.notes)])
+        return "\n".join([*lines, *(f"note: {note}" for note in (*self.notes, *self.remarks))])
 
     def _steps(self, node: Node) -> list[str]:
         steps = [self.supplies[node.name].describe()] if node.spec.trace else []
         if node.spec.trace and self.experiment.carry != "none":
             steps.append("take capsules off incoming packets until the run ends")
         steps += [f"prepare: {shlex.join(p.command)}" for p in self.experiment.prepare if p.node == node.name]
+        if self.port_check and node.name == self.workload.client:
+            doors = " and ".join(f"{protocol} port {port}" for protocol, port in self.workload.doors)
+            steps.append(f"check that {self.workload.address} can be reached on {doors}")
         if node.uplinks and self.path_probe:
             steps.append(f"probe the path, and arm {', '.join(node.uplinks)} only if it passes")
         if node.spec.trace:
@@ -125,6 +142,18 @@ class Plan:
             if load.client == node.name:
                 steps.append(f"{load.job}: {shlex.join(load.command)}")
         return [*steps, "stop all that, undo it, and remove the run's files"]
+
+
+def _health(node: Node) -> list[Check]:
+    """`doctor`'s checks, but for where the modules come from, since another node may build them."""
+    checks = examine(node.facts, modules_given=True)
+    return [check for check in checks if node.spec.trace or check.topic == "work folder"]
+
+
+def _check_health(node: Node) -> None:
+    for check in _health(node):
+        if check.level == "fail" or check.topic == "busy":
+            raise UserError(f"{node.name}: {check.finding}; {check.mend}")
 
 
 def _check_tools(node: Node, loads: list[Load]) -> None:
@@ -148,6 +177,7 @@ def make_plan(experiment: Experiment, facts: Mapping[str, Facts]) -> Plan:
     plan = Plan(experiment, nodes, workload, background, {}, topology.path_notes(nodes))
 
     def check(node: Node) -> None:
+        _check_health(node)
         if node.spec.trace:
             wanted = modules_for(node.role, node.hypervisor)
             plan.supplies[node.name] = find_supply(node.name, wanted, facts, experiment.modules)
@@ -155,7 +185,10 @@ def make_plan(experiment: Experiment, facts: Mapping[str, Facts]) -> Plan:
 
     side_by_side(check, nodes.values())
     for node in plan.traced:
-        if node.facts.is_dom0 and experiment.xentrace and not plan.records_xen(node):
-            why = "it has no flight recorder" if plan.flight_recorder else "it is not installed"
+        if node.facts.is_dom0 and experiment.xentrace and (why := plan.against_xentrace(node)):
             plan.notes.append(f"{node.name}: xentrace is left out, since {why}")
+        warnings = (check for check in _health(node) if check.level == "warn")
+        plan.remarks += [f"{node.name}: {check.topic}: {check.finding}" for check in warnings]
+    if doubt := topology.nat_doubt(nodes[workload.client], nodes[workload.server], workload.address):
+        plan.notes.append(doubt)
     return plan

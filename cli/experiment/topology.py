@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from timecapsule.cli.experiment.file import NodeSpec, Workload
 from timecapsule.cli.node.domains import Domain
-from timecapsule.cli.node.survey import Facts, Role, role_of
+from timecapsule.cli.node.survey import Facts, Interface, Role, role_of
 from timecapsule.errors import UserError
 
 
@@ -55,7 +55,7 @@ def domains_of(guest: Facts, hosts: Mapping[str, Facts]) -> list[tuple[str, Doma
         (name, domain)
         for name, host in hosts.items()
         for domain in host.domains
-        if host is not guest and any(nic.mac in macs and nic.device for nic in domain.nics)
+        if host is not guest and any(nic.mac in macs and (nic.device or nic.foreign) for nic in domain.nics)
     ]
 
 
@@ -93,63 +93,109 @@ def choose_ends(guests: list[str], nodes: list[str], load: Workload) -> tuple[st
     return client, load.server or (others[-1] if others else client)
 
 
+def nics_under(facts: Facts, device: str | None) -> list[str]:
+    """The NICs that a tap, bridge, bond, VLAN or tunnel leads to."""
+    return sorted(link.name for link in facts.joined_to(device) if link.is_nic)
+
+
+def _taps_of(guest: Node, device: str | None) -> list[str]:
+    """Its host's ends of the NICs under one of a guest's devices."""
+    macs = {guest.facts.links[name].mac for name in nics_under(guest.facts, device)}
+    return [
+        nic.device for nic in (guest.domain.nics if guest.domain else []) if nic.mac in macs and nic.device
+    ]
+
+
+def behind_nat(node: Node, address: Interface, peer: Node) -> bool:
+    """Whether its network stays inside a host, and the peer's side has one with the same addresses."""
+    if not node.host or node.host in (peer, peer.host):
+        return False
+    device = next(link.name for link in node.facts.links.values() if address in link.addresses)
+    around = [link for tap in _taps_of(node, device) for link in node.host.facts.joined_to(tap)]
+    theirs = [*peer.facts.addresses, *(peer.host.facts.addresses if peer.host else [])]
+    return (
+        not any(link.is_nic or link.is_tunnel for link in around)
+        and any(address.ip in own.network for link in around for own in link.addresses)
+        and any(address.ip in own.network for own in theirs)
+    )
+
+
+def _outward(facts: Facts) -> list[Interface]:
+    """Its addresses, but for those of bridges that lead nowhere, such as docker0."""
+    return [
+        own
+        for link in facts.links.values()
+        if link.addresses and nics_under(facts, link.name)
+        for own in link.addresses
+    ]
+
+
 def address_of(node: Node, peer: Node) -> str:
-    """The node's address for traffic from the peer: on a shared subnet, and not for management, if it can."""
+    """The node's address for traffic from the peer.
+
+    The best is on a subnet that both are on, and not the one for management. Without such a subnet, it is
+    the one from which the node would answer.
+    """
     if node.spec.address:
         return node.spec.address
     if node is peer:
         return "127.0.0.1"
-    theirs = peer.facts.addresses
-    candidates = [mine for mine in node.facts.addresses if all(mine.ip != other.ip for other in theirs)]
+    theirs, outward = peer.facts.addresses, _outward(node.facts)
+    answering = {node.facts.device_toward(str(other.ip)) for other in _outward(peer.facts)}
+
+    def merit(device: str, mine: Interface) -> tuple[bool, ...]:
+        shared = any(mine.ip in other.network for other in theirs)
+        return (
+            not behind_nat(node, mine, peer),
+            mine.version == 4 and (shared or mine in outward),
+            shared,
+            mine in outward,
+            str(mine.ip) != node.facts.ssh_address if shared else device in answering,
+        )
+
+    candidates = [
+        (link.name, mine)
+        for link in node.facts.links.values()
+        for mine in link.addresses
+        if all(mine.ip != other.ip for other in theirs)
+    ]
     if not candidates:
         raise UserError(f"{node.name}: it has no address that {peer.name} could reach; give its 'address'")
-    best = max(
-        candidates,
-        key=lambda mine: (
-            mine.version == 4,
-            any(mine.ip in other.network for other in theirs),
-            str(mine.ip) != node.facts.ssh_address,
-        ),
-    )
-    return str(best.ip)
+    return str(max(candidates, key=lambda candidate: merit(*candidate))[1].ip)
 
 
-def nics_under(facts: Facts, device: str | None) -> list[str]:
-    """The NICs that a tap, bridge, bond, VLAN or tunnel leads to."""
-    found, seen, pending = [], set(), [device]
-    while pending:
-        link = facts.links.get(pending.pop() or "")
-        if link is None or link.name in seen:
-            continue
-        seen.add(link.name)
-        if link.is_nic:
-            found.append(link.name)
-            continue
-        pending += [link.lower, link.master]
-        pending += [other.name for other in facts.links.values() if other.master == link.name]
-    return sorted(found)
-
-
-def _uplinks(node: Node, toward: str) -> list[str]:
-    device = node.facts.device_toward(toward)
-    if node.edge is node:
-        return nics_under(node.facts, device)
-    host = node.edge.facts
-    macs = {node.facts.links[name].mac for name in nics_under(node.facts, device)}
-    taps = [nic.device for nic in (node.domain.nics if node.domain else []) if nic.mac in macs]
-    bridged = sorted({name for tap in taps for name in nics_under(host, tap)})
-    return bridged or nics_under(host, host.device_toward(toward))
+def _uplinks(node: Node, toward: str, other: Node) -> list[str]:
+    device, edge = node.facts.device_toward(toward), node.edge.facts
+    starts = [device] if node.edge is node else [*_taps_of(node, device)]
+    around = [link for start in starts for link in edge.joined_to(start)]
+    found = {link.name for link in around if link.is_nic}
+    # A tunnel that names no device below it, as OVN's, leaves by the routes to the other host.
+    if any(link.is_tunnel and not link.lower for link in around):
+        for address in (*(str(own.ip) for own in _outward(other.edge.facts)), "0.0.0.0"):
+            found.update(nics_under(edge, edge.device_toward(address)))
+    return sorted(found) or nics_under(edge, edge.device_toward(toward))
 
 
 def find_path(client: Node, server: Node, address: str) -> None:
     """Fill in the uplinks on both sides, if there is a wire between them."""
     if client.edge is server.edge or ipaddress.ip_address(address).is_loopback:
         return
-    client.edge.uplinks = _uplinks(client, address)
     try:
-        server.edge.uplinks = _uplinks(server, address_of(client, server))
+        back = address_of(client, server)
     except UserError:  # behind NAT, the client may have no address of its own
-        server.edge.uplinks = _uplinks(server, "0.0.0.0")
+        back = "0.0.0.0"
+    client.edge.uplinks = _uplinks(client, address, server)
+    server.edge.uplinks = _uplinks(server, back, client)
+
+
+def nat_doubt(client: Node, server: Node, address: str) -> str | None:
+    own = next((own for own in server.facts.addresses if str(own.ip) == address), None)
+    if not (own and server.host and behind_nat(server, own, client)):
+        return None
+    return (
+        f"{address} is behind {server.host.name}'s NAT, where {client.name} cannot reach it; put the guests "
+        "on a bridge, or forward the ports and give the host's 'address'"
+    )
 
 
 def lifted_addresses(client: Node, server: Node, address: str) -> list[str]:
@@ -174,4 +220,9 @@ def path_notes(nodes: Mapping[str, Node]) -> list[str]:
         for nic in node.domain.nics if node.domain else []:
             if nic.blind and nic.kind != "user":
                 notes.append(f"{node.name}: {nic.mac} uses {nic.blind}, which bypasses its host's points")
+            if nic.foreign:
+                notes.append(
+                    f"{node.name}: its tap {nic.foreign} is in another network namespace, such as a pod's, "
+                    "so packets to it go by key"
+                )
     return notes

@@ -3,6 +3,7 @@
 
 import ipaddress
 import math
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Any
 
 from timecapsule.cli.experiment.file import Workload
 from timecapsule.cli.experiment.topology import Node, address_of, choose_ends
+from timecapsule.errors import UserError
 
 FIRST_PORT = 11111
 FULL_LOG = "full-log.csv"
@@ -38,6 +40,9 @@ class Load:
     listens: tuple[str, int] | None = None
     filter: str = ""
     full_log: bool = False
+    doors: list[tuple[str, int]] = field(
+        default_factory=list
+    )  # the protocols and ports that a benchmark needs
 
     @property
     def server_job(self) -> str:
@@ -47,7 +52,7 @@ class Load:
     def one_way(self) -> bool:
         """Whether it may send too little in one direction for the clocks to be calibrated."""
         steady = self.spec.mode in ("ping-pong", "TCP_RR", "UDP_RR") or self.spec.tool == "ping"
-        return not steady
+        return not (steady or self.spec.reply_every == 1)
 
     @property
     def stop_signal(self) -> str:
@@ -79,11 +84,24 @@ def _sockperf(load: Load, bind: str) -> None:
     load.server_command = ["sockperf", "server", "-i", bind, *common]
     load.command = ["sockperf", str(spec.mode), "-i", load.address, *common]
     load.command += ["-t", str(math.ceil(load.seconds)), "-m", str(spec.size or 64), *_option("--mps", rate)]
+    if not any(word.startswith("--reply-every") for word in spec.args):
+        load.command += _option("--reply-every", spec.reply_every)
     load.full_log = load.job == "client" and spec.mode != "throughput"
     if load.full_log:
         load.command += ["--full-rtt", "--full-log", f"out/{FULL_LOG}"]
     load.command += spec.args
     load.listens = (str(spec.protocol), load.port)
+    load.doors = [load.listens]
+
+
+def refuse_ipv6(node: str, version: str, address: str) -> None:
+    """`version` is what `sockperf --version` prints there."""
+    found = re.search(r"version #?(\d+)\.(\d+)", version)
+    if found and (int(found[1]), int(found[2])) < (3, 8):
+        raise UserError(
+            f"{node}: sockperf {found[1]}.{found[2]} has no IPv6, and {address} is the server's address; "
+            "use sockperf 3.8 or later, tool = \"netperf\", or an IPv4 'address'"
+        )
 
 
 def _netperf(load: Load, bind: str) -> None:
@@ -94,13 +112,15 @@ def _netperf(load: Load, bind: str) -> None:
         size = ["-r", f"{spec.size or 64},{spec.size or 64}"]
     else:
         size = _option("-m", spec.size or (1024 if spec.protocol == "udp" else None))
-    load.server_command = ["netserver", "-D", family, "-L", bind, "-p", str(control)]
+    # Without -N, netserver 2.7.0 leaves a log file behind.
+    load.server_command = ["netserver", "-D", "-N", family, "-L", bind, "-p", str(control)]
     load.command = ["netperf", family, "-H", load.address, "-p", str(control), "-t", str(spec.mode)]
     load.command += ["-l", str(math.ceil(load.seconds)), "-j", *spec.args[:split]]
     # -R lets UDP cross a router, which netperf forbids by default.
     load.command += ["--", "-P", f",{load.port}", "-R", "1", *size, "-k", NETPERF_FIELDS]
     load.command += spec.args[split + 1 :]
     load.listens = ("tcp", control)
+    load.doors = [load.listens, (str(spec.protocol), load.port)]
 
 
 def _ping(load: Load) -> None:
@@ -110,12 +130,12 @@ def _ping(load: Load) -> None:
     load.filter = f"host {load.address} and ({ECHO_FILTER})"
 
 
-def _command(load: Load) -> None:
+def _command(load: Load, ssh_ports: set[int]) -> None:
     spec = load.spec
     load.command = [*spec.command, *spec.args] if spec.command else ["sleep", f"{load.seconds:.3f}"]
     load.server_command = spec.server_command or []
     if spec.port is None:
-        load.filter = f"host {load.address} and not tcp port 22"
+        load.filter = " and not tcp port ".join([f"host {load.address}", *map(str, sorted(ssh_ports))])
     elif load.server_command:
         load.listens = (spec.protocol or "any", load.port)
 
@@ -135,7 +155,7 @@ def plan_load(spec: Workload, number: int, seconds: float, nodes: Mapping[str, N
     elif spec.tool == "ping":
         _ping(load)
     else:
-        _command(load)
+        _command(load, {22, *(node.facts.ssh_port or 22 for node in nodes.values())})
     return load
 
 

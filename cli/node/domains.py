@@ -3,7 +3,10 @@
 
 import itertools
 import re
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 from timecapsule.errors import UserError
@@ -22,6 +25,9 @@ class Nic:
     model: str | None = None
     driver: str | None = None
     queues: int = 1
+    foreign: str | None = (
+        None  # in place of `device`, for a tap in another network namespace, such as a pod's
+    )
 
     @property
     def blind(self) -> str | None:
@@ -47,7 +53,16 @@ class Domain:
     nics: list[Nic] = field(default_factory=list)
     uri: str | None = None
     pid: int | None = None
+    proxmox_id: int | None = None
     threads: list[Thread] = field(default_factory=list)
+
+
+class Holder(NamedTuple):
+    """A process that holds taps and is no QEMU that we understand."""
+
+    pid: int
+    program: str
+    taps: list[str]
 
 
 def _attribute(parent: ElementTree.Element, tag: str, name: str) -> str | None:
@@ -161,4 +176,52 @@ def parse_qemu(pid: int, words: list[str], taps: dict[str, str]) -> Domain | Non
     names = [options.get("guest") or options.get("") for options in _qemu_options(words, "name")]
     uuids = [options.get("") for options in _qemu_options(words, "uuid")]
     name = next(filter(None, names), f"qemu-{pid}")
-    return Domain(name, "kvm", uuid=uuids[0] if uuids else None, nics=nics, pid=pid)
+    uuids += [options["uuid"] for options in _qemu_options(words, "smbios") if "uuid" in options]
+    domain = Domain(name, "kvm", uuid=uuids[0] if uuids else None, nics=nics, pid=pid)
+    for options in _qemu_options(words, "id"):  # only Proxmox's QEMU has this option
+        domain.proxmox_id = int(options[""]) if options.get("", "").isdecimal() else None
+    return domain
+
+
+def _by_process(lines: str) -> dict[str, list[tuple[str, str]]]:
+    """From lines of the form /proc/PID/PATH:TEXT."""
+    found = defaultdict(list)
+    for pid, path, text in re.findall(r"^/proc/(\w+)/([^:\n]*):(.*)", lines, re.MULTILINE):
+        found[pid].append((path, text))
+    return found
+
+
+def parse_processes(
+    sections: Mapping[str, str], macvtaps: Mapping[str, str]
+) -> tuple[list[Domain], list[Holder]]:
+    """The processes that hold taps: those that are a guest's QEMU, and the others."""
+    descriptors, arguments, threads, namespaces = (
+        _by_process(sections.get(title, ""))
+        for title in ("descriptors", "arguments", "threads", "namespaces")
+    )
+    statuses = {
+        pid: "".join(f"/{pid}/{path}:{text}\n" for path, text in lines) for pid, lines in threads.items()
+    }
+    workers = defaultdict(list)
+    for pid, lines in threads.items():
+        if lines[0][0] == "status":
+            workers[lines[0][1].rpartition("-")[2]].append(pid)
+    domains, others = [], []
+    for pid, lines in arguments.items():
+        words = [word for _, word in lines]
+        taps = {
+            path.rpartition("/")[2]: macvtaps.get(text) or text.removeprefix("iff:").strip()
+            for path, text in descriptors[pid]
+            if text != "/dev/net/tun"
+        }
+        if "-xen-domid" in words:
+            continue
+        if not (domain := parse_qemu(int(pid), words, taps)):
+            others.append(Holder(int(pid), words[0].rpartition("/")[2], sorted(set(taps.values()))))
+            continue
+        domain.threads = parse_threads("".join(statuses.get(each, "") for each in (pid, *workers[pid])))
+        # There a tap may have the name of an unrelated device here.
+        for nic in domain.nics if namespaces[pid] not in ([], namespaces["self"]) else ():
+            nic.device, nic.foreign = None, nic.device
+        domains.append(domain)
+    return domains, others

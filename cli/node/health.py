@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from timecapsule.cli.node.modules import CORE, headers_mend
-from timecapsule.cli.node.survey import Facts, role_of
+from timecapsule.cli.node.survey import WORK_DIRS, Facts, role_of
 
 OLDEST_KERNEL = (5, 10)
 OLDEST_RHEL_8 = 305  # the build of 4.18.0 in RHEL 8.4
@@ -32,6 +32,11 @@ class Check(NamedTuple):
     mend: str = ""
 
 
+FTRACE_OFF = Check(
+    "fail", "ftrace", "function tracing is off, so points would be lost", "sysctl kernel.ftrace_enabled=1"
+)
+
+
 def is_too_old(release: str) -> bool:
     if rhel := re.match(r"4\.18\.0-(\d+).*\.el8", release):
         return int(rhel[1]) < OLDEST_RHEL_8
@@ -47,6 +52,8 @@ def _kernel(facts: Facts) -> Iterator[Check]:
         yield Check("fail", "kernel", f"Linux {facts.release} is too old for the modules", mend)
     else:
         yield Check("ok", "kernel", f"Linux {facts.release} on {machine}, as a {role_of(facts)}")
+    if facts.text("ftrace") == "0":
+        yield FTRACE_OFF
     if not facts.text("config"):
         yield Check(
             "warn", "options", "the kernel's configuration was not found", headers_mend(facts.release)
@@ -58,8 +65,6 @@ def _kernel(facts: Facts) -> Iterator[Check]:
         yield Check(level, "options", f"CONFIG_{name} is off: {effect}", "use a kernel that has it")
     if not missing:
         yield Check("ok", "options", "all that the modules use are on")
-    if facts.text("ftrace") == "0":
-        yield Check("fail", "ftrace", "it is switched off", "sysctl kernel.ftrace_enabled=1")
 
 
 def _modules(facts: Facts, given: bool) -> Iterator[Check]:
@@ -69,8 +74,10 @@ def _modules(facts: Facts, given: bool) -> Iterator[Check]:
         yield Check("ok", "modules", "loaded" if loaded else "given" if given else "installed")
     elif not facts.text("headers"):
         yield Check("fail", "headers", "none to build against", f"{headers_mend(facts.release)}, {elsewhere}")
-    elif not {"gcc", "make"} <= set(facts.words("tools")):
-        yield Check("fail", "compiler", "none to build with", f"install gcc and make, {elsewhere}")
+    elif not facts.can_compile:
+        yield Check(
+            "fail", "compiler", "none to build with", f"install {facts.compiler} and make, {elsewhere}"
+        )
     else:
         yield Check("ok", "headers", "the modules can be built here")
     if facts.text("modules-disabled") == "1" and not loaded:
@@ -108,9 +115,9 @@ def _clock(facts: Facts) -> Iterator[Check]:
 
 
 def _kvm(facts: Facts) -> Iterator[Check]:
-    if _lockdown(facts) or not facts.text("debugfs"):
+    if not facts.text("debugfs"):
         finding = "closed, so the guests' clocks are estimated, with bounds"
-        mend = "mount -t debugfs none /sys/kernel/debug, as root and without lockdown"
+        mend = "mount -t debugfs none /sys/kernel/debug, as root"
         yield Check("warn", "debugfs", finding, mend)
     else:
         yield Check("ok", "debugfs", "the guests' TSC offsets can be read exactly")
@@ -143,10 +150,25 @@ def _blind_paths(facts: Facts) -> Iterator[Check]:
         yield Check("ok", "paths", "no vhost-user, SR-IOV, vDPA, offloaded tc or XDP")
 
 
+def _room(facts: Facts) -> Iterator[Check]:
+    if not facts.work_dir:
+        mend = "set 'work_dir' to a folder that exists, is writable and is not mounted noexec"
+        yield Check("fail", "work folder", "no program can be put in the work folder and run there", mend)
+    elif facts.work_dir in WORK_DIRS[1:]:
+        yield Check("ok", "work folder", f"{facts.work_dir} is used in place of {WORK_DIRS[0]}")
+    if folder := facts.text("run"):
+        mend = "wait for it; if its command is gone, end it with `timecapsule collect RUN`"
+        yield Check("warn", "busy", f"another run is using this node, from {folder}", mend)
+    elif facts.text("recording"):
+        yield Check(
+            "warn", "busy", "a recorder is running, and there can be only one", "wait for it, or stop it"
+        )
+
+
 def examine(facts: Facts, modules_given: bool = False) -> list[Check]:
     checks = [*_kernel(facts), *_modules(facts, modules_given), *_signing(facts), *_clock(facts)]
     checks += _kvm(facts) if facts.hypervisor == "kvm" else []
-    checks += _blind_paths(facts)
+    checks += [*_blind_paths(facts), *_room(facts)]
     if facts.text("user") != "0":
         checks.append(Check("warn", "user", "not root, so guests and debugfs are hidden", "run it with sudo"))
     return checks

@@ -93,6 +93,14 @@ undo() {
 	sh undoing >undone 2>&1 </dev/null || echo "could not undo $1: $(tail -n 1 undone)"
 }
 
+# Marks the node as this run's, until all else is undone. A mark whose run is gone does not count.
+claim_node() {
+	mark=/run/timecapsule.run
+	if [ -L $mark ] && [ ! -e $mark/jobs.sh ]; then rm -f $mark; fi
+	ln -sT "$PWD" $mark 2>/dev/null || fail "another run has just begun here; wait for it"
+	echo "rm $mark" >undo/0-claim
+}
+
 # Prints a line for each thing that could not be put back.
 put_back() {
 	for file in jobs/*.pid; do
@@ -104,11 +112,15 @@ put_back() {
 	for step in $steps; do undo "$step"; done
 }
 
-# The controller is gone: put the node back, and leave nothing but the captures, if there are any.
+# The controller is gone: put the node back, and leave nothing but the captures and the workload's output.
 abandon() {
+	mkdir abandoned 2>/dev/null || return 0
+	# The benchmarks print their results when interrupted.
+	if grep -qsE '^exec (sockperf|netperf|ping) ' jobs/client.sh; then stop_job client INT; else stop_job client; fi
+	stop_job recorder TERM 1200
 	put_back
 	set -- out/*.tcap
-	if [ -e "$1" ]; then
+	if [ -e "$1" ] || [ -e out/client.txt ]; then
 		find . -mindepth 1 -maxdepth 1 ! -name out -exec rm -rf {} +
 	else
 		rm -rf "$PWD"

@@ -1,9 +1,13 @@
 # SPDX-License-Identifier: MIT
 """Which modules a node needs, where they come from, and the scripts that load them."""
 
+import contextlib
 import os
+import re
 import shlex
-from collections.abc import Mapping
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -18,10 +22,12 @@ from timecapsule.sources import MODULE_FOLDERS, source_files
 
 CORE = "timecapsule"
 KERNELS_KEPT = 100  # in the cache: more than a cluster has, and a few MB each
+PROGRESS_SECONDS = 15
 UNLOAD_ORDER = ("timecapsule_xen", "timecapsule_kvm", "timecapsule_guest", CORE)
 LOAD_MENDS = {
     "Key was rejected": "it takes only signed modules: give a key that it trusts (docs/install.md)",
     "Required key": "it takes only signed modules: give a key that it trusts (docs/install.md)",
+    "Permission denied": "SELinux may forbid it: see `ausearch -m avc`, or install them by DKMS",
     "Invalid module format": "they were built for another kernel: build them against this one's headers",
 }
 
@@ -49,11 +55,13 @@ def modules_for(role: str, hypervisor: str | None) -> list[str]:
 
 
 def headers_mend(release: str) -> str:
+    if release.endswith("-pve"):
+        return f"install proxmox-headers-{release} (pve-headers-{release} before Proxmox 8)"
     return f"install linux-headers-{release} (kernel-devel-{release} on RHEL)"
 
 
 def _can_build(facts: Facts) -> bool:
-    return bool(facts.text("headers")) and {"make", "gcc"} <= set(facts.words("tools"))
+    return bool(facts.text("headers")) and facts.can_compile
 
 
 def build_key(facts: Facts) -> str:
@@ -82,14 +90,41 @@ def find_supply(name: str, wanted: list[str], cluster: Mapping[str, Facts], give
     if os.path.exists(f"/lib/modules/{facts.release}/build/Makefile"):
         return Supply(names, "build")
     if facts.text("headers"):
-        cause, mend = "no compiler", "install gcc and make"
+        cause, mend = "no compiler", f"install {facts.compiler} and make"
     else:
         cause, mend = f"no headers for Linux {facts.release}", headers_mend(facts.release)
     raise UserError(f"{name}: {cause}; {mend}, or give 'modules', a folder with {facts.release}/*.ko")
 
 
-def build(shell: Shell, facts: Facts, work_dir: str = "/var/tmp") -> Path:
+@contextlib.contextmanager
+def _progress(shell: Shell, scratch: str, say: Callable[[str], None]) -> Iterator[None]:
+    done, began = threading.Event(), time.monotonic()
+
+    def report() -> None:
+        while not done.wait(PROGRESS_SECONDS):
+            with contextlib.suppress(UserError):
+                steps = re.findall(
+                    r"^  ([A-Z]+) .*?(\S+)$", shell.run(f"cat {shlex.quote(scratch)}/log"), re.M
+                )
+                step = (
+                    f"{steps[-1][0]} {steps[-1][1].rpartition('/')[2]}"
+                    if steps
+                    else "trying the kernel's features"
+                )
+                say(f"{shell.name}: still building after {time.monotonic() - began:.0f} s ({step})")
+
+    reporter = threading.Thread(target=report)
+    reporter.start()
+    try:
+        yield
+    finally:
+        done.set()
+        reporter.join()
+
+
+def build(shell: Shell, facts: Facts, work_dir: str, say: Callable[[str], None]) -> Path:
     """Build all modules for the kernel that `facts` describes, through a shell that has its headers."""
+    say(f"building the modules for Linux {facts.release} on {shell.name}")
 
     def make(folder: Path) -> None:
         scratch = new_folder(work_dir)
@@ -98,13 +133,13 @@ def build(shell: Shell, facts: Facts, work_dir: str = "/var/tmp") -> Path:
         script = f"""
             cd {shlex.quote(scratch)} || exit
             trap 'rm -rf "$PWD"' EXIT
-            make -j"$(nproc)" -f kmod/Makefile BUILD="$PWD/build" \
+            make -j"$(nproc)" -f kmod/Makefile BUILD="$PWD/build" KCFLAGS=-g0 \
                 KDIR={shlex.quote(headers)} >log 2>&1 ||
                 {{ grep -m 1 -i error log || tail -n 1 log; exit 1; }} >&2
-            strip --strip-debug build/*.ko
             (cd build && tar -cf - ./*.ko)"""
         try:
-            shell.download(script, lambda name: folder / Path(name).name)
+            with _progress(shell, scratch, say):
+                shell.download(script, lambda name: folder / Path(name).name)
         except NodeLost:
             raise
         except UserError as error:
@@ -137,9 +172,9 @@ def lift_until_undone() -> list[str]:
     ]
 
 
-def load(space: Workspace, supply: Supply) -> None:
-    """Load the modules, whose files are in the workspace, with the steps that undo it."""
-    scripts = []
+def load(space: Workspace, supply: Supply, first: str = "") -> None:
+    """Run a script, and load the modules, whose files are in the workspace, with the steps that undo it."""
+    scripts = [first]
     for order, name in enumerate(supply.names):
         scripts.append(add_undo(f"0{order}-{name}", unload_command(name)))
         scripts.append(f"modprobe {name}" if supply.origin == "installed" else f"insmod ./{name}.ko")
@@ -148,5 +183,7 @@ def load(space: Workspace, supply: Supply) -> None:
     except NodeLost:
         raise
     except UserError as error:
+        if not re.search("insmod|modprobe", str(error)):
+            raise
         mends = (mend for message, mend in LOAD_MENDS.items() if message in str(error))
         raise UserError(f"{error}; {next(mends, 'see `dmesg` and `timecapsule doctor` there')}") from None

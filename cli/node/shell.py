@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Running scripts as root on a node, through the user's own OpenSSH or on this machine.
+"""Running scripts as root on a node.
 
 A script always travels on standard input, so the login shell never parses a user's text.
 """
@@ -9,7 +9,6 @@ import io
 import os
 import re
 import secrets
-import shlex
 import shutil
 import subprocess
 import tarfile
@@ -24,8 +23,8 @@ from timecapsule.errors import UserError
 NODE_FILES = Path(__file__).parent
 # Whatever a login script prints comes before this line.
 START = "--timecapsule--"
-PRELUDE = f"export LC_ALL=C PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin\necho {START}\n"
-SSH_FAILED = 255
+# sudo's secure_path on RHEL leaves out /usr/local, where a benchmark that was built from source lives.
+PRELUDE = f"export LC_ALL=C PATH=$PATH:/usr/local/bin:/usr/local/sbin:/usr/sbin:/sbin\necho {START}\n"
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -59,6 +58,7 @@ class Shell:
         self.name = name
         self.sudo: list[str] = []
         self.ssh_address: str | None = None
+        self.ssh_port: int | None = None
 
     def command(self, words: list[str]) -> list[str]:
         return [*self.sudo, *words]
@@ -72,6 +72,9 @@ class Shell:
 
     def failure(self, status: int, message: str) -> UserError:
         return UserError(f"{self.name}: {last_line(message)}")
+
+    def no_shell(self, said: str) -> UserError:
+        return UserError(f"{self.name}: its shell does not run commands ({last_line(said)})")
 
     def _execute(self, words: list[str], data: bytes, output: IO[bytes]) -> None:
         # In a session of its own, so that Ctrl-C reaches only us and the node can still be put back.
@@ -88,10 +91,21 @@ class Shell:
         """Run a script and give its output as a file, however large."""
         text = f"{{\n{PRELUDE}{script}\n}} </dev/null\n"
         with tempfile.TemporaryFile() as file:
-            self._execute(["sh", "-s"], text.encode(), file)
+            failure = None
+            try:
+                self._execute(["sh", "-s"], text.encode(), file)
+            except NodeLost:
+                raise
+            except UserError as error:
+                failure = error
             file.seek(0)
             if not skip_banner(file):
-                raise UserError(f"{self.name}: the login does not run commands; use an account with a shell")
+                # What was printed in its place says more than a login script's chatter on standard error.
+                file.seek(0)
+                said = file.read(1 << 16).decode(errors="replace").strip()
+                raise self.no_shell(said or str(failure or "").removeprefix(f"{self.name}: "))
+            if failure:
+                raise failure
             yield file
 
     def run(self, script: str) -> str:
@@ -138,62 +152,6 @@ class Shell:
             process.stdin.write(f"{{\n{PRELUDE}{script}\nexit\n}}\n".encode())
             process.stdin.flush()
         return process
-
-
-class SshShell(Shell):
-    """A root shell on another machine. All its scripts share one connection."""
-
-    def __init__(
-        self, name: str, destination: str, config: Path | None, timeout: float, jump: str | None = None
-    ) -> None:
-        super().__init__(name)
-        self.destination = destination
-        # A socket's path is limited to about 100 bytes, which $TMPDIR may exceed.
-        self._sockets = tempfile.TemporaryDirectory(prefix="timecapsule-", dir="/tmp")
-        settings = {
-            "BatchMode": "yes",
-            "ControlMaster": "auto",
-            "ControlPath": f"{self._sockets.name}/ssh",
-            "ControlPersist": 60,
-            "ConnectTimeout": round(timeout),
-            "ServerAliveInterval": max(1, round(timeout / 3)),
-            "ServerAliveCountMax": 2,
-            "ClearAllForwardings": "yes",
-            "RemoteCommand": "none",
-        }
-        self._ssh = ["ssh", "-T", *(f"-o{key}={value}" for key, value in settings.items())]
-        self._ssh += ["-F", str(config)] if config else []
-        self._ssh += ["-J", jump] if jump else []
-
-    def command(self, words: list[str]) -> list[str]:
-        return [*self._ssh, "--", self.destination, "exec " + shlex.join(super().command(words))]
-
-    def connect(self) -> None:
-        if not shutil.which("ssh"):
-            raise UserError("no ssh on this machine; install openssh-client")
-        user, *connection = self.run('echo "$(id -u) $SSH_CONNECTION"').split()
-        self.ssh_address = connection[2] if len(connection) == 4 else None
-        if user != "0":
-            refusal = self.run("sudo -n sh -c : 2>&1 || echo ' (refused)'")
-            if refusal.endswith("(refused)\n"):
-                cause = last_line(refusal.removesuffix("(refused)\n"))
-                raise UserError(
-                    f"{self.name}: sudo is refused ({cause}); log in as root, or allow sudo with NOPASSWD"
-                )
-            self.sudo = ["sudo", "-n"]
-
-    def close(self) -> None:
-        if os.path.exists(f"{self._sockets.name}/ssh"):
-            subprocess.run([*self._ssh, "-O", "exit", "--", self.destination], capture_output=True)
-        self._sockets.cleanup()
-
-    def failure(self, status: int, message: str) -> UserError:
-        if status != SSH_FAILED:
-            return super().failure(status, message)
-        return NodeLost(
-            f"{self.name}: unreachable ({last_line(message)}); "
-            f"check that `ssh {self.destination}` logs in without a prompt"
-        )
 
 
 def side_by_side(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

@@ -5,17 +5,18 @@ import contextlib
 import queue
 import socket
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from timecapsule.cli.node import modules
-from timecapsule.cli.node.shell import Shell, SshShell
-from timecapsule.cli.node.survey import role_of, survey
+from timecapsule.cli.node.shell import Shell
+from timecapsule.cli.node.ssh import SshShell
+from timecapsule.cli.node.survey import WORK_DIRS, role_of, survey
 from timecapsule.cli.node.workspace import Workspace
 from timecapsule.errors import UserError
 
 TIMEOUT_SECONDS = 60
-WORK_DIR = "/var/tmp"
 
 
 def shell_for(destination: str | None, config: Path | None) -> contextlib.closing[Shell]:
@@ -36,18 +37,24 @@ def loaded(
     """Build if needed, and load what the node lacks. Leaving undoes whatever is in the workspace's undo/."""
     shell.connect()
     facts = survey(shell)
+    if not facts.work_dir:
+        raise UserError(
+            f"{shell.name}: none of {', '.join(WORK_DIRS)} allows a program to be run; remount one"
+        )
     wanted = modules.modules_for(role or role_of(facts), facts.hypervisor or "kvm")
     supply = modules.find_supply(shell.name, wanted, {shell.name: facts}, given)
     if supply.origin == "build":
-        print(f"building the modules for Linux {facts.release}", file=sys.stderr)
-        supply.folder = modules.build(shell if supply.builder else Shell("this machine"), facts, WORK_DIR)
-    space = Workspace(shell, WORK_DIR, queue.Queue())
+        builder, folder = (
+            (shell, facts.work_dir) if supply.builder else (Shell("this machine"), tempfile.gettempdir())
+        )
+        supply.folder = modules.build(builder, facts, folder, lambda text: print(text, file=sys.stderr))
+    space = Workspace(shell, facts.work_dir, queue.Queue())
     try:
         space.create({**files, **modules.module_files(supply, key, certificate)})
         modules.load(space, supply)
         yield space
     finally:
         with contextlib.closing(space):
-            left = space.put_back(keep_captures=False)
+            left = space.put_back(keep_captures=True)
     if left:
         raise UserError(f"{shell.name}: {left[0]}")

@@ -5,14 +5,17 @@ import ipaddress
 import json
 import re
 import shlex
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from timecapsule.cli.node.domains import Domain, parse_libvirt, parse_qemu, parse_threads, parse_xl
+from timecapsule.cli.node.domains import Domain, Holder, parse_libvirt, parse_processes, parse_xl
 from timecapsule.cli.node.shell import Shell, node_script
 from timecapsule.errors import UserError
 
-TOOLS = "ip tar setsid insmod rmmod make gcc sockperf netperf netserver ping xentrace"
+TOOLS = "ip tar setsid insmod rmmod make sockperf netperf netserver ping xentrace"
+# The disk before memory, since a capture can be large.
+WORK_DIRS = ("/var/tmp", "/var/lib", "/tmp", "/run")
 GUEST_DRIVERS = ("virtio_net", "vif")
 VIF_MAC = "fe:ff:ff:ff:ff:ff"  # of every Xen back end
 
@@ -32,11 +35,16 @@ class Link:
     driver: str | None = None
     xdp: bool = False
     addresses: list[Interface] = field(default_factory=list)
+    has_link_local: bool = False
 
     @property
     def is_nic(self) -> bool:
         """Whether it is a device that leads out of this kernel, and not down to a guest."""
         return self.driver is not None and self.mac != VIF_MAC
+
+    @property
+    def is_tunnel(self) -> bool:
+        return bool(re.match("vxlan|genev|gre|ip6gre|erspan", self.kind or self.name))
 
 
 @dataclass
@@ -46,6 +54,8 @@ class Facts:
     routes: list[dict[str, Any]]
     domains: list[Domain]
     ssh_address: str | None = None
+    ssh_port: int | None = None
+    holders: list[Holder] = field(default_factory=list)
 
     def text(self, title: str) -> str:
         return self.sections.get(title, "")
@@ -56,6 +66,19 @@ class Facts:
     @property
     def release(self) -> str:
         return self.text("release")
+
+    @property
+    def work_dir(self) -> str:
+        """Empty if none of those that were asked about will do."""
+        return self.sections.get("work-dir", WORK_DIRS[0])
+
+    @property
+    def compiler(self) -> str:
+        return self.text("compiler").partition("\n")[0] or "gcc"
+
+    @property
+    def can_compile(self) -> bool:
+        return {"make", self.compiler} <= set(self.words("tools"))
 
     @property
     def is_dom0(self) -> bool:
@@ -75,6 +98,24 @@ class Facts:
     @property
     def addresses(self) -> list[Interface]:
         return [address for link in self.links.values() for address in link.addresses]
+
+    def joined_to(self, device: str | None) -> list[Link]:
+        """All devices that a tap, bridge, bond, VLAN or tunnel leads to, up to and with the NICs."""
+        found: dict[str, Link] = {}
+        members: dict[str | None, list[str | None]] = defaultdict(list)
+        for each in self.links.values():
+            members[each.master].append(each.name)
+        pending = [device]
+        while pending:
+            link = self.links.get(pending.pop() or "")
+            if link and link.name not in found:
+                found[link.name] = link
+                # An internal port of Open vSwitch names no master.
+                above = "ovs-system" if link.kind == "openvswitch" else link.master
+                pending += [] if link.is_nic else [link.lower, above, *members[link.name]]
+                if link.name == "ovs-system":
+                    pending += [each.name for each in self.links.values() if each.kind == "openvswitch"]
+        return list(found.values())
 
     def _route_toward(self, address: str) -> dict[str, Any] | None:
         """The main table's best route, or its first next hop."""
@@ -125,6 +166,9 @@ def _links(sections: dict[str, str]) -> dict[str, Link]:
                 for address in entry.get("addr_info", [])
                 if address.get("scope") == "global"
             ],
+            has_link_local=any(
+                each.get("local", "").startswith("fe80:") for each in entry.get("addr_info", [])
+            ),
         )
         for entry in json.loads(sections["links"])
         if "ifname" in entry
@@ -139,30 +183,30 @@ def _routes(sections: dict[str, str]) -> list[dict[str, Any]]:
     ]
 
 
-def _domains(name: str, sections: dict[str, str], links: dict[str, Link]) -> list[Domain]:
+def _domains(name: str, sections: dict[str, str], processes: list[Domain]) -> list[Domain]:
     domains = []
-    for title, body in sections.items():
-        if title.startswith("libvirt ") and body:
-            domain = parse_libvirt(body, name)
+    for title in (title for title in sections if title.startswith("libvirt ")):
+        for xml in re.findall(r"^<domain .*?^</domain>", sections[title], re.MULTILINE | re.DOTALL):
+            domain = parse_libvirt(xml, name)
             domain.uri = title.split()[1]
             if (domain.kind, domain.id) != ("xen", 0):
                 domains.append(domain)
     known = {domain.id for domain in domains if domain.kind == "xen"}
     from_xl = parse_xl(sections.get("xl-list", ""), sections.get("xenstore-vifs", ""))
     domains += [domain for domain in from_xl if domain.id not in known]
-    by_index = {f"/dev/tap{link.index}": link.name for link in links.values()}
-    for pid in [title.split()[1] for title in sections if title.startswith("process ")]:
-        held = re.findall(r"/(\d+):(?:iff|index):\s*(\S+)", sections[f"taps {pid}"])
-        taps = {descriptor: by_index.get(device, device) for descriptor, device in held}
-        words = sections[f"process {pid}"].split("\n")
-        process = None if "-xen-domid" in words else parse_qemu(int(pid), words, taps)
-        if process:
-            same = next((domain for domain in domains if domain.uuid and domain.uuid == process.uuid), None)
-            if not same:
-                domains.append(same := process)
-            same.pid, same.threads = process.pid, parse_threads(sections[f"threads {pid}"])
-    for nic in (nic for domain in domains for nic in domain.nics if nic.device in links):
-        nic.bridge = nic.bridge or links[nic.device or ""].master
+    by_uuid = {domain.uuid: domain for domain in domains if domain.uuid}
+    for process in processes:
+        if same := by_uuid.get(process.uuid or ""):
+            same.pid, same.threads = process.pid, process.threads
+            foreign = {nic.mac: nic.foreign for nic in process.nics if nic.foreign}
+            for nic in (nic for nic in same.nics if nic.mac in foreign):
+                nic.device, nic.foreign = None, foreign[nic.mac]
+        else:
+            domains.append(process)
+    # Only libvirt and xl keep names apart.
+    names = Counter(domain.name for domain in domains)
+    for domain in (domain for domain in domains if names[domain.name] > 1 and not domain.uri):
+        domain.name += f"-{domain.proxmox_id or domain.pid}"
     return domains
 
 
@@ -172,13 +216,25 @@ def parse_survey(name: str, output: str) -> Facts:
         links = _links(sections)
     except ValueError:
         raise UserError(f"{name}: `ip -json address` does not work there; install iproute2") from None
-    return Facts(sections, links, _routes(sections), _domains(name, sections, links))
+    processes, holders = parse_processes(
+        sections, {f"/dev/tap{link.index}": link.name for link in links.values()}
+    )
+    domains = _domains(name, sections, processes)
+    for nic in (nic for domain in domains for nic in domain.nics if nic.device in links):
+        nic.bridge = nic.bridge or links[nic.device or ""].master
+    return Facts(sections, links, _routes(sections), domains, holders=holders)
 
 
-def survey(shell: Shell, more: str = "") -> Facts:
-    script = f"{node_script('survey.sh')}\nsurvey_kernel {TOOLS}\nsurvey_network\nsurvey_guests\n{more}"
-    facts = parse_survey(shell.name, shell.run(script))
-    facts.ssh_address = shell.ssh_address
+def survey_script(work_dir: str | None = None) -> str:
+    folders = shlex.join([work_dir] if work_dir else WORK_DIRS)
+    steps = [f"survey_kernel {TOOLS}", "survey_network", "survey_guests", f"survey_work_dir {folders}"]
+    return "\n".join([node_script("survey.sh"), *steps, "survey_health"])
+
+
+def survey(shell: Shell, work_dir: str | None = None) -> Facts:
+    """Without `work_dir`, the first of WORK_DIRS that will do is taken."""
+    facts = parse_survey(shell.name, shell.run(survey_script(work_dir)))
+    facts.ssh_address, facts.ssh_port = shell.ssh_address, shell.ssh_port
     return facts
 
 
@@ -196,6 +252,7 @@ def parse_environment(output: str, domains: list[Domain]) -> dict[str, str]:
         if title.startswith("offloads "):
             settings[title] = ", ".join(re.findall(r"^([-\w]+): on", body, re.MULTILINE))
         elif title.startswith("coalescing "):
+            body = re.sub(r"(?m)^(Adaptive|CQE mode) (RX: \S+) +", r"\1 \2\n\1 ", body)
             settings[title] = ", ".join(map("=".join, re.findall(r"^([-\w ]+): (\d+|on|off)", body, re.M)))
         elif title == "qdiscs":
             lines = (re.sub(r" (refcnt|seed) \d+", "", line).strip() for line in body.splitlines())

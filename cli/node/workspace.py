@@ -21,6 +21,7 @@ OUTLIVE = "outlive"
 WATCH = f"""
 trap '' HUP PIPE
 tail -q -n +1 -f events out/recorder.txt 2>/dev/null </dev/null &
+trap : TERM  # from systemd, where it ends a user's processes with their session
 read -r _
 kill $!
 [ -e {OUTLIVE} ] || {{ [ -e events ] && abandon; }} >/dev/null 2>&1
@@ -44,6 +45,15 @@ def start_recorder(name: str, words: list[str], redirection: str = "") -> str:
     return f"{start}\nawait_job {name} grep -q ^recording out/{name}.txt"
 
 
+def serve(job: str, script: str, listens: tuple[str, int] | None) -> list[str]:
+    """Start a server as a job, and wait until it listens with that protocol on that port."""
+    if listens is None:
+        return [start_job(job, script)]
+    listening = f"listening {listens[0]} {listens[1]}"
+    taken = f"port {listens[1]} is in use; stop what listens there, or choose another in the file"
+    return [f"! {listening} || fail '{taken}'", start_job(job, script), f"await_job {job} {listening}"]
+
+
 def add_undo(name: str, script: str) -> str:
     return f"printf '%s\\n' {shlex.quote(script)} >undo/{name}"
 
@@ -55,7 +65,7 @@ class Workspace:
         self.folder = new_folder(work_dir)
         self.lost = False
         self.created = False
-        self._events = events
+        self.events = events
         self._watch: subprocess.Popen[bytes] | None = None
         self._told: collections.Counter[str] = collections.Counter()
 
@@ -93,12 +103,12 @@ class Workspace:
                 self._told[line] += 1
                 match line.split():
                     case ["exit", job, status] if status.isdigit():
-                        self._events.put(Event(self.name, "exit", job, int(status)))
+                        self.events.put(Event(self.name, "exit", job, int(status)))
                     case ["trigger", *_]:
-                        self._events.put(Event(self.name, "trigger"))
+                        self.events.put(Event(self.name, "trigger"))
         watch.wait()
         if watch is self._watch:
-            self._events.put(Event(self.name, "lost"))
+            self.events.put(Event(self.name, "lost"))
 
     def collect(self, destination: Callable[[str], Path | None]) -> None:
         self.shell.download(self._in_folder("tar -cf - -C out ."), destination)

@@ -78,10 +78,17 @@ class Driver:
                     ) from None
                 return
         if self.exit_status:
-            raise UserError(self._failure(Event(load.client, "exit", load.job, self.exit_status)))
+            failure = self._failure(Event(load.client, "exit", load.job, self.exit_status))
+            unanswered = (load.spec.tool, self.exit_status) == ("ping", 1)
+            raise UserError(failure + unanswered * f"; {load.address} does not answer, so check its firewall")
 
     def _handle(self, event: Event) -> None:
         if event.kind == "exit":
+            load = self.plan.workload
+            if event.job == load.server_job and load.doors:  # a benchmark would wait for it to the end
+                raise UserError(
+                    f"{self._failure(event)}, so nothing answers at {load.address} port {load.port}"
+                )
             self._job_ended(event)
         elif event.kind == "trigger":
             self.triggers.append({"node": event.node, "time_s": self._elapsed()})
@@ -97,7 +104,7 @@ class Driver:
             space.lost = True
             raise NodeLost(
                 f"{event.node}: stopped answering in mid-run (it died, or the connection was lost); "
-                f"what it captured is in {space.folder}/out there"
+                f"what it captured is in {space.folder}/out there, for `timecapsule collect`"
             )
 
     def _job_ended(self, event: Event) -> None:

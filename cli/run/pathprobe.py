@@ -3,9 +3,13 @@
 
 import ipaddress
 import shlex
+import tempfile
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
+import timecapsule
 from timecapsule.cli.experiment.plan import Plan
 from timecapsule.cli.experiment.topology import Node
 from timecapsule.cli.node.builds import PROBE, RECORDER
@@ -14,6 +18,7 @@ from timecapsule.cli.node.survey import GUEST_DRIVERS
 from timecapsule.cli.node.workspace import Workspace, start_recorder
 
 JOB = "path-probe"
+CAPTURE = "probe.tcap"
 # A capsule is longer than the step between two sizes, so no smaller MTU on the way can hide.
 SWEEP = range(512, 1281, 16)
 # So many flows of each kind that every member of a bond gets some.
@@ -38,10 +43,12 @@ def _passed(output: str, *kinds: str) -> set[int]:
     return {int(row[1]) for row in rows if len(row) == 2 and row[0] in kinds}
 
 
-def judge(tagged: str, plain: str) -> str | None:
+def judge(tagged: str, plain: str, where: str) -> str | None:
     """Compare the probe's output with capsules and without. Returns what they broke, if anything."""
     if not _passed(plain, "udp"):
-        return "no probe came back even without capsules; let 'probe_port' through the firewalls"
+        return (
+            f"no probe came back from {where} even without capsules; let 'probe_port' through the firewalls"
+        )
     if lost := _passed(plain, "udp") - _passed(tagged, "udp"):
         return f"UDP payloads of {len(lost)} sizes, from {min(lost)} bytes, arrive only without a capsule"
     damaged = _passed(plain, "tcp", "tcp-again") - _passed(tagged, "tcp", "tcp-again")
@@ -65,9 +72,18 @@ def merging_in_hardware(node: Node, environment: Mapping[str, str]) -> str | Non
     return None
 
 
-def _count_sent(node: Node) -> str:
-    files = [f"/sys/class/net/{device}/statistics/tx_packets" for device in node.uplinks]
-    return f"cat {shlex.join(files)}" if files else ""
+def _used_uplinks(node: Node, space: Workspace) -> list[str]:
+    """A link that the probes did not use, such as a bond's standby member, is still untried."""
+    if not node.uplinks:
+        return []
+    sent: Counter[int] = Counter()
+    with tempfile.TemporaryDirectory() as folder:
+        space.fetch(CAPTURE, Path(folder))
+        for window in timecapsule.load(Path(folder, CAPTURE)).windows():
+            for group in window.groups:
+                exits = [point in ("nic.transmit", "driver.transmit") for point in group.points]
+                sent.update(group.ifindex()[:, exits].ravel().tolist())
+    return [device for device in node.uplinks if sent[node.facts.links[device].index] >= FLOWS // 2]
 
 
 def probe_path(plan: Plan, spaces: Mapping[str, Workspace]) -> Outcome:
@@ -78,28 +94,22 @@ def probe_path(plan: Plan, spaces: Mapping[str, Workspace]) -> Outcome:
     sizes = probe_sizes(link.mtu if link else 1500, load.address)
     send = shlex.join([f"./{PROBE}", "path", load.address, str(port), *map(str, sizes)])
 
-    def start(node: Node) -> str:
-        words = [f"./{RECORDER}", "-o", "probe.tcap", "--points", "boundary"]
+    def start(node: Node) -> None:
+        words = [f"./{RECORDER}", "-o", CAPTURE, "--points", "boundary"]
         words += [*plan.carry_args(node, node.uplinks), f"port {port}"]
-        return spaces[node.name].run(start_recorder(JOB, words), _count_sent(node))
+        spaces[node.name].run(start_recorder(JOB, words))
 
-    def stop(node: Node) -> str:
-        return spaces[node.name].run(_count_sent(node), f"stop_job {JOB} TERM 300", "rm -f probe.tcap")
+    def stop(node: Node) -> list[str]:
+        spaces[node.name].run(f"stop_job {JOB} TERM 300")
+        return _used_uplinks(node, spaces[node.name])
 
-    before = side_by_side(start, plan.traced)
+    side_by_side(start, plan.traced)
     tagged = spaces[load.client].run(send)
-    after = side_by_side(stop, plan.traced)
+    used = side_by_side(stop, plan.traced)
     perfect = _passed(tagged, "udp") == _passed(tagged, "tcp", "tcp-again") == set(sizes)
     perfect &= len(_passed(tagged, "tcp")) >= len(sizes) / 2
-    if not perfect and (reason := judge(tagged, spaces[load.client].run(send))):
+    if not perfect and (
+        reason := judge(tagged, spaces[load.client].run(send), f"{load.address} port {port}")
+    ):
         return Outcome(reason, {})
-    # A link that the probes did not use, such as a bond's standby member, is still untried.
-    wire = {
-        node.name: [
-            device
-            for device, first, last in zip(node.uplinks, old.split(), new.split(), strict=True)
-            if int(last) - int(first) >= FLOWS // 2
-        ]
-        for node, old, new in zip(plan.traced, before, after, strict=True)
-    }
-    return Outcome(None, wire)
+    return Outcome(None, dict(zip((node.name for node in plan.traced), used, strict=True)))

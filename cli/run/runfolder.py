@@ -1,9 +1,12 @@
 # SPDX-License-Identifier: MIT
 """The run on this machine: claiming its folder, where each file goes, and the manifest."""
 
+import contextlib
+import fcntl
 import os
 import re
 import shutil
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -20,12 +23,31 @@ def _is_run(folder: Path) -> bool:
         return False
 
 
+@contextlib.contextmanager
+def held(folder: Path) -> Iterator[None]:
+    """Keep other commands out of a run. The lock ends with this process, however that ends."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(f"{folder}: its run is still going; wait for it, or end it with Ctrl-C") from None
+        except OSError:  # NFS locks no folders
+            pass
+        yield
+    finally:
+        os.close(descriptor)
+
+
 def check_free(folder: Path, force: bool) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         if not _is_run(folder):
             raise UserError(f"{folder}: exists, and is not a run; give -o a new name")
-        if not force:
-            raise UserError(f"{folder}: holds a run already; give -o a new name, or --force to replace it")
+        with held(folder):
+            if not force:
+                raise UserError(
+                    f"{folder}: holds a run already; give -o a new name, or --force to replace it"
+                )
     parent = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise UserError(f"{folder}: cannot write in {parent}; give -o another place")
@@ -53,11 +75,12 @@ def destination(folder: Path, node: str, name: str) -> Path | None:
     return folder / "logs" / f"{node}.{name}"
 
 
-def describe_node(folder: Path, node: Node, environment: dict[str, str]) -> dict[str, Any]:
-    def collected(suffix: str) -> str | None:
-        name = f"captures/{node.name}.{suffix}"
-        return name if (folder / name).exists() else None
+def collected(folder: Path, node: str) -> dict[str, str | None]:
+    names = {"capture": f"captures/{node}.tcap", "xentrace": f"captures/{node}.xentrace"}
+    return {key: name if (folder / name).exists() else None for key, name in names.items()}
 
+
+def describe_node(folder: Path, node: Node, kept_in: str, environment: dict[str, str]) -> dict[str, Any]:
     return {
         "role": node.role,
         "hypervisor": node.hypervisor,
@@ -65,8 +88,8 @@ def describe_node(folder: Path, node: Node, environment: dict[str, str]) -> dict
         "domain": node.domain and node.domain.name,
         "domain_id": node.domain and node.domain.id,
         "kernel": node.facts.release,
-        "capture": collected("tcap"),
-        "xentrace": collected("xentrace"),
+        **collected(folder, node.name),
+        "folder": kept_in,
         "taps": node.taps,
         "uplinks": node.uplinks,
         "domains": [asdict(domain) for domain in node.facts.domains],

@@ -1,45 +1,25 @@
 # SPDX-License-Identifier: MIT
 """One run from end to end: check, load, probe, record, run, collect, put back, report."""
 
-import contextlib
-import datetime
 import functools
-import importlib.metadata
-import queue
 import shlex
 import subprocess
 import sys
-import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from timecapsule.analysis.formats.benchmarks import read_full_log
-from timecapsule.analysis.formats.manifest import write_manifest
-from timecapsule.cli.experiment.connect import reach
+from timecapsule.cli.experiment.connect import Cluster, reach
 from timecapsule.cli.experiment.file import Experiment
 from timecapsule.cli.experiment.plan import Plan, make_plan
-from timecapsule.cli.experiment.topology import Node
-from timecapsule.cli.experiment.workloads import FULL_LOG, bind_address
-from timecapsule.cli.node import builds, modules, selftest
-from timecapsule.cli.node.builds import PROBE, RECORDER
-from timecapsule.cli.node.shell import NodeLost, Shell, last_line, side_by_side
-from timecapsule.cli.node.survey import environment_script, parse_environment
-from timecapsule.cli.node.workspace import OUTLIVE, Event, Workspace, add_undo, start_job, start_recorder
+from timecapsule.cli.experiment.workloads import refuse_ipv6
+from timecapsule.cli.node import builds
+from timecapsule.cli.node.shell import Shell, last_line, side_by_side
 from timecapsule.cli.run import overhead, runfolder
-from timecapsule.cli.run.driver import Driver
 from timecapsule.cli.run.journal import Journal
-from timecapsule.cli.run.pathprobe import Outcome, merging_in_hardware, probe_path
+from timecapsule.cli.run.steps import Run
 from timecapsule.errors import UserError
-
-CLOCK_PROBES_PER_SECOND = 25
-XENTRACE_MASK = "0x23000"  # changes of run state, and the schedulers' own records
-# How long after the workload's end a flight recorder that has heard nothing from us ends by itself.
-OUTLIVE_SECONDS = 900
 
 
 @dataclass
@@ -57,289 +37,34 @@ class RunOptions:
 
     def apply(self, experiment: Experiment) -> Experiment:
         paths = {key: getattr(self, key) for key in ("ssh_config", "modules", "recorder")}
-        return experiment.model_copy(update={key: path for key, path in paths.items() if path})
+        return experiment.model_copy(update={key: path.absolute() for key, path in paths.items() if path})
 
 
-def _now() -> str:
-    return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+def _execute(run: Run, options: RunOptions) -> None:
+    plan, load = run.plan, run.plan.workload
+    if options.overhead_pairs and not load.full_log:
+        raise UserError("--overhead needs each round trip; use sockperf's ping-pong or under-load")
+    source = options.source.read_bytes() if options.source else None
+    builds.recorder_program(plan.experiment.recorder)
+    run.build()
+    run.journal.step("loading the modules and starting the servers")
+    side_by_side(run.set_up, plan.nodes.values())
+    if plan.port_check:
+        run.check_ports()
+    if plan.path_probe:
+        run.probe()
+    if options.overhead_pairs:
+        run.overhead = overhead.measure(run.overhead_period, options.overhead_pairs)
+    run.journal.step("starting the recorders")
+    run.record()
+    run.claim_folder(options.force)
+    if source:
+        (run.out / "experiment.toml").write_bytes(source)
+    run.journal.step(f"{load.client}: {shlex.join(load.command)}")
+    run.driver.drive(options.during and functools.partial(options.during, run.shells))
 
 
-def _serve(job: str, script: str, listens: tuple[str, int] | None) -> list[str]:
-    if listens is None:
-        return [start_job(job, script)]
-    listening = f"listening {listens[0]} {listens[1]}"
-    taken = f"port {listens[1]} is in use; stop what listens there, or choose another in the file"
-    return [f"! {listening} || fail '{taken}'", start_job(job, script), f"await_job {job} {listening}"]
-
-
-class Run:
-    def __init__(self, plan: Plan, shells: Mapping[str, Shell], out: Path, journal: Journal) -> None:
-        self.plan, self.experiment, self.out, self.journal = plan, plan.experiment, out, journal
-        self.shells = shells
-        self.events: queue.Queue[Event] = queue.Queue()
-        self.spaces = {
-            name: Workspace(shell, self.experiment.work_dir, self.events) for name, shell in shells.items()
-        }
-        self.driver = self.new_driver()
-        self.path = Outcome(None, {node.name: node.uplinks for node in plan.traced if plan.wants_wire})
-        self.environments: dict[str, dict[str, str]] = {}
-        self.overhead: dict[str, Any] | None = None
-        self.started = _now()
-        self.claimed = False
-        kernels = {selftest.kernel_of(node.facts): node for node in reversed(plan.traced)}
-        new = (node.name for node in kernels.values() if not selftest.has_passed(node.facts))
-        self.untried = set(new) if self.experiment.self_test else set()
-        """One node for each kernel that has not passed the self-test."""
-
-    def new_driver(self) -> Driver:
-        return Driver(self.plan, self.spaces, self.events, self.journal)
-
-    def build(self) -> None:
-        by_kernel: dict[tuple[str, str], list[Node]] = {}
-        for node in self.plan.traced:
-            if self.plan.supplies[node.name].origin == "build":
-                by_kernel.setdefault((node.facts.release, node.facts.text("build")), []).append(node)
-
-        def build_for(nodes: list[Node]) -> None:
-            facts, builder = nodes[0].facts, self.plan.supplies[nodes[0].name].builder
-            shell = self.shells[builder] if builder else Shell("this machine")
-            self.journal.step(f"building the modules for Linux {facts.release} on {shell.name}")
-            folder = modules.build(shell, facts, self.experiment.work_dir)
-            for node in nodes:
-                self.plan.supplies[node.name].folder = folder
-
-        side_by_side(build_for, by_kernel.values())
-
-    def test(self, node: Node) -> None:
-        self.journal.step(f"{node.name}: a self-test, since Linux {node.facts.release} is new to us")
-        try:
-            faults = selftest.run(self.spaces[node.name], node.facts)
-        except NodeLost:
-            raise
-        except UserError as error:
-            faults = [str(error).removeprefix(f"{node.name}: ")]
-        if faults:
-            raise UserError(
-                f"{node.name}: the self-test failed on Linux {node.facts.release} ({faults[0]}); "
-                "see `timecapsule doctor` there, or trace it anyway with self_test = false"
-            )
-
-    def set_up(self, node: Node) -> None:
-        """Push the programs, load the modules, run the user's steps and start the servers."""
-        plan, experiment, space = self.plan, self.experiment, self.spaces[node.name]
-        probing = plan.path_probe or plan.clock_probes
-        supply = plan.supplies.get(node.name)
-        files = {}
-        if supply:
-            files = modules.module_files(supply, experiment.sign_key, experiment.sign_cert)
-            files[RECORDER] = builds.recorder_program(experiment.recorder).read_bytes()
-        if node.name in self.untried or (
-            probing and node.name in (plan.workload.client, plan.workload.server)
-        ):
-            files[PROBE] = builds.probe_program(experiment.recorder).read_bytes()
-        space.create(files)
-        if supply:
-            modules.load(space, supply)
-        if node.name in self.untried:
-            self.test(node)
-        scripts = modules.lift_until_undone() if supply and experiment.carry != "none" else []
-        for number, step in enumerate(experiment.prepare, 1):
-            if step.node == node.name:
-                log = f"out/prepare-{number}.txt"
-                scripts.append(add_undo(f"1-prepare-{number:03}", shlex.join(step.undo)) if step.undo else "")
-                failed = f'fail "prepare step {number} ended with status $? ($(tail -n 1 {log}))"'
-                scripts.append(f"({shlex.join(step.command)}) >{log} 2>&1 || {failed}")
-        for load in plan.loads:
-            if load.server == node.name and load.server_command:
-                scripts += _serve(load.server_job, load.script(load.server_command), load.listens)
-        if probing and node.name == plan.workload.server:
-            address, port = bind_address(node, plan.workload.address), experiment.probe_port
-            scripts += _serve("probe-server", f"exec ./{PROBE} serve {address} {port}", ("udp", port))
-        devices = [name for name, link in node.facts.links.items() if link.is_nic] + node.taps
-        output = space.run(*scripts, environment_script(devices))
-        self.environments[node.name] = parse_environment(output, node.facts.domains)
-
-    def probe(self) -> None:
-        self.journal.step("probing the path")
-        doubts = (merging_in_hardware(node, self.environments[node.name]) for node in self.plan.traced)
-        doubt = next(filter(None, doubts), None)
-        self.path = Outcome(doubt, {}) if doubt else probe_path(self.plan, self.spaces)
-        if self.path.reason:
-            self.journal.note(f"the wire goes by key, since the path probe failed: {self.path.reason}")
-            return
-        for node in self.plan.traced:
-            if untried := [device for device in node.uplinks if device not in self.path.wire[node.name]]:
-                self.journal.note(f"{node.name}: no probe left by {', '.join(untried)}, which goes by key")
-
-    def start_recorder(self, node: Node, capture: str, *before: str) -> None:
-        words = [f"./{RECORDER}", "--force", "-o", capture]
-        words += self.plan.recorder_args(node, self.path.wire.get(node.name, []))
-        self.spaces[node.name].run(*before, start_recorder("recorder", words))
-
-    def stop_recorder(self, node: Node) -> None:
-        space = self.spaces[node.name]
-        status = space.run(
-            "[ -e jobs/recorder.pid ] || exit 0",
-            "stop_job recorder TERM 1200",
-            "stop_job xentrace INT 300",
-            "grep -s . jobs/recorder.status || echo killed",
-            "tail -n 1 out/recorder.txt",
-        ).split("\n")
-        if status[0] not in ("", "0"):
-            self.journal.error(f"{node.name}: recorder ended with status {status[0]} ({status[1]})")
-
-    def overhead_period(self, traced: bool) -> NDArray[np.int64]:
-        self.journal.step(f"overhead: a period {'with' if traced else 'without'} tracing")
-        recording = self.plan.traced if traced else []
-        side_by_side(lambda node: self.start_recorder(node, "period.tcap"), recording)
-        self.new_driver().drive()
-        side_by_side(self.stop_recorder, recording)
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, FULL_LOG)
-            path.write_text(self.spaces[self.plan.workload.client].run(f"cat out/{FULL_LOG}"))
-            log = read_full_log(path)
-        return log.rx_ns - log.tx_ns
-
-    def record(self) -> None:
-        plan, load = self.plan, self.plan.workload
-
-        def start(node: Node) -> None:
-            scripts = []
-            if plan.records_xen(node):
-                command = f"exec xentrace -D -e {XENTRACE_MASK} out/{node.name}.xentrace"
-                scripts.append(start_job("xentrace", command))
-            if plan.flight_recorder:
-                scripts.append(f": >{OUTLIVE}")
-                if load.spec.tool != "command" or "duration" in load.spec.model_fields_set:
-                    wait = f"sleep {load.seconds + OUTLIVE_SECONDS:.0f}"
-                    scripts.append(
-                        start_job("deadline", f"{wait}; . ./jobs.sh; rm jobs/deadline.pid; abandon")
-                    )
-            if node.spec.trace:
-                self.start_recorder(node, f"out/{node.name}.tcap", *scripts)
-            else:
-                self.spaces[node.name].run(*scripts)
-
-        side_by_side(start, plan.nodes.values())
-        if plan.clock_probes:
-            rate = min(CLOCK_PROBES_PER_SECOND * self.experiment.sample, 2000)
-            command = f"exec ./{PROBE} clock {load.address} {self.experiment.probe_port} {rate}"
-            self.spaces[load.client].run(start_job("clock-probes", command))
-
-    @contextlib.contextmanager
-    def _whatever_happens(self) -> Iterator[None]:
-        try:
-            yield
-        except UserError as error:
-            self.journal.error(str(error))
-
-    def _reachable(self) -> list[Node]:
-        """A flight recorder's node is tried once more, since it has gone on without us."""
-        spaces = self.spaces
-        return [
-            node
-            for name, node in self.plan.nodes.items()
-            if spaces[name].created and (not spaces[name].lost or self.plan.flight_recorder)
-        ]
-
-    def stop(self) -> None:
-        """End the traffic, and then the recorders, so that no journey is cut short."""
-        load = self.plan.workload
-        if not self.spaces[load.client].lost and (self.driver.exit_status is None or self.plan.clock_probes):
-            with self._whatever_happens():
-                self.spaces[load.client].run(
-                    f"stop_job {load.job} {load.stop_signal}", "stop_job clock-probes"
-                )
-
-        def stop_one(node: Node) -> None:
-            with self._whatever_happens():
-                self.stop_recorder(node)
-
-        side_by_side(stop_one, self._reachable())
-
-    def collect(self, node: Node) -> bool:
-        space = self.spaces[node.name]
-        try:
-            space.collect(functools.partial(runfolder.destination, self.out, node.name))
-        except (UserError, OSError) as error:
-            self.journal.error(f"{error}; {node.name}'s files stay in {space.folder}/out there")
-            return False
-        return True
-
-    def finish(self) -> None:
-        def finish_one(node: Node) -> None:
-            stranded = self.claimed and not self.collect(node)
-            with self._whatever_happens():
-                for line in self.spaces[node.name].put_back(keep_captures=stranded):
-                    self.journal.error(f"{node.name}: {line}")
-
-        try:
-            if self.claimed:
-                self.journal.step("collecting the captures, and putting the nodes back")
-                self.stop()
-            side_by_side(finish_one, self._reachable())
-        finally:
-            for space in self.spaces.values():
-                space.close()
-
-    def write_manifest(self, status: str) -> dict[str, Any]:
-        plan = self.plan
-        manifest = {
-            "version": importlib.metadata.version("timecapsule"),
-            "command": shlex.join(["timecapsule", *sys.argv[1:]]),
-            "started": self.started,
-            "finished": None if status == "running" else _now(),
-            "status": status,
-            "errors": self.journal.errors,
-            "notes": self.journal.notes,
-            "experiment": self.experiment.model_dump(mode="json"),
-            "filter": plan.filter,
-            "clock_probe_port": self.experiment.probe_port if plan.clock_probes else None,
-            "workload": {**plan.workload.describe(), "exit_status": self.driver.exit_status},
-            "background": [
-                {**load.describe(), "start_s": None, "stop_s": None, **self.driver.times.get(load.job, {})}
-                for load in plan.background
-            ],
-            "path_probe": (
-                {"passed": not self.path.reason, "reason": self.path.reason} if plan.path_probe else None
-            ),
-            "self_test": {node.name: selftest.has_passed(node.facts) for node in plan.traced},
-            "armed_uplinks": self.path.wire,
-            "triggers": self.driver.triggers,
-            "overhead": self.overhead,
-            "nodes": {
-                name: runfolder.describe_node(self.out, node, self.environments.get(name, {}))
-                for name, node in plan.nodes.items()
-            },
-        }
-        write_manifest(self.out, manifest)
-        return manifest
-
-    def execute(self, options: RunOptions) -> None:
-        if options.overhead_pairs and not self.plan.workload.full_log:
-            raise UserError("--overhead needs each round trip; use sockperf's ping-pong or under-load")
-        source = options.source.read_bytes() if options.source else None
-        builds.recorder_program(self.experiment.recorder)
-        self.build()
-        self.journal.step("loading the modules and starting the servers")
-        side_by_side(self.set_up, self.plan.nodes.values())
-        if self.plan.path_probe:
-            self.probe()
-        if options.overhead_pairs:
-            self.overhead = overhead.measure(self.overhead_period, options.overhead_pairs)
-        self.journal.step("starting the recorders")
-        self.record()
-        runfolder.claim(self.out, options.force)
-        self.claimed = True
-        self.write_manifest("running")
-        if source:
-            (self.out / "experiment.toml").write_bytes(source)
-        load = self.plan.workload
-        self.journal.step(f"{load.client}: {shlex.join(load.command)}")
-        self.driver.drive(options.during and functools.partial(options.during, self.shells))
-
-
-def _analyse(out: Path, journal: Journal) -> None:
+def analyse(out: Path, journal: Journal) -> None:
     for name, output in (("calibrate", subprocess.DEVNULL), ("report", None)):
         journal.step(f"timecapsule {name} {shlex.quote(str(out))}")
         command = [sys.executable, "-m", "timecapsule.cli.main", name, str(out.absolute())]
@@ -350,10 +75,18 @@ def _analyse(out: Path, journal: Journal) -> None:
         sys.stderr.write(done.stderr)
 
 
+def _plan(cluster: Cluster) -> Plan:
+    plan = make_plan(cluster.experiment, cluster.facts)
+    for load in (load for load in plan.loads if load.spec.tool == "sockperf" and ":" in load.address):
+        for name in (load.client, load.server):
+            refuse_ipv6(name, cluster.shells[name].run("sockperf --version 2>&1; true"), load.address)
+    return plan
+
+
 def describe_run(experiment: Experiment) -> str:
     """Look at the nodes, change nothing, and say what a run would do."""
-    with reach(experiment) as (_, facts):
-        return make_plan(experiment, facts).describe()
+    with reach(experiment) as cluster:
+        return _plan(cluster).describe()
 
 
 def run_experiment(experiment: Experiment, out: Path, options: RunOptions | None = None) -> dict[str, Any]:
@@ -362,22 +95,27 @@ def run_experiment(experiment: Experiment, out: Path, options: RunOptions | None
     experiment, journal, interrupted = options.apply(experiment), Journal(), False
     runfolder.check_free(out, options.force)
     journal.step(f"checking {', '.join(experiment.nodes)}")
-    with reach(experiment) as (shells, facts):
-        run = Run(make_plan(experiment, facts), shells, out, journal)
+    with reach(experiment) as cluster:
+        run = Run(_plan(cluster), cluster.shells, out, journal)
+        for remark in run.plan.remarks:
+            journal.step(remark)
         for note in run.plan.notes:
             journal.note(note)
         try:
-            run.execute(options)
+            _execute(run, options)
         except UserError as error:
             journal.errors.insert(0, str(error))
         except KeyboardInterrupt:
             interrupted = True
         finally:
             run.finish()
-    status = "interrupted" if interrupted else "failed" if journal.errors else "complete"
-    manifest = run.write_manifest(status) if run.claimed else {}
+    with run.folder_lock:
+        if run.claimed and not interrupted:
+            run.judge()
+        status = "interrupted" if interrupted else "failed" if journal.errors else "complete"
+        manifest = run.write_manifest(status) if run.claimed else {}
     if options.report and run.claimed and any(out.glob("captures/*.tcap")):
-        _analyse(out, journal)
+        analyse(out, journal)
     if run.overhead:
         print(overhead.describe(run.overhead))
     if journal.errors:

@@ -2,10 +2,13 @@
 # SPDX-License-Identifier: MIT
 # shellcheck disable=SC2154
 #
-# Process 1 of every node. Each program started costs tens of milliseconds here, so they are few.
+# Process 1 of every node. On Debian 13 it becomes systemd half way, whose lab.service runs the rest.
+# Each program started costs tens of milliseconds here, so they are few.
 set -eu
 # shellcheck source=lab/node/common.sh
 . /etc/lab/common
+# shellcheck source=lab/node/systemd.sh
+[ "$lab_suite" = bookworm ] || . /etc/lab/systemd
 locate "$lab_node"
 
 mount_all() {
@@ -42,7 +45,8 @@ traced_addresses() {
 
 guest_network() {
 	if [ "$lab_hypervisor" = xen ]; then modprobe xen-netfront; else modprobe virtio_net; fi
-	until [ -e /sys/class/net/eth1/address ]; do sleep 0.05; done
+	[ "$lab_suite" = bookworm ] && last=eth1 || last=eth2
+	until [ -e "/sys/class/net/$last/address" ]; do sleep 0.05; done
 	ip -batch - <<-END
 		$(name_nics)
 		link set lo up
@@ -91,7 +95,10 @@ link_consoles() {
 	for port in /sys/class/virtio-ports/*; do
 		until read -r name <"$port/name"; do sleep 0.05; done 2>/dev/null
 		console=/run/lab/guest-$name.log # the name that xenconsoled would choose
-		if [ "$lab_libvirt:$lab_hypervisor" = 1:kvm ]; then
+		if [ "$lab_suite:$lab_hypervisor" = trixie:kvm ]; then
+			# virtlogd writes only to plain files.
+			tail -F "/var/log/libvirt/$name.console" >"/dev/${port##*/}" 2>/dev/null &
+		elif [ "$lab_libvirt:$lab_hypervisor" = 1:kvm ]; then
 			# libvirt opens the file twice, which a port does not allow.
 			mkfifo "$console"
 			cat <>"$console" >"/dev/${port##*/}" &
@@ -128,26 +135,43 @@ start_libvirt() {
 	libvirtd --daemon
 }
 
-mount_all
-# Newer kernels set a timer at every switch of tasks, which makes a nested guest three times slower.
-features=/sys/kernel/debug/sched/features
-if [ "$slot" != 0 ] && grep -qsw HRTICK $features; then echo NO_HRTICK >$features; fi
-echo "$lab_node" >/proc/sys/kernel/hostname
-echo "127.0.0.1 localhost $lab_node" >/etc/hosts
-if [ "$slot" = 0 ]; then host_network; else guest_network; fi
-ln -s /etc/lab/fault /usr/local/sbin/lab-fault
-start_sshd
-echo "lab: $lab_node is up"
-
-if [ "$slot" = 0 ]; then
+prepare_node() {
+	mount_all
+	# Newer kernels set a timer at every switch of tasks, which makes a nested guest three times slower.
+	features=/sys/kernel/debug/sched/features
+	if [ "$slot" != 0 ] && grep -qsw HRTICK $features; then echo NO_HRTICK >$features; fi
+	echo "$lab_node" >/proc/sys/kernel/hostname
+	echo "127.0.0.1 localhost $lab_node" >/etc/hosts
+	if [ "$slot" = 0 ]; then host_network; else guest_network; fi
+	ln -s /etc/lab/fault /usr/local/sbin/lab-fault
+	# libvirt's Xen driver starts only if the CPU has all of some model's features, and the emulator's lacks VME.
+	[ "$lab_hypervisor:${lab_libvirt-}" != xen:1 ] || sed -i /vme/d /usr/share/libvirt/cpu_map/x86_486.xml
 	export -p | grep '^export lab_' >/etc/lab/settings
+}
+
+start_guest() {
 	ln -s /etc/lab/guest /usr/local/sbin/lab-guest
 	link_consoles
-	if [ "$lab_hypervisor" = xen ]; then start_xen; else modprobe -a kvm-amd vhost_net tun; fi
-	[ "$lab_libvirt" = 0 ] || start_libvirt
+	[ "$lab_hypervisor" = xen ] || modprobe -a kvm-amd vhost_net tun
+	if [ "$lab_suite" = bookworm ]; then
+		[ "$lab_hypervisor" = kvm ] || start_xen
+		[ "$lab_libvirt" = 0 ] || start_libvirt
+	else
+		[ "$lab_hypervisor" = kvm ] || echo 'uri_default = "xen:///system"' >>/etc/libvirt/libvirt.conf
+		virsh -q net-start default
+	fi
 	lab-guest start "guest-${lab_node#host-}"
 	echo "lab: $lab_node has started its guest"
+}
+
+if [ $$ = 1 ]; then
+	prepare_node
+	if [ "$lab_suite" = bookworm ]; then start_sshd; else start_systemd; fi
+elif [ "$slot" != 0 ]; then
+	take_lease
 fi
+echo "lab: $lab_node is up"
+[ "$slot" != 0 ] || start_guest
 
 # Waiting for one child also reaps the orphans.
-while :; do sleep 1d || :; done
+while [ $$ = 1 ]; do sleep 1d || :; done

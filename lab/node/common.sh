@@ -3,7 +3,7 @@
 #
 # Sourced by the scripts that run on nodes. The numbering is that of Node in config.py.
 
-export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/usr/lib/xen-4.17/bin
+export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/usr/lib/xen-4.17/bin:/usr/lib/xen-4.20/bin
 
 # Sets slot (0 for a host) and number (the end of its addresses) for the node named $1.
 locate() {
@@ -19,7 +19,7 @@ locate() {
 	esac
 }
 
-# The address of network $1 (0 and 1 are traced, 9 is management) on the node last located.
+# The address of network $1 (0 and 1 are traced, 8 is libvirt's NAT, 9 is management) on the node last located.
 mac() {
 	printf '52:54:00:00:%02d:%02d' "$1" "$number"
 }

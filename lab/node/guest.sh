@@ -17,9 +17,10 @@ management_tap=mgmt-${name#guest-}
 state=/run/lab/$name
 console=/run/lab/guest-$name.log
 kernel=/boot/vmlinux-$(uname -r)
+[ "$lab_suite" = bookworm ] || console=/var/log/libvirt/$name.console
 initramfs=/boot/lab-initramfs
 
-arguments="$lab_args lab_node=$name lab_hypervisor=$lab_hypervisor"
+arguments="$lab_args lab_node=$name lab_suite=$lab_suite lab_hypervisor=$lab_hypervisor"
 if [ "$lab_hypervisor" = xen ]; then
 	arguments="console=hvc0 xen_netfront.max_queues=$lab_queues $arguments"
 	disks=xvda
@@ -146,6 +147,9 @@ domain_xml() {
 		traced="$virtio<target dev='$tap'/><driver name='$driver' queues='$lab_queues'/>"
 		management="$virtio<target dev='$management_tap'/><driver name='qemu'/>"
 	fi
+	nat=
+	[ "$lab_suite" = bookworm ] ||
+		nat="<interface type='network'><mac address='$(mac 8)'/><source network='default'/>${virtio-}</interface>"
 	cat <<-END
 		<domain type='$lab_hypervisor' xmlns:q='http://libvirt.org/schemas/domain/qemu/1.0'>
 		  <name>$name</name><memory unit='MiB'>$lab_memory</memory><vcpu>$lab_vcpus</vcpu>
@@ -155,7 +159,7 @@ domain_xml() {
 		    $(disk_xml vdb "${disks#*,}")${kernel_disk:+$(disk_xml vdd "$kernel_disk")}
 		    <interface type='bridge'><mac address='$(mac 0)'/><source bridge='br0'/>$traced</interface>
 		    <interface type='bridge'><mac address='$(mac 9)'/><source bridge='mgmt'/>$management</interface>
-		    $serial
+		    $nat$serial
 		  </devices>
 		</domain>
 	END

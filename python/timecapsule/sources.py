@@ -4,6 +4,7 @@
 from pathlib import Path
 
 SOURCE = Path(__file__).with_name("source")
+PROGRAMS = Path(__file__).with_name("programs")  # built from them by setup.py
 MODULE_FOLDERS = ("kmod", "guest", "hypervisor")
 
 

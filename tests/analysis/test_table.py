@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from tests.support.install import TOP
 from timecapsule.analysis.formats import records
 from timecapsule.analysis.formats.points import TABLE, Point, Trait, parse_table
 from timecapsule.sources import SOURCE
@@ -43,5 +44,5 @@ def test_only_the_table_spells_a_point_s_name():
 
 
 def test_the_docs_name_every_point_of_a_packet():
-    text = (SOURCE.parents[2] / "docs/points.md").read_text()
+    text = (TOP / "docs/points.md").read_text()
     assert [name for name, row in TABLE.items() if row.kind != "event" and f"`{name}`" not in text] == []

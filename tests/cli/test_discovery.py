@@ -1,9 +1,14 @@
 # SPDX-License-Identifier: MIT
 """Reading what libvirt, xl and QEMU say about guests."""
 
+import ipaddress
+import json
+
 import pytest
 
+from timecapsule.cli.node import addresses
 from timecapsule.cli.node.domains import Nic, parse_libvirt, parse_qemu, parse_threads, parse_xl
+from timecapsule.cli.node.survey import Facts, Link, parse_environment, parse_survey
 from timecapsule.errors import UserError
 
 DOMAIN = """<domain type='{kind}'{id}>
@@ -107,3 +112,84 @@ def test_threads():
         for number, name in ((9, "qemu"), (10, "CPU 0/KVM"), (11, "vhost-9"))
     )
     assert [(thread.id, thread.cpus) for thread in parse_threads(status)] == [(10, "2-3"), (11, "2-3")]
+
+
+def surveyed(*processes):
+    """Each is its arguments, its tap, and its network namespace."""
+    sections = dict.fromkeys(("drivers", "routes", "routes6", "descriptors", "arguments", "threads"), "")
+    sections |= {"links": "[]", "namespaces": "/proc/self/ns/net:net:[1]\n"}
+    for pid, (arguments, tap, namespace) in enumerate(processes, 10):
+        sections["descriptors"] += f"/proc/{pid}/fd/9:/dev/net/tun\n/proc/{pid}/fdinfo/9:iff:\t{tap}\n"
+        sections["arguments"] += "".join(f"/proc/{pid}/cmdline:{word}\n" for word in arguments.split())
+        sections["threads"] += f"/proc/{pid}/task/{pid}1/status:Name:\tCPU 0/KVM\n"
+        sections["threads"] += f"/proc/{pid}2/status:Name:\tvhost-{pid}\n"
+        sections["namespaces"] += f"/proc/{pid}/ns/net:net:[{namespace}]\n"
+    return parse_survey("host", "".join(f"\x1e{title}\n{body}" for title, body in sections.items()))
+
+
+def test_proxmox_a_container_a_pod_and_another_vmm():
+    proxmox = (
+        "/usr/bin/kvm -id {0} -name web,debug-threads=on -smbios type=1,uuid=u{0} "
+        "-netdev type=tap,id=net0,ifname=tap{0}i0 -device virtio-net-pci,mac=BC:24:11:00:00:01,netdev=net0"
+    )
+    libvirt = 'qemu -name guest={} -netdev {{"type":"tap","fd":"9","id":"n"}} -device {{"netdev":"n"}}'
+    facts = surveyed(
+        (proxmox.format(100), "tap100i0", 1),
+        (proxmox.format(101), "tap101i0", 1),
+        (libvirt.format("instance-1"), "tapa1", 1),
+        (libvirt.format("default_vm"), "tap0", 2),
+        ("/bin/firecracker --api-sock x", "fc0", 1),
+    )
+    assert [
+        (each.name, each.proxmox_id, each.nics[0].device, each.nics[0].foreign) for each in facts.domains
+    ] == [
+        ("web-100", 100, "tap100i0", None),
+        ("web-101", 101, "tap101i0", None),
+        ("instance-1", None, "tapa1", None),
+        ("default_vm", None, None, "tap0"),
+    ]
+    assert [thread.id for thread in facts.domains[1].threads] == [111, 112]
+    assert facts.holders == [(14, "firecracker", ["fc0"])]
+
+
+def test_a_guests_addresses_from_leases_neighbours_and_proxmoxs_agent():
+    mac = "52:54:00:00:00:01"
+    agent = [
+        {
+            "hardware-address": mac,
+            "ip-addresses": [{"ip-address": a} for a in ("fe80::1", "fd00::1", "10.0.0.1")],
+        },
+        {"hardware-address": "02:42:00:00:00:01", "ip-addresses": [{"ip-address": "172.17.0.1"}]},
+    ]
+    tables = f" vnet0 {mac} ipv4 192.168.122.9/24\n10.0.0.7 dev br0 lladdr 52:54:00:00:00:07 STALE"
+    output = f"\x1etables\n{tables}\n\x1eproxmox\n"
+    assert addresses.parse_known(output + json.dumps(agent), [mac]) == [
+        "10.0.0.1",
+        "192.168.122.9",
+        "fd00::1",
+    ]
+    assert addresses.parse_known(output + "[7]", [mac]) == ["192.168.122.9"]
+
+
+def test_a_guest_is_looked_for_on_the_networks_of_its_bridge():
+    """Proxmox's firewall puts a bridge and a veth pair before that one."""
+    own = [ipaddress.ip_interface("10.1.77.2/16")]
+    links = [
+        Link("tap0", master="fwbr"),
+        Link("fwbr"),
+        Link("fwln", master="fwbr", lower="fwpr"),
+        Link("fwpr", master="vmbr0", lower="fwln"),
+        Link("vmbr0", addresses=own, has_link_local=True),
+        Link("other", addresses=[ipaddress.ip_interface("192.0.2.1/24")]),
+    ]
+    facts, nic = (
+        Facts({}, {link.name: link for link in links}, [], []),
+        Nic("tap", "52:54:00:0a:0b:0c", "tap0"),
+    )
+    assert addresses.search_ranges(facts, nic) == ["10.1.64.0", "4096"]
+    assert addresses.link_local(facts, nic) == "fe80::5054:ff:fe0a:b0c%vmbr0"
+
+
+def test_both_halves_of_adaptive_coalescing():
+    output = "\x1ecoalescing eth0\nAdaptive RX: on  TX: off\nrx-usecs: 3\ntx-usecs: n/a\n"
+    assert parse_environment(output, []) == {"coalescing eth0": "Adaptive RX=on, Adaptive TX=off, rx-usecs=3"}

@@ -23,8 +23,36 @@ def load(tmp_path, content):
 def test_nodes_alone_are_enough(tmp_path):
     experiment = load(tmp_path, NODES)
     workload = experiment.workload
-    assert (workload.tool, workload.mode, workload.protocol) == ("sockperf", "ping-pong", "udp")
+    assert (workload.tool, workload.mode, workload.protocol) == ("sockperf", "under-load", "udp")
     assert experiment.nodes["host-a"].ssh == "root@one"
+
+
+def test_keys_can_be_set_beside_the_file(tmp_path, monkeypatch):
+    load(tmp_path, NODES + "[[background]]\nrate = 5\n")
+    monkeypatch.chdir("/")
+    given = ["workload.size=1400", "workload.duration=2s", "filter=udp[8] = 1", "nodes.host-a.trace=false"]
+    given += ["background.1.rate = 7", 'probes=["ip_rcv"]', "modules=built"]
+    found = load_experiment(tmp_path / "x.toml", given)
+    assert (found.workload.size, found.workload.duration, found.filter) == (1400, 2, "udp[8] = 1")
+    assert (found.nodes["host-a"].ssh, found.nodes["host-a"].trace) == ("root@one", False)
+    assert (found.background[0].rate, found.probes, str(found.modules)) == (7, ["ip_rcv"], "/built")
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ("points", "write KEY=VALUE"),
+        ("=1", "write KEY=VALUE"),
+        ("", "write KEY=VALUE"),
+        ("workload.sise=1", "did you mean 'size'"),
+        ("nodes.guest-a.host.x=1", "no table nodes.guest-a.host"),
+        ("sample=many", "sample: should be a valid integer"),
+    ],
+)
+def test_a_wrong_setting(tmp_path, setting, cause):
+    load(tmp_path, NODES)
+    with pytest.raises(UserError, match=cause):
+        load_experiment(tmp_path / "x.toml", [setting])
 
 
 def test_a_file_saved_on_windows_reads_the_same(tmp_path):

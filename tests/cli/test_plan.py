@@ -7,18 +7,25 @@ import tomllib
 import pytest
 
 from timecapsule.cli.experiment.file import parse_experiment
+from timecapsule.cli.experiment.firstfile import first_file, passed_over, unnamed_guests
 from timecapsule.cli.experiment.plan import make_plan
-from timecapsule.cli.experiment.template import first_file
 from timecapsule.cli.experiment.topology import link_nodes
-from timecapsule.cli.node.domains import Domain, Nic
+from timecapsule.cli.node.domains import Domain, Holder, Nic
 from timecapsule.cli.node.health import OPTIONS, examine
 from timecapsule.cli.node.survey import TOOLS, Facts, Link
+from timecapsule.cli.run import portcheck, verdict
 from timecapsule.cli.run.pathprobe import judge, merging_in_hardware, probe_sizes
+from timecapsule.cli.run.steps import xentrace_mask
 from timecapsule.errors import UserError
 
 
 def facts(links, routes, domains=(), **sections):
-    sections = {"release": "6.1.0-x", "machine": "x86_64", "tools": TOOLS, "headers": "yes"} | sections
+    sections = {
+        "release": "6.1.0-x",
+        "machine": "x86_64",
+        "tools": f"{TOOLS} gcc",
+        "headers": "yes",
+    } | sections
     routes = [{"dst": network, "dev": device} for network, device in routes.items()]
     return Facts(sections, {link.name: link for link in links}, routes, list(domains))
 
@@ -151,7 +158,13 @@ def test_twin_mac_addresses_are_not_guessed_between(cluster):
     [
         ({"release": "5.14.0-y"}, "guest-b: no headers for Linux 5.14.0-y; install linux-headers-5.14.0-y"),
         ({"release": "5.14.0-y", "headers": "yes", "tools": "make"}, "guest-b: no compiler"),
-        ({"machine": "aarch64"}, "guest-b: it is aarch64"),
+        ({"machine": "aarch64"}, "guest-b: aarch64 has no TSC"),
+        ({"release": "6.8.12-4-pve"}, "install proxmox-headers-6.8.12-4-pve"),
+        ({"release": "6.8.0-y", "headers": "yes", "compiler": "gcc-12"}, "no compiler; install gcc-12"),
+        ({"ftrace": "0"}, "guest-b: function tracing is off"),
+        ({"lockdown": "[confidentiality]"}, "guest-b: it forbids tracing"),
+        ({"work-dir": ""}, "guest-b: no program can be put in the work folder and run there; set 'work_dir'"),
+        ({"run": "/var/tmp/timecapsule.0"}, "guest-b: another run is using this node"),
         ({"tools": "tar setsid insmod"}, "guest-b: sockperf is not there; install sockperf"),
     ],
 )
@@ -161,20 +174,152 @@ def test_a_node_that_lacks_something_is_named(cluster, sections, message):
         plan_for(cluster)
 
 
-def test_a_first_file_keeps_odd_domain_names(cluster):
+def hosts_and_guests(cluster):
     hosts = {name: cluster[name] for name in ("host-a", "host-b")}
-    text = first_file(link_nodes(parse_experiment({"nodes": {n: n for n in hosts}}).nodes, hosts), None)
+    nodes = link_nodes(parse_experiment({"nodes": {n: n for n in hosts}}).nodes, hosts)
+    return nodes, unnamed_guests(nodes)
+
+
+def test_a_first_file_keeps_odd_domain_names_and_takes_a_tool_that_is_there(cluster):
+    nodes, guests = hosts_and_guests(cluster)
+    guests[0].facts, guests[1].facts, guests[1].user = guest(1), guest(2), "debian"
+    guests[1].facts.sections["tools"] = "netserver ping"
+    text = first_file(nodes, guests, None)
     experiment = parse_experiment(tomllib.loads(text))
-    assert experiment.nodes[experiment.workload.server].domain == 'vm "2"\n'
+    server = experiment.nodes[experiment.workload.server]
+    assert (server.domain, server.user, experiment.workload.tool) == ('vm "2"\n', "debian", "netperf")
     assert len(text.splitlines()) <= 15
+
+
+def test_a_first_file_leaves_out_guests_without_a_login_and_says_what_it_passed_over(cluster):
+    cluster["host-a"].links |= {"fc0": Link("fc0", mac="m"), "tun0": Link("tun0")}
+    cluster["host-a"].holders = [Holder(7, "firecracker", ["fc0"]), Holder(8, "openvpn", ["tun0"])]
+    nodes, guests = hosts_and_guests(cluster)
+    assert list(parse_experiment(tomllib.loads(first_file(nodes, guests, None))).nodes) == list(nodes)
+    (line,) = passed_over(nodes)
+    assert line.startswith("host-a: passed over firecracker (pid 7), which holds fc0")
+
+
+def link(name, *addresses, **more):
+    return Link(name, addresses=[ipaddress.ip_interface(address) for address in addresses], **more)
+
+
+def vm(number, address, *more):
+    nic = link("eth0", address, mac=f"d{number}", driver="virtio_net")
+    found = facts([nic, *more], {"0.0.0.0/0": "eth0"})
+    found.ssh_address = address.partition("/")[0]
+    return found
+
+
+def holding(number, links, route, **nic):
+    domain = Domain("vm", "kvm", nics=[Nic("bridge", f"d{number}", **{"device": "tap0"} | nic)])
+    return facts(links, {"0.0.0.0/0": route}, [domain])
+
+
+def test_the_servers_address_is_not_dockers():
+    cluster = {"a": vm(1, "10.1.0.5/24"), "b": vm(2, "10.2.0.5/24", link("docker0", "172.17.0.1/16"))}
+    assert plan_for(cluster).workload.address == "10.2.0.5"
+
+
+def test_libvirts_nat_network_is_not_taken_for_one_that_two_hosts_share():
+    def nat(n):
+        links = [link("eno1", f"10.0.0.{n}/24", driver="ixgbe"), link("virbr0", "192.168.122.1/24")]
+        return holding(n, [*links, link("tap0", master="virbr0")], "eno1")
+
+    cluster = {"h1": nat(1), "h2": nat(2), "a": vm(1, "192.168.122.10/24"), "b": vm(2, "192.168.122.20/24")}
+    plan = plan_for(cluster)
+    assert plan.notes[0].startswith("192.168.122.20 is behind h2's NAT, where a cannot reach it")
+    assert "NAT" in portcheck.explain(plan, "udp", 11111, "No route to host", arrived=False)
+    assert plan_for(cluster, workload={"client": "h2", "server": "b"}).notes == []
+    cluster["b"].links["eth1"] = link("eth1", "10.9.0.2/24", mac="other", driver="iavf")
+    assert (plan_for(cluster).workload.address, plan_for(cluster).notes) == ("10.9.0.2", [])
+
+
+def test_an_overlay_may_leave_by_a_nic_outside_the_datapath():
+    def ovn(n):
+        ports = [
+            link("tap0", master="ovs-system"),
+            link("genev_sys_6081", master="ovs-system", kind="geneve"),
+        ]
+        nics = [
+            link("provider", master="ovs-system", driver="ice"),
+            link("under", f"10.0.0.{n}/24", driver="ice"),
+        ]
+        return holding(n, [link("ovs-system"), *ports, *nics], "under")
+
+    plan = plan_for({"h1": ovn(1), "h2": ovn(2), "a": vm(1, "172.16.0.1/24"), "b": vm(2, "172.16.0.2/24")})
+    assert plan.nodes["h1"].uplinks == plan.nodes["h2"].uplinks == ["provider", "under"]
+
+
+def test_a_tap_in_a_pod_is_not_armed_and_an_internal_port_leads_to_its_nic():
+    def pods(n):
+        links = [link("ovs-system"), link("eno1", master="ovs-system", driver="ice"), link("tap0")]
+        external = link("br-ex", f"10.0.0.{n}/24", kind="openvswitch")
+        return holding(n, [*links, external], "br-ex", device=None, foreign="tap0")
+
+    plan = plan_for({"h1": pods(1), "h2": pods(2), "a": vm(1, "10.128.2.2/23"), "b": vm(2, "10.128.0.9/23")})
+    assert (plan.nodes["h1"].taps, plan.nodes["h1"].uplinks, plan.path_probe) == ([], ["eno1"], True)
+    assert plan.nodes["b"].host.name == "h2" and "another network namespace" in plan.notes[1]
+
+
+def test_ssh_is_not_traced_on_any_port(cluster):
+    cluster["guest-b"].ssh_port = 2222
+    assert plan_for(cluster, workload={"tool": "none"}, clock_probes=False).filter == (
+        "host 10.0.0.2 and not tcp port 22 and not tcp port 2222"
+    )
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({}, "under-load -i 10.0.0.2 -p 11111 -t 10 -m 64 --mps 100 --reply-every 1 --full-rtt"),
+        ({"mode": "under-load"}, "under-load -i 10.0.0.2 -p 11111 -t 10 -m 64 --full-rtt"),
+        ({"protocol": "tcp"}, "ping-pong -i 10.0.0.2 -p 11111 --tcp -t 10 -m 64 --mps 1000 --full-rtt"),
+    ],
+)
+def test_the_default_workload_does_not_wait_for_a_lost_datagram(cluster, keys, words):
+    assert words in " ".join(plan_for(cluster, workload=keys).workload.command)
+
+
+@pytest.mark.parametrize(
+    ("sections", "mask"),
+    [
+        ({"xl-pools": "Pool-0 4 credit2 y 2"}, "0x21000"),
+        ({"xl-pools": "Pool-0 2 credit2 y 1\nold 2 credit y 1"}, "0x23000"),
+        ({"xen-guest-type": "PVH"}, None),
+    ],
+)
+def test_xentrace_records_only_what_can_be_read(cluster, sections, mask):
+    cluster["host-a"].sections |= {"xen-capabilities": "control_d"} | sections
+    plan = plan_for(cluster)
+    dom0 = plan.nodes["host-a"]
+    assert (xentrace_mask(dom0.facts) if plan.records_xen(dom0) else None) == mask
+    assert any("PVH" in note for note in plan.notes) == (mask is None)
+
+
+@pytest.mark.parametrize(
+    ("tool", "output", "failed"),
+    [
+        ("sockperf", "sockperf: Test ended\nsockperf: No messages were received from the server.\n", True),
+        ("sockperf", "sockperf: ERROR: Can`t connect socket (errno=111)\n", True),
+        ("sockperf", "sockperf: [Total Run] RunTime=1 sec; SentMessages=9; ReceivedMessages=8\n", False),
+        ("netperf", "THROUGHPUT=0.00\nTHROUGHPUT_UNITS=Trans/s\n", True),
+        ("netperf", "THROUGHPUT=9.00\nTHROUGHPUT_UNITS=Trans/s\n", False),
+    ],
+)
+def test_a_benchmark_that_measured_nothing_has_failed(cluster, tmp_path, tool, output, failed):
+    (tmp_path / "workload").mkdir()
+    (tmp_path / "workload/client.txt").write_text(output)
+    failure = verdict.failure(plan_for(cluster, workload={"tool": tool}).workload, tmp_path)
+    assert ("against 10.0.0.2 port 11111" in (failure or "")) == failed
 
 
 def test_the_probe_blames_capsules_only_for_what_passes_without():
     plain = "udp 64\nudp 1200\ntcp 64\ntcp 1200\n"
-    assert judge(plain, plain) is None
-    assert "from 1200 bytes" in judge(plain.replace("udp 1200\n", ""), plain)
-    assert "TCP" in judge(plain.replace("tcp", "tcp-again"), plain)
-    assert "firewalls" in judge("", "")
+    assert judge(plain, plain, "") is None
+    assert "from 1200 bytes" in judge(plain.replace("udp 1200\n", ""), plain, "")
+    assert "TCP" in judge(plain.replace("tcp", "tcp-again"), plain, "")
+    assert "from 10.0.0.2 port 7" in judge("", "", "10.0.0.2 port 7")
     assert (max(probe_sizes(1500, "10.0.0.1")), max(probe_sizes(1280, "fd00::1"))) == (1472, 1232)
 
 
@@ -198,8 +343,13 @@ HEALTHY = {
         ({"headers": ""}, {("fail", "headers")}),
         ({"headers": "", "installed": "extra/timecapsule.ko"}, set()),
         ({"config": HEALTHY["config"].replace("DYNAMIC", "")}, {("fail", "options")}),
-        ({"secure-boot": "1", "lockdown": "none [integrity]"}, {("warn", "signing"), ("warn", "debugfs")}),
-        ({"lockdown": "none [confidentiality]"}, {("fail", "lockdown"), ("warn", "debugfs")}),
+        ({"secure-boot": "1", "lockdown": "none [integrity]"}, {("warn", "signing")}),
+        ({"debugfs": ""}, {("warn", "debugfs")}),
+        ({"compiler": "gcc-12"}, {("fail", "compiler")}),
+        ({"ftrace": "0", "config": ""}, {("fail", "ftrace"), ("warn", "options")}),
+        ({"work-dir": ""}, {("fail", "work folder")}),
+        ({"recording": "recording 1"}, {("warn", "busy")}),
+        ({"lockdown": "none [confidentiality]"}, {("fail", "lockdown")}),
         ({"clocksources": "hpet"}, {("warn", "TSC")}),
         ({"modules": "kvm"}, {("warn", "vhost")}),
         ({"sriov": "ens1"}, {("warn", "paths")}),

@@ -9,7 +9,7 @@ import pytest
 def test_the_capsule_parser_survives_fuzzing(runs, tmp_path):
     fuzzer, source = tmp_path / "fuzzer", Path(__file__).with_name("fuzz_capsule.c")
     sanitizers = ["-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all"]
-    subprocess.run(["clang-14", "-O1", "-g", *sanitizers, "-o", fuzzer, source], check=True)
+    subprocess.run(["clang", "-O1", "-g", *sanitizers, "-o", fuzzer, source], check=True)
     done = subprocess.run(
         [fuzzer, f"-runs={runs}", "-seed=1", "-max_len=300"], cwd=tmp_path, capture_output=True, text=True
     )

@@ -11,14 +11,15 @@ import pytest
 from tests.support.cli import HOSTS, left_behind, manifest_of, reaching, run_words, timecapsule
 from tests.support.lab import HOST_NODES, LIBVIRT, on, run_in
 from timecapsule import load
-from timecapsule.cli.node.shell import NodeLost, SshShell
+from timecapsule.cli.node.shell import NodeLost
+from timecapsule.cli.node.ssh import SshShell
 from timecapsule.cli.node.survey import survey
 from timecapsule.lab import LabConfig
 
-SHORT = {"duration": "2s", "rate": 50}
+SHORT = {"mode": "ping-pong", "duration": "2s", "rate": 50}
 PLANTED_COST = """
 nodes = { host-a = "host-a", host-b = "host-b" }
-workload = { duration = "1s" }
+workload = { mode = "ping-pong", duration = "1s" }
 
 [[background]]
 client = "host-a"
@@ -35,11 +36,9 @@ def complete(run):
     return journeys
 
 
+@pytest.mark.soak
 @on(LIBVIRT)
 def test_init_finds_the_guests_and_its_file_runs_through_to_a_report(lab, tmp_path):
-    # With no DHCP and no agent here, a host knows a guest's address only once they have spoken.
-    for side in "ab":
-        lab.run(f"host-{side}", f"ping -c 1 {lab.address(f'guest-{side}')}")
     text = timecapsule("init", "host-a", "host-b", "-F", lab.ssh_config, "-o", "-").stdout
     assert len(text.splitlines()) <= 15 and '{ host = "host-b", domain = "guest-b" }' in text
     words = run_words(lab, tmp_path, text.replace("10s", "2s"))
@@ -71,6 +70,30 @@ def test_guests_are_found_where_tun_is_built_in(lab):
     assert [(domain.name, domain.nics[0].device) for domain in domains] == [("guest-a", "tap-a")]
 
 
+def test_the_default_workload_goes_on_after_a_loss(lab, tmp_path):
+    """The options take the place of the file's keys."""
+    lab.wire(loss=0.01)
+    words = run_words(lab, tmp_path, f"path_probe = false\n{HOSTS}")
+    words += ["--set", "workload.duration=6s", "--points", "fine", "--probe", "udp_rcv"]
+    assert "udp_rcv" in timecapsule(*words, "--dry-run").stdout
+    assert not (tmp_path / "run").exists() and not left_behind(lab, list(HOST_NODES))
+    timecapsule(*words)
+    result = json.loads((tmp_path / "run/report/report.json").read_text())["workload"]
+    # sockperf leaves 0.45 s out. That none of 1,100 frames is lost has a chance of one in 60,000.
+    assert result["dropped"] > 0 and result["valid_s"] > result["elapsed_s"] - 0.6 > 5
+    points = set(load(tmp_path / "run").stamps["point"])
+    assert "ip.built" in points and any("udp_rcv" in point for point in points)
+
+
+def test_record_over_ssh(lab, tmp_path):
+    words = ["record", "--ssh", "host-a", *reaching(lab), "icmp"]
+    ping = ["--", "sh", "-c", f"ping -c 3 -i 0.2 {lab.address('host-b')}; exit 3"]
+    assert "3 packets transmitted" in timecapsule(*words, *ping, cwd=tmp_path, status=3).stderr
+    assert len(load(tmp_path / "host-a.tcap").journeys) == 6
+    assert "host-a.tcap: it exists" in timecapsule(*words, cwd=tmp_path, status=1).stderr
+    assert not left_behind(lab, ["host-a"])
+
+
 def test_netperf_stands_beside_our_figures(lab, tmp_path):
     timecapsule(*run_words(lab, tmp_path, HOSTS + '[workload]\ntool = "netperf"\nduration = "2s"\n'))
     report = json.loads((tmp_path / "run/report/report.json").read_text())
@@ -80,7 +103,7 @@ def test_netperf_stands_beside_our_figures(lab, tmp_path):
 
 
 def test_a_one_way_workload_is_calibrated_both_ways(lab, tmp_path):
-    workload = {"mode": "throughput", **SHORT}
+    workload = SHORT | {"mode": "throughput"}
     trace = load(run_in(lab, tmp_path, workload=workload, path_probe=False))
     assert (trace.journeys["status"] == "complete").sum() > 20
     assert "two-way" in set(trace.clocks["method"]) <= {"reference", "exact", "two-way"}

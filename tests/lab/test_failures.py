@@ -9,9 +9,14 @@ import subprocess
 import pytest
 
 from tests.support.cli import COMMAND, HOSTS, NODES, left_behind, manifest_of, run_words, timecapsule
+from tests.support.lab import HOST_NODES, run_in
 from timecapsule import load
+from timecapsule.errors import UserError
 
-LONG = 'path_probe = false\nnode_timeout = "15s"\n{nodes}[workload]\nduration = "5m"\nrate = 50\n'
+LONG = """path_probe = false
+node_timeout = "15s"
+workload = {{ mode = "ping-pong", duration = "5m", rate = 50 }}
+{nodes}"""
 
 
 def refusal(lab, folder, text):
@@ -83,3 +88,65 @@ def test_ctrl_c(lab, tmp_path):
     assert manifest_of(tmp_path / "run")["status"] == "interrupted"
     assert json.loads((tmp_path / "run/report/report.json").read_text())["journeys"]["complete"] > 20
     assert not left_behind(lab)
+
+
+def test_a_second_run_is_refused_and_a_killed_one_is_collected(lab, tmp_path):
+    hosts, second = list(HOST_NODES), tmp_path / "second"
+    second.mkdir()
+    state = "grep . /var/tmp/timecapsule.*/jobs/*.pid; grep ^recording /proc/timecapsule/status"
+    with in_mid_run(lab, tmp_path, HOSTS, "host-a") as process:
+        try:
+            before = lab.each(lambda node: lab.run(node, state), hosts)
+            said = timecapsule(*run_words(lab, second, HOSTS), status=1).stderr.splitlines()
+            assert len(said) == 2 and "host-a: another run is using this node" in said[1]
+            assert "still going" in timecapsule("collect", tmp_path / "run", status=1).stderr
+            assert lab.each(lambda node: lab.run(node, state), hosts) == before and process.poll() is None
+        finally:
+            process.kill()
+    timecapsule("collect", tmp_path / "run")
+    report = json.loads((tmp_path / "run/report/report.json").read_text())
+    assert report["journeys"]["complete"] > 20 and report["workload"]["observations"] > 10
+    assert manifest_of(tmp_path / "run")["status"] == "interrupted" and not left_behind(lab, hosts)
+
+
+def test_a_server_that_dies_ends_the_run(lab, tmp_path):
+    def kill(nodes):
+        nodes["host-b"].run("pkill -INT -x sockperf")
+
+    with pytest.raises(UserError, match=r"host-b: server ended with status 0 .* at 10.0.0.2 port 11111"):
+        run_in(lab, tmp_path, kill, nodes=HOST_NODES, workload={"duration": "1h"}, path_probe=False)
+    assert manifest_of(tmp_path)["status"] == "failed"
+
+
+def test_a_run_that_measured_nothing_fails_and_keeps_the_drops(lab, tmp_path):
+    """Without the port check, the trace shows where the packets die."""
+    chain = "chain c { type filter hook input priority 0; udp dport 11111 drop; }"
+    rule = f"echo 'table ip t {{ {chain}; }}' | nft -f -"
+    keys = {"nodes": HOST_NODES, "path_probe": False, "port_check": False, "workload": {"duration": "1s"}}
+    with pytest.raises(UserError, match=r"sockperf measured nothing against 10\.0\.0\.2 port 11111"):
+        run_in(
+            lab,
+            tmp_path,
+            prepare=[{"node": "host-b", "command": rule, "undo": "nft delete table ip t"}],
+            **keys,
+        )
+    assert manifest_of(tmp_path)["status"] == "failed"
+    assert set(load(tmp_path).journeys["drop_reason"].dropna()) == {"NETFILTER_DROP"}
+
+
+def test_function_tracing_that_is_switched_off(lab, tmp_path):
+    """By a step of the run, it is refused. In mid-run, the report says so, and has no word on client.txt."""
+    switch = {"command": "sysctl -q kernel.ftrace_enabled=0", "undo": "sysctl -q kernel.ftrace_enabled=1"}
+    keys = {"nodes": {"host-a": "host-a"}, "workload": {"tool": "none", "duration": "3s"}, "filter": "icmp"}
+    with pytest.raises(UserError, match=r"host-a: after \[\[prepare\]\], function tracing is off"):
+        run_in(lab, tmp_path, prepare=[{"node": "host-a", **switch}], **keys)
+    with pytest.raises(UserError, match="no packet on any node matched the filter"):
+        run_in(lab, tmp_path / "idle", **keys | {"workload": {"tool": "none", "duration": "100ms"}})
+    run_in(lab, tmp_path / "run", background=[switch, {"tool": "ping", "rate": 10}], **keys)
+    warnings = str(json.loads(timecapsule("report", tmp_path / "run", "--json").stdout)["warnings"])
+    assert "host-a: function tracing was off" in warnings and "client.txt" not in warnings
+
+
+def test_sockperf_without_ipv6(lab, tmp_path):
+    text = f'{HOSTS}[workload]\naddress = "{lab.address("host-b", ipv6=True)}"\n'
+    assert "sockperf 3.7 has no IPv6" in refusal(lab, tmp_path, text)

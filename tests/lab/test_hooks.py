@@ -88,10 +88,13 @@ def test_a_run_stops_at_a_kernel_whose_points_do_not_fire(scratch_lab, tmp_path,
     forgotten = shutil.ignore_patterns("self-tests")
     shutil.copytree(cache_folder("builds"), tmp_path / "cache/timecapsule/builds", ignore=forgotten)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    lab.run(HOST, "sysctl kernel.ftrace_enabled=0")
+    switch = "/proc/sys/kernel/ftrace_enabled"
+    lab.run(HOST, f"echo 0 >{switch}")
+    assert "host-a: function tracing is off" in timecapsule(*words, status=1).stderr.splitlines()[1]
+    lab.run(HOST, f"echo 1 >/tmp/on; mount --bind /tmp/on {switch}")  # hides it from that check
     assert "the self-test failed" in timecapsule(*words, status=1).stderr
     assert not left_behind(lab)
-    lab.run(HOST, "sysctl kernel.ftrace_enabled=1")
+    lab.run(HOST, f"umount {switch}; echo 1 >{switch}")
     assert "a self-test" in timecapsule(*words).stderr
     assert set(manifest_of(tmp_path / "run")["self_test"].values()) == {True}
     assert "self-test" not in timecapsule(*words, "--force").stderr

@@ -1,56 +1,27 @@
 # SPDX-License-Identifier: MIT
-"""The wheel, the DKMS package, modules built on a node, and signed ones."""
+"""An installation from git, the DKMS package, and signed modules. test_first_run.py installs a wheel."""
 
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from tests.support.cli import reaching, timecapsule
-from tests.support.lab import KVM, KVM_612, assert_whole
+from tests.support.install import TOP, call, tool_install
+from tests.support.lab import KVM_612, assert_whole, on
 from timecapsule import load
-from timecapsule.cli.node import modules, signing
-from timecapsule.cli.node.shell import Shell
-from timecapsule.cli.node.survey import Facts
+from timecapsule.cli.node import signing
+from timecapsule.lab import LabConfig
 from timecapsule.lab.root import find_root
 
-TOP = Path(__file__).parents[2]
 
-
-def call(*words, **options):
-    done = subprocess.run(list(map(str, words)), capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-def install(folder, requirement):
-    """A new environment with the dependencies of this one, but not its link to the checkout."""
-    call(sys.executable, "-m", "venv", "--without-pip", folder)
-    call(sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "--no-deps", requirement)
-    dependencies = "\n".join(path for path in sys.path if path.endswith("site-packages"))
-    (next(folder.glob("lib/*/site-packages")) / "dependencies.pth").write_text(dependencies)
-    where = call(folder / "bin/python", "-c", "import timecapsule; print(timecapsule.__file__)", cwd=folder)
-    assert where.startswith(str(folder))
-    return folder / "bin/timecapsule"
-
-
-@pytest.mark.parametrize(
-    ("lab_config", "way"),
-    [pytest.param(KVM, "wheel", id="wheel"), pytest.param(KVM_612, "git", id="git", marks=pytest.mark.soak)],
-)
-def test_installed_outside_the_checkout(lab, tmp_path, monkeypatch, way):
+@pytest.mark.soak
+@on(KVM_612)
+def test_installed_from_git_by_pipx(lab, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
-    requirement = f"git+file://{TOP}"
-    if way == "wheel":
-        requirement = call(
-            TOP / "packaging/build-wheel.sh", tmp_path, env=os.environ | {"PYTHON": sys.executable}
-        ).strip()
-    command = install(tmp_path / "venv", requirement)
-    tops = {path.name.partition("-")[0] for path in (tmp_path / "venv").glob("lib/*/site-packages/*/")}
-    assert tops == {"timecapsule"}
+    command = tool_install("pipx", f"git+file://{TOP}", tmp_path)
+    (package,) = tmp_path.glob("tools/venvs/*/lib/*/site-packages/timecapsule")
+    assert (package / "programs/timecapsule-recorder").exists()
     call(command, "lab", "run", "quiet", "--kernel", lab.config.kernel, "-o", "run", cwd=tmp_path)
     journeys = json.loads(call(command, "report", "run", "--json", cwd=tmp_path))["journeys"]
     assert journeys["complete"] >= 0.99 * sum(journeys.values()) > 100
@@ -79,25 +50,18 @@ def test_the_dkms_package_installs_and_its_sources_build(scratch_lab, tmp_path):
 
 @pytest.mark.soak
 @pytest.mark.timeout(1800)
+@on(LabConfig(), LabConfig(suite="trixie"))
 def test_the_dkms_package_installs_builds_and_loads(scratch_lab, tmp_path):
     lab = scratch_lab
     lab.push("host-a", Path(call(TOP / "packaging/build-deb.sh", tmp_path).strip()), "/tmp/t.deb")
-    lab.run("host-a", "rm /lib/modules/6.12*/build")  # or DKMS builds for that kernel too
+    # Or DKMS builds for the other kernel too.
+    lab.run("host-a", 'find /lib/modules/*/build -maxdepth 0 ! -path "*/$(uname -r)/*" -delete')
     lab.run("host-a", "dpkg -i /tmp/t.deb", timeout=1500)
     assert "installed" in lab.run("host-a", "dkms status timecapsule -k $(uname -r)")
     timecapsule("load", "--ssh", "host-a", "-F", lab.ssh_config)
     assert_the_packaged_recorder_traces(lab, tmp_path)
-
-
-def test_modules_are_built_through_a_nodes_shell(tmp_path, monkeypatch):
-    """This machine is the node here: under emulation the build takes minutes."""
-    root = find_root()
-    facts = Facts({"release": root.release("6.1"), "headers": str(root.headers("6.1"))}, {}, [], [])
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    folder = modules.build(Shell("node"), facts, str(tmp_path))
-    assert {path.stem for path in folder.iterdir()} == set(modules.UNLOAD_ORDER)
-    assert f"vermagic={facts.release} ".encode() in (folder / "timecapsule.ko").read_bytes()
-    assert [path.name for path in tmp_path.iterdir()] == ["timecapsule"]
+    lab.run("host-a", "dpkg -r timecapsule-dkms", timeout=600)
+    assert not lab.run("host-a", "dkms status timecapsule; find /lib/modules/ -name 'timecapsule*'")
 
 
 def test_signing_matches_the_kernels_own_tool(scratch_lab, tmp_path):

@@ -345,7 +345,7 @@ def test_the_new_point_of_the_docs_is_one_row_and_one_hook(scratch_lab, tmp_path
     files = edited("kmod/points.h", (table, f"{table}\t{row}\n"))
     files |= edited("kmod/fine.c", (hooks, f"{hooks}\t{hook}\n"))
     load_core(lab, "guest-b", files, "guest")
-    run_in(lab, tmp_path / "run", points="fine", workload={"tool": "sockperf", "duration": "2s"})
+    run_in(lab, tmp_path / "run", points="fine", workload={"mode": "ping-pong", "duration": "2s"})
     report = json.loads(timecapsule("report", tmp_path / "run", "--json").stdout)
     counts = {segment["name"]: segment["count"] for segment in report["segments"]}
     assert counts["guest-b: ip.receive → ip.deliver"] == counts["guest-b: ip.deliver → udp.receive"] > 30

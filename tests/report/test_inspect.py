@@ -90,6 +90,108 @@ OWN = [
         {"throughput": 941.5, "latency_us.mean": None, "round_trip": None, "transactions_per_s": None},
     ),
 ]
+CLASSIC = (
+    "Recv   Send    Send\nSocket Socket  Message  Elapsed\nSize   Size    Size     Time     Throughput\n"
+    "bytes  bytes   bytes    secs.    10^6bits/sec\n\n"
+)
+CLASSIC_RR = (
+    "Local /Remote\nSocket Size   Request  Resp.   Elapsed  Trans.\n"
+    "Send   Recv   Size     Size    Time     Rate\nbytes  Bytes  bytes    bytes   secs.    per sec\n\n"
+)
+COLUMNS = "Minimum      Mean\nLatency      Latency\nMicroseconds Microseconds\n\n{:<12} {}\n"
+INTERIM = (
+    "NETPERF_INTERIM_RESULT[0]={}\nNETPERF_UNITS[0]=10^6bits/s\n"
+    "NETPERF_INTERVAL[0]=0.2\nNETPERF_ENDING[0]=9.2\n"
+)
+OWN += [
+    (CLASSIC + "131072  16384  16384    10.00     940.00\n", {"throughput": 940, "notes": []}),
+    (
+        STREAM + CLASSIC + "131072 16384 16384 10.00 940.00  4 streams\n131072 16384 16384 10.00 60.00\n",
+        {"throughput_sum": 1000, "runs.1.throughput": 60},
+    ),
+    (
+        RR + CLASSIC_RR + "16384 131072 1 1 10.00 1234.50   <-- slow\n16384  131072\n"
+        "16384 131072 1 1 10.00 99.50\n16384  131072\n",
+        {"transactions_per_s": 1234.5, "runs.1.transactions_per_s": 99.5},
+    ),
+    (
+        COLUMNS.format(40, 50.0) + "\n" + COLUMNS.format(400, 500.0) + "4000         5000.00\n",
+        {"latency_us.mean": 50, "runs.1.latency_us.mean": 500, "runs.2.latency_us.min": 4000},
+    ),
+    (
+        RR + "Minimum      99th         Transaction\nLatency      Percentile   Rate\n"
+        "Microseconds Latency      Tran/s\nMicroseconds\n40           80           20000.000\n",
+        {"latency_us.min": 40, "latency_us.p99": 80, "transactions_per_s": 20000, "notes": []},
+    ),
+    (
+        "Mean Latency Microseconds,Local Send Calls\n41.5,7\n42.5,8\n",
+        {"runs.1.latency_us.mean": 42.5, "other_columns": {"Local Send Calls": "7"}},
+    ),
+    ("MEAN_LATENCY=1\nP99_LATENCY=2\nMEAN_LATENCY=3\nP99_LATENCY=4\n", {"runs.1.latency_us.p99": 4}),
+    (
+        STREAM + INTERIM.format(900) + INTERIM.format(100) + "THROUGHPUT=500\nTHROUGHPUT_UNITS=10^6bits/s\n",
+        {"throughput": 500, "interim.0.value": 900, "interim.1.value": 100, "notes": []},
+    ),
+    (
+        STREAM + " 900.00,10^6bits/s,0.200,1700000000.200\nThroughput,Throughput Units\n500.00,10^6bits/s\n",
+        {"throughput": 500, "interim.0.value": 900, "notes": []},
+    ),
+]
+# A reply, a duplicate's mark, the counts and the summary, in the shapes that iputils' translations have.
+LANGUAGES = [
+    (
+        "icmp_seq=1 ttl=64 Zeit={} ms",
+        "(DUP!)",
+        "3 Pakete übertragen, 2 empfangen, 33.3% Verlust",
+        "a/b/c/d",
+        ".",
+    ),
+    (
+        "pořadí=1 TTL=64 čas={} ms",
+        "(DUPL!)",
+        "3 odesláno, 2 přijato, +1 dupl., 33,3% ztráta",
+        "a/ů/c/d.e",
+        ".",
+    ),
+    (
+        "icmp_seq=1 ttl=64 temps={} ms",
+        "(BIS\u202f!)",
+        "3\xa0transmis, 2 reçus, 33,3\xa0% perdus",
+        "a/b/c/d",
+        ",",
+    ),
+    (
+        "icmp_seq=1 ttl=64 时间={} 毫秒",
+        "(重复!)",
+        "已发送 3 个包\uff0c 已接收 2 个包, 33.3% 包丢失",
+        "a/b/c/d",
+        ".",
+    ),
+    (
+        "icmp_seq=1 ttl=64 zaman={} ms",
+        "(ÇİFT!)",
+        "3 paket iletildi, 2 geldi, %33.3 yitik",
+        "en az/b/c/d",
+        ".",
+    ),
+    (
+        "icmp_seq =1 ttl =64 დრო={} მწმ",
+        "(DUP!)",
+        "გადაცემულია 3, მიღებულია 2, 33.3% დაიკარგა",
+        "a/b/c/d",
+        ".",
+    ),
+]
+OWN += [
+    (
+        "PING a (192.0.2.7) 56(84) ...\n"
+        + "".join(f"64 ... 192.0.2.7: {reply.format(f'0{point}{ms}')}{mark}\n" for ms, mark in replies)
+        + f"\n--- a ---\n{counts}, 2003ms\nrtt {names} = {'0.4/0.5/0.6/0.1'.replace('.', point)} ms\n",
+        {"sent": 3, "received": 2, "latency_us.mean": 500, "replies.rows": 2, "replies.latency_us.max": 600},
+    )
+    for reply, duplicate, counts, names, point in LANGUAGES
+    for replies in [((400, ""), (900, f" {duplicate}"), (600, ""))]
+]
 LAB = {
     "sockperf-ping-pong.txt": {
         "latency_us.mean": 607.866,
@@ -150,6 +252,7 @@ SAVED = {
     "clean": lambda data: data,
     "crlf and bom": lambda data: b"\xef\xbb\xbf" + data.removeprefix(b"\xef\xbb\xbf").replace(b"\n", b"\r\n"),
     "web page": lambda data: data.replace(b" ", "\xa0".encode()),
+    "quoted in a mail": lambda data: b"".join(b"> > " + line for line in data.splitlines(keepends=True)),
     "prompt": lambda data: b"\x1b[1;32mr\xe9mi@a\x1b[0m:~$ ./bench -t 10 | tee out\n" + data,
 }
 
@@ -189,6 +292,37 @@ def test_a_file_without_a_result_is_refused(cli, tmp_path, text, cause):
     assert cli("inspect", tmp_path / "out").refused("out", cause)
 
 
+@pytest.mark.parametrize("name", [name for name in LAB if name.startswith("netperf")])
+@pytest.mark.parametrize("lost", [r"(?m)^ +", r"(?<= ) +", r"(?m)^ *\n", r"MIGRATED.*\n"])
+def test_pasting_loses_indents_spaces_empty_lines_and_banners(cli, tmp_path, name, lost):
+    (tmp_path / "out").write_text(re.sub(lost, "", (SAMPLES / name).read_text()))
+    facts = cli("inspect", tmp_path / "out", "--json").json
+    assert pick(facts, LAB[name]) == LAB[name]
+    assert "could not be read" not in str(facts["notes"])
+
+
+@pytest.mark.parametrize("table", ["Socket Thruput\n1 2 3.50\n", "9000.12\n", "a,b\n1.5,2\n"])
+def test_no_table_is_dropped_silently(cli, tmp_path, table):
+    (tmp_path / "out").write_text((SAMPLES / "netperf-keys.txt").read_text() + table)
+    (note,) = cli("inspect", tmp_path / "out", "--json").json["notes"]
+    assert "1 line of numbers could not be read" in note and table.splitlines()[-1] in note
+
+
+def test_a_ping_pong_that_a_loss_ended_is_told_from_one_that_ran_through(cli, tmp_path):
+    whole = (SAMPLES / "sockperf-ping-pong.txt").read_text()
+    for elapsed, notes in (("2.000", 0), ("9.000", 1)):
+        total = f"[Total Run] RunTime={elapsed} sec; SentMessages=900; ReceivedMessages=899"
+        (tmp_path / "out").write_text(re.sub(r"\[Total Run\].*", total, whole))
+        assert len(cli("inspect", tmp_path / "out", "--json").json["notes"]) == notes
+
+
+@pytest.mark.parametrize(("rate", "notes"), [(990, 0), (100, 1)])
+def test_so_is_a_udp_rr(cli, tmp_path, rate, notes):
+    text = f"{BANNER.format('UDP REQUEST/RESPONSE')}TRANSACTION_RATE={rate}\nMEAN_LATENCY=1000\n"
+    (tmp_path / "out").write_text(text)
+    assert len(cli("inspect", tmp_path / "out", "--json").json["notes"]) == notes
+
+
 @pytest.mark.parametrize("separator", [";", "\t", '","'])
 def test_a_log_that_a_spreadsheet_has_saved_is_not_dropped_silently(cli, tmp_path, separator):
     summary, rows = SOCKPERF.split("packet,")
@@ -217,6 +351,16 @@ def test_a_wait_that_a_missing_window_could_explain_is_not_trusted(cli, tmp_path
         "records": 3,
         "truncated": True,
     }
+
+
+@pytest.mark.parametrize(("cut", "trusted"), [(0, 100), (5, 99)])
+def test_an_idle_cpu_does_not_end_the_trusted_span(cli, tmp_path, cut, trusted):
+    """Unless the file is cut short: then the last round may have been about to come to that CPU."""
+    rounds = [window(0, (at, 2, 1), (at + 10, 1, 0), (at + 20, 0, 2)) for at in range(100, 10_001, 100)]
+    data = b"".join([rounds[0], window(1, (50, 0, 2)), *rounds[1:]])
+    (tmp_path / "trace").write_bytes(data[: len(data) - cut])
+    facts = cli("inspect", tmp_path / "trace", "--json").json
+    assert facts["runnable_to_running_cycles"]["d3"]["n"] == trusted
 
 
 def test_records_without_a_tsc_are_counted(cli, tmp_path):

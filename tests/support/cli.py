@@ -13,7 +13,7 @@ HOSTS = '[nodes]\nhost-a = "host-a"\nhost-b = "host-b"\n'
 NODES = HOSTS + 'guest-a = "guest-a"\nguest-b = "guest-b"\n'
 LEFT_BEHIND = """
 ls /sys/module | grep ^timecapsule
-ls /var/tmp | grep ^timecapsule
+ls /var/tmp /var/lib /run | grep ^timecapsule
 grep -hsE '^(timecapsule|sockperf|netserver|netperf|xentrace)' /proc/[0-9]*/comm
 true"""
 

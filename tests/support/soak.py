@@ -19,6 +19,7 @@ _RATE = r"findings.py::test_nine_runs.*\[({})\]"
 PARTS = {
     "build": r"kernels.py::test_the_modules_compile",  # first, since it fetches and builds the kernels
     "kernels": r"kernels.py::test_(quiet|a_tree)|install",
+    "first-run": r"first_run|packaging",
     "journeys": r"journeys|points",
     "harm": r"payloads|order|harm|capsule_fuzz",
     "limits": r"limits|hooks|nics",

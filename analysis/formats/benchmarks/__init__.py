@@ -10,10 +10,11 @@ from timecapsule.errors import UserError
 
 MAX_BYTES = 1 << 30
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_QUOTE = re.compile(r"\n(?:> ?)+")
 
 
 def read_text(path: Path) -> str:
-    """The file's text without colour codes, whatever its line ends."""
+    """The file's text without colour codes or a mail's quote marks, whatever its line ends."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise UserError(f"{path}: over the limit of 1 GiB for a benchmark's output; use a shorter run")
@@ -21,7 +22,7 @@ def read_text(path: Path) -> str:
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}; check the path") from error
     # Text copied from a web page has no-break spaces.
-    return _ESCAPE.sub("", text).replace("\xa0", " ")
+    return _QUOTE.sub("\n", "\n" + _ESCAPE.sub("", text).replace("\xa0", " "))[1:]
 
 
 def read_benchmark(path: Path) -> Benchmark:

@@ -61,6 +61,12 @@ def number(text: str) -> float:
     return int(text) if text.lstrip("-").isdigit() else float(text)
 
 
+def spell_unit(unit: str) -> str:
+    """One of netperf's units of throughput."""
+    unit = unit.removesuffix("/s").replace("bits", " bit")
+    return unit if unit.endswith(")") else f"{unit}/s"
+
+
 def present(values: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 

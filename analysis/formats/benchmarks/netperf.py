@@ -1,15 +1,32 @@
 # SPDX-License-Identifier: MIT
-"""netperf's classic tables, and the omni tests' CSV (-o), key=value (-k) and table (-O) forms."""
+"""netperf's output: any number of results, in classic or omni form, with or without banners."""
 
-import csv
 import re
 
-from timecapsule.analysis.formats.benchmarks.benchmark import NUMBER, Benchmark, find, number, present
+from timecapsule.analysis.formats.benchmarks import classic, omni
+from timecapsule.analysis.formats.benchmarks.benchmark import (
+    NUMBER,
+    Benchmark,
+    find,
+    number,
+    present,
+    spell_unit,
+)
+from timecapsule.analysis.units import counted
 
+_SIGNS = re.compile(
+    r" TEST |secs|Throughput|Latency|Transaction|Elapsed|Util|Confidence|[A-Z]_[A-Z]|THROUGHPUT"
+)
 _BANNER = re.compile(r"^[ \t]*(?:MIGRATED )?([A-Za-z][\w/ ]*) TEST (?:from|to) .*$", re.MULTILINE)
-_ROW = re.compile(r"\s*-?\d+(\.\d+)?(\s+-?\d+(\.\d+)?)*\s*")
-_UNIT = re.compile(r"10\^\d+bits|[KMG]Bytes|[KMG]?B(?=/s)")
-_INTERIM = re.compile(rf"Interim result:\s*{NUMBER} (\S+) over {NUMBER} seconds(?: ending at {NUMBER})?")
+_LIKE_A_ROW = re.compile(r"\s*-?\d[\d.]*(?:[\s,;|]+-?\d[\d.]*(?![^\s,;|])|\s*$|,\S+/s)")
+_INTERIM = [
+    re.compile(pattern.replace("#", r"(\d+(?:\.\d+)?)"), re.MULTILINE)
+    for pattern in (
+        r"Interim result:\s*# (\S+) over # seconds(?: ending at #)?",
+        r"^ *#,([^,\s]+/s),#,(\d{9,}\.\d{3})[ \t]*$",
+        r"NETPERF_INTERIM_RESULT\S*=#\s+NETPERF_UNITS\S*=(\S+)\s+NETPERF_INTERVAL\S*=#\s+NETPERF_ENDING\S*=#",
+    )
+]
 _BUCKET_US = {
     "UNIT_USEC": 1,
     "TEN_USEC": 10,
@@ -20,105 +37,89 @@ _BUCKET_US = {
     "UNIT_SEC": 10**6,
     "TEN_SEC": 10**7,
 }
-# Our name, then the omni selector and its heading.
-_OMNI = {
-    "throughput": ("THROUGHPUT", "Throughput"),
-    "unit": ("THROUGHPUT_UNITS", "Throughput Units"),
-    "rate": ("TRANSACTION_RATE", "Transaction Rate Tran/s"),
-    "elapsed_s": ("ELAPSED_TIME", "Elapsed Time (sec)"),
-    "iterations": ("CONFIDENCE_ITERATION", "Confidence Iterations Run"),
-    "local_cpu_percent": ("LOCAL_CPU_UTIL", "Local CPU Util %"),
-    "remote_cpu_percent": ("REMOTE_CPU_UTIL", "Remote CPU Util %"),
-    "rt_latency": ("RT_LATENCY", "Round Trip Latency usec/tran"),
-    "mean": ("MEAN_LATENCY", "Mean Latency Microseconds"),
-    "sd": ("STDDEV_LATENCY", "Stddev Latency Microseconds"),
-    "min": ("MIN_LATENCY", "Minimum Latency Microseconds"),
-    "max": ("MAX_LATENCY", "Maximum Latency Microseconds"),
-    "p50": ("P50_LATENCY", "50th Percentile Latency Microseconds"),
-    "p90": ("P90_LATENCY", "90th Percentile Latency Microseconds"),
-    "p99": ("P99_LATENCY", "99th Percentile Latency Microseconds"),
-}
-_OMNI_NAMES = {theirs: ours for ours, names in _OMNI.items() for theirs in names}
-_CPU_COLUMNS = ("local_cpu_percent", "remote_cpu_percent", "local_service_demand", "remote_service_demand")
 
 
 def parse(text: str) -> list[Benchmark]:
-    pieces = _BANNER.split(text)
-    if len(pieces) == 1:
-        run = Benchmark("netperf")
-        return [run] if _read_omni(run, text.splitlines()) else []
-    runs = [_parse_run(title, body) for title, body in zip(pieces[1::2], pieces[2::2], strict=True)]
-    finished = [run for run in runs if run]
-    if not finished:
-        raise ValueError(
-            "netperf's banner has no result with headings below it; let the test finish, without -v 0"
+    if not _SIGNS.search(text):
+        return []
+    before, *pieces = _BANNER.split(text)
+    tests = [
+        _read_test(_test_name(title), body) for title, body in zip(pieces[::2], pieces[1::2], strict=True)
+    ]
+    unfinished = sum(not runs for runs, _ in tests)
+    found = [_read_test(None, before), *tests]
+    runs = [run for runs, _ in found for run in runs]
+    if not runs:
+        if tests:
+            raise ValueError(
+                "netperf's banner has no result with headings below it; let the test finish, without -v 0"
+            )
+        return []
+    if unfinished:
+        runs[0].notes.append(f"{unfinished} of {len(tests)} tests have no result.")
+    if unread := [line for _, lines in found for line in lines]:
+        runs[0].notes.append(
+            f"{counted(len(unread), 'line')} of numbers could not be read, the first being "
+            f"{unread[0].strip()[:80]!r}; give each table with its headings, as netperf printed it."
         )
-    if len(finished) < len(runs):
-        finished[0].notes.append(f"{len(runs) - len(finished)} of {len(runs)} tests have no result.")
-    return finished
+    return runs
 
 
-def _parse_run(title: str, text: str) -> Benchmark | None:
+def _test_name(title: str) -> str:
     test = title.upper().replace("CONNECT/REQUEST/RESPONSE", "CRR").replace("REQUEST/RESPONSE", "RR")
-    run = Benchmark("netperf", "_".join(test.split()))
+    return "_".join(test.split())
+
+
+def _read_test(test: str | None, text: str) -> tuple[list[Benchmark], list[str]]:
+    """The results below one banner, and the lines that look like results and are not."""
     lines = text.splitlines()
-    if interim := _INTERIM.findall(text):
-        run.details["interim"] = [
-            {"value": float(value), "unit": unit, "over_s": float(over), "end_s": float(end) if end else None}
-            for value, unit, over, end in interim
-        ]
-    if not (_read_omni(run, lines) or _read_classic(run, lines) or interim):
-        return None
-    _read_histogram(run, text)
-    if "confidence was not achieved" in text:
-        run.notes.append("netperf did not reach the confidence that was asked for.")
-    return run
+    # A line is blanked once it has been read.
+    unread = ["" if any(pattern.search(line) for pattern in _INTERIM) else line for line in lines]
+    results = classic.take(unread)
+    for row in omni.rows(unread):
+        if run := _omni_run(test, row):
+            results.append((row.lines[0], run))
+            for at in row.lines:
+                unread[at] = ""
+    results.sort(key=lambda result: result[0])
+    if not results and _interim(text):
+        results = [(len(lines), Benchmark("netperf"))]
+    edges = [0, *(line for line, _ in results), len(lines)]
+    for (line, run), start, end in zip(results, edges, edges[2:], strict=False):
+        before = "\n".join(lines[start:line])
+        run.test = test
+        run.details |= present({"interim": _interim(before) or None})
+        _read_histogram(run, "\n".join(lines[line:end]))
+        if "confidence was not achieved" in (text if len(results) == 1 else before):
+            run.notes.append("netperf did not reach the confidence that was asked for.")
+    return [run for _, run in results], [line for line in unread if _LIKE_A_ROW.match(line)]
 
 
-def _omni_fields(lines: list[str]) -> dict[str, str]:
-    pairs = [line.strip().partition("=") for line in lines]
-    fields = {_OMNI_NAMES[key]: value for key, equals, value in pairs if equals and key in _OMNI_NAMES}
-    for at, line in enumerate(lines):
-        if fields:
-            break
-        heads = [head.strip() for head in line.split(",")]
-        # A heading with no comma is CSV only when a lone number follows.
-        if not _OMNI_NAMES.keys().isdisjoint(heads):
-            rows = (row for row in csv.reader(lines[at + 1 :]) if len(row) == len(heads))
-            row = next((row for row in rows if any(_ROW.fullmatch(cell) for cell in row)), [])
-            fields = {_OMNI_NAMES[h]: v for h, v in zip(heads, row, strict=False) if h in _OMNI_NAMES}
-    return fields or _omni_table(lines)
+def _interim(text: str) -> list[dict[str, object]]:
+    return [
+        {"value": float(value), "unit": unit, "over_s": float(over), "end_s": float(end) if end else None}
+        for pattern in _INTERIM
+        for value, unit, over, end in pattern.findall(text)
+    ]
 
 
-def _omni_table(lines: list[str]) -> dict[str, str]:
-    """-O writes each heading down four lines, with every column flush left."""
-    for at, line in enumerate(lines):
-        if at >= 4 and re.match(r"\s*-?\d", line) and "Interim" not in lines[at - 4]:
-            starts = [word.start() for word in re.finditer(r"\S+", lines[at - 4])]
-            if not starts or starts != [word.start() for word in re.finditer(r"\S+", line)]:
-                continue
-            fields = {}
-            for start, end in zip(starts, [*starts[1:], None], strict=True):
-                head = " ".join(" ".join(above[start:end] for above in lines[at - 4 : at]).split())
-                if head in _OMNI_NAMES:
-                    fields[_OMNI_NAMES[head]] = line[start:end]
-            return fields
-    return {}
-
-
-def _read_omni(run: Benchmark, lines: list[str]) -> bool:
-    fields = _omni_fields(lines)
-    unit = fields.pop("unit", "").strip()
+def _omni_run(test: str | None, row: omni.Row) -> Benchmark | None:
+    fields = {omni.NAMES[head]: cell for head, cell in row.cells.items() if head in omni.NAMES}
+    unit = fields.pop("unit", "")
     # -1 stands for "not available".
-    values = {key: number(v.strip()) for key, v in fields.items() if re.fullmatch(rf"\s*{NUMBER}\s*", v)}
+    values = {key: number(cell) for key, cell in fields.items() if re.fullmatch(NUMBER, cell)}
     if not values:
-        return False
-    stream = "STREAM" in (run.test or "") or "MAERTS" in (run.test or "")
+        return None
+    run = Benchmark("netperf")
+    run.details = present(
+        {"other_columns": {h: c for h, c in row.cells.items() if h not in omni.NAMES} or None}
+    )
+    stream = "STREAM" in (test or "") or "MAERTS" in (test or "")
     throughput, rate = values.pop("throughput", None), values.pop("rate", None)
-    if unit == "Trans/s" or (not unit and (run.test or "").endswith("RR")):
+    if unit == "Trans/s" or (not unit and (test or "").endswith("RR")):
         rate = throughput if rate is None else rate
     elif throughput is not None:
-        run.throughput, run.throughput_unit = throughput, _spell_unit(unit or "(unit not printed)")
+        run.throughput, run.throughput_unit = throughput, spell_unit(unit or "(unit not printed)")
     latency = {"mean": values.pop("rt_latency")} if "rt_latency" in values else {}
     latency |= {k: values.pop(k) for k in ("mean", "sd", "min", "max", "p50", "p90", "p99") if k in values}
     run.details |= values
@@ -127,52 +128,13 @@ def _read_omni(run: Benchmark, lines: list[str]) -> bool:
         run.details |= {"send_call_us": latency} if latency else {}
     else:
         run.transactions_per_s, run.latency_us, run.round_trip = rate, latency, True
-    return True
-
-
-def _read_classic(run: Benchmark, lines: list[str]) -> bool:
-    start = next((at for at, line in enumerate(lines) if re.match(r"\s*bytes\s.*\ssecs", line)), None)
-    if start is None:
-        return False
-    heading, below = " ".join(lines[max(start - 2, 0) : start + 1]), lines[start + 1 :]
-    rows = [[number(word) for word in line.split()] for line in below if _ROW.fullmatch(line)]
-    if not rows:
-        return False
-    names: tuple[str, ...]
-    if "Okay" in heading:
-        names = ("", "message_bytes", "elapsed_s", "sent", "errors", "result", *_CPU_COLUMNS[::2])
-        if len(rows) > 1:
-            receiver = ("", "", "received", "receive_throughput", *_CPU_COLUMNS[1::2])
-            run.details |= _name_columns(receiver, rows[1])
-    elif "Resp" in heading:
-        names = ("", "", "request_bytes", "response_bytes", "elapsed_s", "result", *_CPU_COLUMNS)
-        run.round_trip = True
-    else:
-        names = ("", "", "message_bytes", "elapsed_s", "result", *_CPU_COLUMNS)
-    values = _name_columns(names, rows[0])
-    if "result" not in values:
-        return False
-    if unit := _UNIT.search(lines[start]):
-        run.throughput, run.throughput_unit = values.pop("result"), _spell_unit(unit[0])
-    elif run.round_trip:
-        run.transactions_per_s = values.pop("result")
-    else:
-        return False
-    run.details |= values
-    verbose = next((at for at, line in enumerate(below) if "usec/Tran" in line), len(below))
-    for line in below[verbose + 1 : verbose + 3]:
-        if _ROW.fullmatch(line) and len(words := line.split()) >= 6:
-            run.latency_us, run.transactions_per_s = {"mean": float(words[4])}, float(words[5])
-    return True
-
-
-def _name_columns(names: tuple[str, ...], row: list[float]) -> dict[str, float]:
-    return {name: value for name, value in zip(names, row, strict=False) if name and value >= 0}
-
-
-def _spell_unit(unit: str) -> str:
-    unit = unit.removesuffix("/s").replace("bits", " bit")
-    return unit if unit.endswith(")") else f"{unit}/s"
+    busy = (rate or 0) * latency.get("mean", 0) / 1e6
+    if test == "UDP_RR" and 0 < busy < 0.5:
+        run.notes.append(
+            f"netperf's round trips fill only {busy:.0%} of its time. Unless it was paced, a datagram was "
+            "lost, and it waited to the end; give it the test option -e 1."
+        )
+    return run
 
 
 def _read_histogram(run: Benchmark, text: str) -> None:

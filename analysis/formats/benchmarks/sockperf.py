@@ -69,6 +69,8 @@ def _parse_run(text: str) -> Benchmark:
             "mebibytes_per_s": find(r"BandWidth is#", text),
         }
     )
+    if stalled := _stalled(run):
+        run.notes.append(stalled)
     if log is not None and len(log.tx_ns):
         run.details["full_log"] = _describe_rows(log, bool(run.round_trip))
         if run.observations not in (None, len(log.tx_ns)):
@@ -78,6 +80,20 @@ def _parse_run(text: str) -> Benchmark:
     elif run.observations and "txTime" in text:
         run.notes.append("No row of the log could be read; give it as sockperf wrote it, with plain commas.")
     return run
+
+
+def _stalled(run: Benchmark) -> str | None:
+    """Ping-pong waits for each reply with no time limit, and counts no drop when one never comes."""
+    sent, received, elapsed, valid = map(run.details.get, ("sent", "received", "elapsed_s", "valid_s"))
+    if not (sent and elapsed and received == sent - 1):
+        return None
+    # Every test leaves out 0.45 s at its ends, and up to a message's interval at each.
+    if (valid := valid or 0) * (1 + 3 / (run.observations or 1)) > elapsed - 1.5:
+        return None
+    return (
+        f"sockperf measured only {valid:g} s of {elapsed:g} s: a request got no reply, and ping-pong then "
+        "sends no more. Use under-load with --reply-every 1."
+    )
 
 
 def parse_rows(text: str) -> FullLog | None:

@@ -2,15 +2,16 @@
 /*
  * The traffic that an experiment sends for itself.
  *
- *   probe serve ADDRESS PORT             answer probes, over UDP and TCP
- *   probe path ADDRESS PORT SIZE...      print "udp SIZE" and "tcp SIZE" for each that came back intact
- *   probe clock ADDRESS PORT RATE        send small probes until killed; the answers give the way back
- *   probe self ADDRESS PORT COUNT        send ourselves so many datagrams, segments, pings and strays
+ *   probe serve[-udp|-tcp] ADDRESS PORT           answer probes, over both protocols or one
+ *   probe reach-udp|-tcp ADDRESS PORT SECONDS     print "answered", or why no answer came in that time
+ *   probe path ADDRESS PORT SIZE...               print "udp SIZE" and "tcp SIZE" for each that came back intact
+ *   probe clock ADDRESS PORT RATE                 send small probes until killed; the answers give the way back
+ *   probe self ADDRESS PORT COUNT                 send ourselves so many datagrams, segments, pings and strays
+ *   probe find DEVICE MAC [FIRST COUNT]...        print a guest's address, if it is in one of these ranges
  *
  * A probe's first byte says whether it asks or answers, so two servers cannot be made to loop.
  * Each UDP probe has a source port of its own, which spreads them over the members of a bond.
  */
-#define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <errno.h>
 #include <netinet/in.h>
@@ -25,7 +26,9 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { ASK = 'q', ANSWER = 'a', MAX_SIZE = 65000, MAX_PROBES = 512, ROUNDS = 3 };
+#include "find.h"
+
+enum { ASK = 'q', ANSWER = 'a', MAX_SIZE = 65000, MAX_PROBES = 512, ROUNDS = 3, SMALL = 16 };
 enum { NEXT_MS = 20, ROUND_MS = 700, TCP_SECONDS = 3 };
 
 static union {
@@ -74,14 +77,16 @@ static void fill(int size, unsigned int seed, unsigned char kind)
 	sent[0] = kind;
 }
 
-static int serve(void)
+/* Prints "asked" at the first datagram, which tells a closed way there from a closed way back. */
+static int serve(bool udp, bool tcp)
 {
-	struct pollfd fds[] = { { open_socket(SOCK_DGRAM), POLLIN, 0 },
-				{ open_socket(SOCK_STREAM), POLLIN, 0 },
+	struct pollfd fds[] = { { udp ? open_socket(SOCK_DGRAM) : -1, POLLIN, 0 },
+				{ tcp ? open_socket(SOCK_STREAM) : -1, POLLIN, 0 },
 				{ -1, POLLIN, 0 } };
+	bool asked = false;
 
-	if (bind(fds[1].fd, &server.any, sizeof(server)) || listen(fds[1].fd, 1) ||
-	    bind(fds[0].fd, &server.any, sizeof(server)))
+	if ((tcp && (bind(fds[1].fd, &server.any, sizeof(server)) || listen(fds[1].fd, 1))) ||
+	    (udp && bind(fds[0].fd, &server.any, sizeof(server))))
 		die("bind");
 	while (poll(fds, 3, -1) >= 0) {
 		if (fds[0].revents) {
@@ -90,6 +95,9 @@ static int serve(void)
 			ssize_t size = recvfrom(fds[0].fd, received, MAX_SIZE, MSG_DONTWAIT, &peer, &length);
 
 			if (size > 0 && received[0] == ASK) {
+				if (!asked)
+					dprintf(STDOUT_FILENO, "asked\n");
+				asked = true;
 				received[0] = ANSWER;
 				sendto(fds[0].fd, received, size, MSG_DONTWAIT, &peer, length);
 			}
@@ -184,6 +192,40 @@ static void probe_tcp(const int *sizes, int count)
 	}
 }
 
+/* Returns 0 if our own server answered, and else an errno. */
+static int ask_once(int type)
+{
+	struct timeval limit = { .tv_usec = ROUND_MS * 1000 };
+	int fd = open_socket(type), error = 0;
+
+	if (type == SOCK_DGRAM)
+		setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
+	fill(SMALL, 0, ASK);
+	memset(received, 0, SMALL);
+	if (connect(fd, &server.any, sizeof(server)) || send(fd, sent, SMALL, MSG_NOSIGNAL) < 0 ||
+	    recv(fd, received, SMALL, MSG_WAITALL) < 0)
+		error = errno == EAGAIN || errno == EINPROGRESS ? ETIMEDOUT : errno;
+	else if (memcmp(sent + 1, received + 1, SMALL - 1))
+		error = EPROTO;
+	close(fd);
+	return error;
+}
+
+/* An error says more than silence, and ICMP's are rate-limited. So any that came is the one to print. */
+static int probe_reach(int type, int seconds)
+{
+	int cause = ETIMEDOUT;
+
+	for (time_t until = time(NULL) + seconds; time(NULL) <= until; usleep(100000)) {
+		int error = ask_once(type);
+
+		if (!error)
+			return puts("answered") < 0;
+		cause = error == ETIMEDOUT ? cause : error;
+	}
+	return puts(strerror(cause)) < 0;
+}
+
 static int probe_clock(int rate)
 {
 	struct timespec pause = { .tv_nsec = 999999999 / rate };
@@ -192,8 +234,8 @@ static int probe_clock(int rate)
 	if (connect(fd, &server.any, sizeof(server)))
 		die("connect");
 	for (unsigned int number = 0;; number++) {
-		fill(16, number, ASK);
-		send(fd, sent, 16, 0);
+		fill(SMALL, number, ASK);
+		send(fd, sent, SMALL, 0);
 		nanosleep(&pause, NULL);
 		while (recv(fd, received, sizeof(received), MSG_DONTWAIT) > 0)
 			;
@@ -246,7 +288,8 @@ static int probe_self(int count)
 
 static int usage(void)
 {
-	fputs("usage: probe serve|path|clock|self ADDRESS PORT [SIZE...|RATE|COUNT]\n", stderr);
+	fputs("usage: probe serve[-udp|-tcp]|reach-udp|reach-tcp|path|clock|self ADDRESS PORT [NUMBER...]\n"
+	      "       probe find DEVICE MAC [FIRST COUNT]...\n", stderr);
 	return 2;
 }
 
@@ -256,6 +299,8 @@ int main(int argc, char **argv)
 
 	if (count < 0 || count > MAX_PROBES)
 		return usage();
+	if (!strcmp(argv[1], "find"))
+		return find_guest(argc - 2, argv + 2);
 	if (inet_pton(AF_INET, argv[2], &server.v4.sin_addr) == 1)
 		server.any.sa_family = AF_INET;
 	else if (inet_pton(AF_INET6, argv[2], &server.v6.sin6_addr) == 1)
@@ -268,8 +313,10 @@ int main(int argc, char **argv)
 		if (numbers[i] < 1 || numbers[i] > MAX_SIZE)
 			return usage();
 	}
-	if (!strcmp(argv[1], "serve"))
-		return serve();
+	if (!strncmp(argv[1], "serve", 5))
+		return serve(!strstr(argv[1], "-tcp"), !strstr(argv[1], "-udp"));
+	if (!strncmp(argv[1], "reach-", 6) && count == 1)
+		return probe_reach(strstr(argv[1], "-tcp") ? SOCK_STREAM : SOCK_DGRAM, numbers[0]);
 	if (!strcmp(argv[1], "clock") && count == 1)
 		return probe_clock(numbers[0]);
 	if (!strcmp(argv[1], "self") && count == 1)

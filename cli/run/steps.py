@@ -1,0 +1,347 @@
+# SPDX-License-Identifier: MIT
+"""What a run does on its nodes: load, probe, record, run, collect, put back."""
+
+import contextlib
+import datetime
+import functools
+import importlib.metadata
+import queue
+import re
+import shlex
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timecapsule.analysis.formats.benchmarks import read_full_log
+from timecapsule.analysis.formats.manifest import write_manifest
+from timecapsule.cli.experiment.plan import Plan
+from timecapsule.cli.experiment.topology import Node
+from timecapsule.cli.experiment.workloads import FULL_LOG, Load, bind_address
+from timecapsule.cli.node import builds, modules, selftest
+from timecapsule.cli.node.builds import PROBE, RECORDER
+from timecapsule.cli.node.health import FTRACE_OFF
+from timecapsule.cli.node.shell import NodeLost, Shell, side_by_side
+from timecapsule.cli.node.survey import Facts, environment_script, parse_environment
+from timecapsule.cli.node.workspace import (
+    OUTLIVE,
+    Event,
+    Workspace,
+    add_undo,
+    serve,
+    start_job,
+    start_recorder,
+)
+from timecapsule.cli.run import portcheck, runfolder, verdict
+from timecapsule.cli.run.driver import Driver
+from timecapsule.cli.run.journal import Journal
+from timecapsule.cli.run.pathprobe import Outcome, merging_in_hardware, probe_path
+from timecapsule.errors import UserError
+
+CLOCK_PROBES_PER_SECOND = 25
+FTRACE_STILL_ON = (
+    "! grep -qsx 0 /proc/sys/kernel/ftrace_enabled || "
+    f"fail 'after [[prepare]], {FTRACE_OFF.finding}; leave that step out'"
+)
+# How long after the workload's end a flight recorder that has heard nothing from us ends by itself.
+OUTLIVE_SECONDS = 900
+
+
+def _now() -> str:
+    return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+
+
+def xentrace_mask(facts: Facts) -> str:
+    """Changes of run state, and the scheduler's own records where it is credit, whose alone we read."""
+    return "0x23000" if "credit" in (facts.words("xl-pools") or ["credit"]) else "0x21000"
+
+
+def _start_server(load: Load) -> list[str]:
+    return (
+        serve(load.server_job, load.script(load.server_command), load.listens) if load.server_command else []
+    )
+
+
+class Run:
+    def __init__(self, plan: Plan, shells: Mapping[str, Shell], out: Path, journal: Journal) -> None:
+        self.plan, self.experiment, self.out, self.journal = plan, plan.experiment, out, journal
+        self.shells = shells
+        self.events: queue.Queue[Event] = queue.Queue()
+        self.spaces = {
+            name: Workspace(shells[name], node.facts.work_dir, self.events)
+            for name, node in plan.nodes.items()
+        }
+        self.driver = self.new_driver()
+        self.path = Outcome(None, {node.name: node.uplinks for node in plan.traced if plan.wants_wire})
+        self.environments: dict[str, dict[str, str]] = {}
+        self.overhead: dict[str, Any] | None = None
+        self.started = _now()
+        self.claimed = False
+        self.folder_lock = contextlib.ExitStack()
+        self.packets: dict[str, int] = {}  # as each recorder counted them
+        kernels = {selftest.kernel_of(node.facts): node for node in reversed(plan.traced)}
+        new = (node.name for node in kernels.values() if not selftest.has_passed(node.facts))
+        self.untried = set(new) if self.experiment.self_test else set()
+        """One node for each kernel that has not passed the self-test."""
+
+    def new_driver(self) -> Driver:
+        return Driver(self.plan, self.spaces, self.events, self.journal)
+
+    def build(self) -> None:
+        by_kernel: dict[tuple[str, str], list[Node]] = {}
+        for node in self.plan.traced:
+            if self.plan.supplies[node.name].origin == "build":
+                by_kernel.setdefault((node.facts.release, node.facts.text("build")), []).append(node)
+
+        def build_for(nodes: list[Node]) -> None:
+            facts, builder = nodes[0].facts, self.plan.supplies[nodes[0].name].builder
+            shell = self.shells[builder] if builder else Shell("this machine")
+            scratch = self.plan.nodes[builder].facts.work_dir if builder else tempfile.gettempdir()
+            folder = modules.build(shell, facts, scratch, self.journal.step)
+            for node in nodes:
+                self.plan.supplies[node.name].folder = folder
+
+        side_by_side(build_for, by_kernel.values())
+
+    def test(self, node: Node) -> None:
+        self.journal.step(f"{node.name}: a self-test, since Linux {node.facts.release} is new to us")
+        try:
+            faults = selftest.run(self.spaces[node.name], node.facts)
+        except NodeLost:
+            raise
+        except UserError as error:
+            faults = [str(error).removeprefix(f"{node.name}: ")]
+        if faults:
+            raise UserError(
+                f"{node.name}: the self-test failed on Linux {node.facts.release} ({faults[0]}); "
+                "see `timecapsule doctor` there, or trace it anyway with self_test = false"
+            )
+
+    def set_up(self, node: Node) -> None:
+        """Push the programs, load the modules, run the user's steps and start the servers."""
+        plan, experiment, space = self.plan, self.experiment, self.spaces[node.name]
+        probing = plan.path_probe or plan.clock_probes
+        supply = plan.supplies.get(node.name)
+        files = {}
+        if supply:
+            files = modules.module_files(supply, experiment.sign_key, experiment.sign_cert)
+            files[RECORDER] = builds.recorder_program(experiment.recorder).read_bytes()
+        if node.name in self.untried or (
+            (probing or plan.port_check) and node.name in (plan.workload.client, plan.workload.server)
+        ):
+            files[PROBE] = builds.probe_program(experiment.recorder).read_bytes()
+        space.create(files)
+        if supply:
+            modules.load(space, supply, "claim_node")
+        if node.name in self.untried:
+            self.test(node)
+        scripts = modules.lift_until_undone() if supply and experiment.carry != "none" else []
+        for number, step in enumerate(experiment.prepare, 1):
+            if step.node == node.name:
+                log = f"out/prepare-{number}.txt"
+                scripts.append(add_undo(f"1-prepare-{number:03}", shlex.join(step.undo)) if step.undo else "")
+                failed = f'fail "prepare step {number} ended with status $? ($(tail -n 1 {log}))"'
+                scripts.append(f"({shlex.join(step.command)}) >{log} 2>&1 || {failed}")
+        scripts += (
+            [FTRACE_STILL_ON] if supply and any(step.node == node.name for step in experiment.prepare) else []
+        )
+        for load in (load for load in plan.loads if load.server == node.name):
+            scripts += (
+                portcheck.listen(plan) if load is plan.workload and plan.port_check else _start_server(load)
+            )
+        if probing and node.name == plan.workload.server:
+            address, port = bind_address(node, plan.workload.address), experiment.probe_port
+            scripts += serve("probe-server", f"exec ./{PROBE} serve {address} {port}", ("udp", port))
+        devices = [name for name, link in node.facts.links.items() if link.is_nic] + node.taps
+        output = space.run(*scripts, environment_script(devices))
+        self.environments[node.name] = parse_environment(output, node.facts.domains)
+
+    def check_ports(self) -> None:
+        """Then the workload's server takes the place of the probe's."""
+        portcheck.check(self.plan, self.spaces)
+        load = self.plan.workload
+        self.spaces[load.server].run(*portcheck.stop_listening(self.plan), *_start_server(load))
+
+    def probe(self) -> None:
+        self.journal.step("probing the path")
+        doubts = (merging_in_hardware(node, self.environments[node.name]) for node in self.plan.traced)
+        doubt = next(filter(None, doubts), None)
+        self.path = Outcome(doubt, {}) if doubt else probe_path(self.plan, self.spaces)
+        if self.path.reason:
+            self.journal.note(f"the wire goes by key, since the path probe failed: {self.path.reason}")
+            return
+        for node in self.plan.traced:
+            if untried := [device for device in node.uplinks if device not in self.path.wire[node.name]]:
+                self.journal.note(f"{node.name}: no probe left by {', '.join(untried)}, which goes by key")
+
+    def start_recorder(self, node: Node, capture: str, *before: str) -> None:
+        words = [f"./{RECORDER}", "--force", "-o", capture]
+        words += self.plan.recorder_args(node, self.path.wire.get(node.name, []))
+        self.spaces[node.name].run(*before, start_recorder("recorder", words))
+
+    def stop_recorder(self, node: Node) -> None:
+        space = self.spaces[node.name]
+        status = space.run(
+            "[ -e jobs/recorder.pid ] || exit 0",
+            "stop_job recorder TERM 1200",
+            "stop_job xentrace INT 300",
+            "grep -s . jobs/recorder.status || echo killed",
+            "tail -n 1 out/recorder.txt",
+        ).split("\n")
+        if status[0] not in ("", "0"):
+            self.journal.error(f"{node.name}: recorder ended with status {status[0]} ({status[1]})")
+        elif counted := re.search(r": (\d+) packets", status[1] if status[0] else ""):
+            self.packets[node.name] = int(counted[1])
+
+    def overhead_period(self, traced: bool) -> NDArray[np.int64]:
+        self.journal.step(f"overhead: a period {'with' if traced else 'without'} tracing")
+        recording = self.plan.traced if traced else []
+        side_by_side(lambda node: self.start_recorder(node, "period.tcap"), recording)
+        self.new_driver().drive()
+        side_by_side(self.stop_recorder, recording)
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, FULL_LOG)
+            path.write_text(self.spaces[self.plan.workload.client].run(f"cat out/{FULL_LOG}"))
+            log = read_full_log(path)
+        return log.rx_ns - log.tx_ns
+
+    def record(self) -> None:
+        plan, load = self.plan, self.plan.workload
+
+        def start(node: Node) -> None:
+            scripts = []
+            if plan.records_xen(node):
+                command = f"exec xentrace -D -e {xentrace_mask(node.facts)} out/{node.name}.xentrace"
+                scripts.append(start_job("xentrace", command))
+            if plan.flight_recorder:
+                scripts.append(f": >{OUTLIVE}")
+                if load.spec.tool != "command" or "duration" in load.spec.model_fields_set:
+                    wait = f"sleep {load.seconds + OUTLIVE_SECONDS:.0f}"
+                    scripts.append(
+                        start_job("deadline", f"{wait}; . ./jobs.sh; rm jobs/deadline.pid; abandon")
+                    )
+            if node.spec.trace:
+                self.start_recorder(node, f"out/{node.name}.tcap", *scripts)
+            else:
+                self.spaces[node.name].run(*scripts)
+
+        side_by_side(start, plan.nodes.values())
+        if plan.clock_probes:
+            rate = min(CLOCK_PROBES_PER_SECOND * self.experiment.sample, 2000)
+            command = f"exec ./{PROBE} clock {load.address} {self.experiment.probe_port} {rate}"
+            self.spaces[load.client].run(start_job("clock-probes", command))
+
+    @contextlib.contextmanager
+    def _whatever_happens(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            self.journal.error(str(error))
+
+    def _reachable(self) -> list[Node]:
+        """A flight recorder's node is tried once more, since it has gone on without us."""
+        spaces = self.spaces
+        return [
+            node
+            for name, node in self.plan.nodes.items()
+            if spaces[name].created and (not spaces[name].lost or self.plan.flight_recorder)
+        ]
+
+    def stop(self) -> None:
+        """End the traffic, and then the recorders, so that no journey is cut short."""
+        load = self.plan.workload
+        if not self.spaces[load.client].lost and (self.driver.exit_status is None or self.plan.clock_probes):
+            with self._whatever_happens():
+                self.spaces[load.client].run(
+                    f"stop_job {load.job} {load.stop_signal}", "stop_job clock-probes"
+                )
+
+        def stop_one(node: Node) -> None:
+            with self._whatever_happens():
+                self.stop_recorder(node)
+
+        side_by_side(stop_one, self._reachable())
+
+    def collect(self, node: Node) -> bool:
+        space = self.spaces[node.name]
+        try:
+            space.collect(functools.partial(runfolder.destination, self.out, node.name))
+        except (UserError, OSError) as error:
+            self.journal.error(
+                f"{error}; {node.name}'s files stay in {space.folder}/out there, for `timecapsule collect`"
+            )
+            return False
+        return True
+
+    def finish(self) -> None:
+        def finish_one(node: Node) -> None:
+            stranded = self.claimed and not self.collect(node)
+            with self._whatever_happens():
+                for line in self.spaces[node.name].put_back(keep_captures=stranded):
+                    self.journal.error(f"{node.name}: {line}")
+
+        try:
+            if self.claimed:
+                self.journal.step("collecting the captures, and putting the nodes back")
+                self.stop()
+            side_by_side(finish_one, self._reachable())
+        finally:
+            for space in self.spaces.values():
+                space.close()
+
+    def judge(self) -> None:
+        """A run that did not measure has failed, whatever its programs' exit statuses."""
+        for load in self.plan.loads:
+            if failure := verdict.failure(load, self.out):
+                self.journal.error(failure)
+        if not self.journal.errors and self.packets and not any(self.packets.values()):
+            self.journal.error(
+                f"no packet on any node matched the filter {self.plan.filter!r}; "
+                "check 'address', 'port' and 'filter'"
+            )
+
+    def write_manifest(self, status: str) -> dict[str, Any]:
+        plan = self.plan
+        manifest = {
+            "version": importlib.metadata.version("timecapsule"),
+            "command": shlex.join(["timecapsule", *sys.argv[1:]]),
+            "started": self.started,
+            "finished": None if status == "running" else _now(),
+            "status": status,
+            "checks": plan.remarks,
+            "errors": self.journal.errors,
+            "notes": self.journal.notes,
+            "experiment": self.experiment.model_dump(mode="json"),
+            "filter": plan.filter,
+            "clock_probe_port": self.experiment.probe_port if plan.clock_probes else None,
+            "workload": {**plan.workload.describe(), "exit_status": self.driver.exit_status},
+            "background": [
+                {**load.describe(), "start_s": None, "stop_s": None, **self.driver.times.get(load.job, {})}
+                for load in plan.background
+            ],
+            "path_probe": (
+                {"passed": not self.path.reason, "reason": self.path.reason} if plan.path_probe else None
+            ),
+            "self_test": {node.name: selftest.has_passed(node.facts) for node in plan.traced},
+            "armed_uplinks": self.path.wire,
+            "triggers": self.driver.triggers,
+            "overhead": self.overhead,
+            "nodes": {
+                name: runfolder.describe_node(
+                    self.out, node, self.spaces[name].folder, self.environments.get(name, {})
+                )
+                for name, node in plan.nodes.items()
+            },
+        }
+        write_manifest(self.out, manifest)
+        return manifest
+
+    def claim_folder(self, force: bool) -> None:
+        runfolder.claim(self.out, force)
+        self.folder_lock.enter_context(runfolder.held(self.out))
+        self.claimed = True
+        self.write_manifest("running")
