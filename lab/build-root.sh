@@ -19,6 +19,7 @@ both="
 bookworm="
 	linux-image-6.12-amd64 linux-headers-6.12-amd64 openvswitch-switch bpftrace trace-cmd
 	xen-hypervisor-4.17-amd64 xen-utils-4.17 libvirt-daemon
+	nginx curl wrk redis-server redis-tools
 "
 trixie="
 	systemd-sysv udev dbus libpam-systemd libnss-systemd libnss-myhostname apparmor
