@@ -57,7 +57,7 @@ enum tc_record_type {
 	TC_RECORD_NAME,
 };
 
-enum tc_name_kind { TC_NAME_TASK = 1, TC_NAME_REASON, TC_NAME_PLACE, TC_NAME_FLOW };
+enum tc_name_kind { TC_NAME_TASK = 1, TC_NAME_REASON, TC_NAME_PLACE, TC_NAME_FLOW, TC_NAME_CALLERS };
 
 #define TC_LEG_LOCAL		0x001
 #define TC_LEG_CAPSULE		0x002
@@ -69,7 +69,10 @@ enum tc_name_kind { TC_NAME_TASK = 1, TC_NAME_REASON, TC_NAME_PLACE, TC_NAME_FLO
 #define TC_LEG_FORK		0x080
 #define TC_LEG_ECHO_REPLY	0x100
 #define TC_LEG_BUSY_POLL	0x200
+#define TC_LEG_SYN		0x400
+#define TC_LEG_RESET		0x800
 #define TC_LEG_HELD_SHIFT	12
+#define TC_LEG_SYN_ACK		0x8000	/* beside TC_LEG_SYN */
 
 enum tc_held { TC_HELD_NOT, TC_HELD_CWND, TC_HELD_RWND, TC_HELD_PACING, TC_HELD_NAGLE, TC_HELD_OTHER };
 

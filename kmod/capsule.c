@@ -63,7 +63,7 @@ static __always_inline bool tc_capsule_allowed(struct sk_buff *skb, const struct
 	/* Only the socket's node knows a retransmission, which must be free to get through bare. */
 	if (packet->protocol == IPPROTO_TCP &&
 	    (!packet->push || !(flight->flags & (TC_LEG_LOCAL | TC_LEG_CAPSULE)) ||
-	     flight->flags & TC_LEG_RETRANSMIT)) {
+	     flight->flags & TC_LEG_RETRANSMIT || packet->kind)) {
 		tc_count(keyed_tcp);
 		return false;
 	}

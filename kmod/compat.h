@@ -50,6 +50,12 @@
 #define tc_drop_reason(reason) 0
 #endif
 
+#ifdef TC_HAVE_NETFILTER_DROP
+#define tc_is_netfilter_drop(reason) ((reason) == SKB_DROP_REASON_NETFILTER_DROP)
+#else
+#define tc_is_netfilter_drop(reason) false
+#endif
+
 /* 6.1, "net: skb: export skb drop reaons to user by TRACE_DEFINE_ENUM" */
 #ifdef DEFINE_DROP_REASON
 #define TC_DROP_REASON_NAME(name) \

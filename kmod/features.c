@@ -41,6 +41,10 @@ ftrace_func_t tc_ftrace_regs = tc_callback;
 #line 1 "TC_HAVE_DROP_REASON"
 int tc_drop_reason = SKB_DROP_REASON_NOT_SPECIFIED;
 
+/* 5.18, "net: netfilter: use kfree_drop_reason() for NF_DROP" */
+#line 1 "TC_HAVE_NETFILTER_DROP"
+int tc_netfilter_drop = SKB_DROP_REASON_NETFILTER_DROP;
+
 /* 5.14, "sched: Change task_struct::state" */
 #line 1 "TC_HAVE_TASK_STATE"
 int tc_task_state = sizeof(((struct task_struct *)0)->__state);

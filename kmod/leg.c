@@ -62,8 +62,7 @@ static __always_inline void __tc_leg_open(struct tc_flight *flight, const struct
 		flags |= TC_LEG_GSO;
 	if (unlikely(packet->fragment))
 		flags |= TC_LEG_FRAGMENT;
-	if (unlikely(packet->echo_reply))
-		flags |= TC_LEG_ECHO_REPLY;
+	flags |= packet->kind;
 	flight->flags = flags;
 	flight->state = TC_FLIGHT_MOVING;
 	flight->fingerprint = packet->fingerprint;

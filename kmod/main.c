@@ -2,6 +2,7 @@
 /* The core module. Loading it only sets memory aside: hooks are attached while a recorder runs. */
 #include <linux/module.h>
 
+#include "connection.h"
 #include "fingerprint.h"
 #include "flight.h"
 #include "hook.h"
@@ -13,7 +14,7 @@
 #include "proc.h"
 #include "ring.h"
 #include "sender.h"
-#include "tcp.h"
+#include "stream.h"
 #include "verdict.h"
 
 static const struct {
@@ -28,7 +29,8 @@ static const struct {
 	{ tc_order_init, tc_order_uninit },
 	{ tc_napi_init, tc_napi_uninit },
 	{ tc_sender_init, tc_sender_uninit },
-	{ tc_tcp_init, tc_tcp_uninit },
+	{ tc_stream_init, tc_stream_uninit },
+	{ tc_connection_init, tc_connection_uninit },
 	{ tc_prelude_init, tc_prelude_uninit },
 	{ tc_hook_init, tc_hook_uninit },
 	{ tc_lift_init, tc_lift_uninit },

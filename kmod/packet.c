@@ -9,6 +9,7 @@
 #include <net/ip.h>
 #include <net/ipv6.h>
 
+#include "abi.h"
 #include "capsule_format.h"
 #include "packet.h"
 
@@ -125,6 +126,7 @@ static __always_inline bool tc_parse_datagram(const struct sk_buff *skb, int off
 					      struct tc_packet *packet, __be16 *port)
 {
 	struct tcphdr copy;
+	bool control = false;
 	int end, header;
 
 	packet->end = 0;
@@ -159,10 +161,13 @@ static __always_inline bool tc_parse_datagram(const struct sk_buff *skb, int off
 	} else if (packet->protocol == IPPROTO_TCP) {
 		const struct tcphdr *tcp = tc_header(skb, packet->transport, sizeof(*tcp), &copy);
 
-		/* A segment with no payload has no send and no read. */
-		if (!tcp || tcp->doff < 5 || tcp->syn || packet->transport + tcp->doff * 4 == end)
+		if (!tcp || tcp->doff < 5)
 			return false;
 		header = tcp->doff * 4;
+		control = tcp->syn || tcp->rst;
+		/* Any other segment with no payload has no send and no read. */
+		if (!control && packet->transport + header == end)
+			return false;
 	} else {
 		const u8 *icmp = tc_header(skb, packet->transport, TC_ECHO_HEADER, &copy);
 
@@ -171,7 +176,7 @@ static __always_inline bool tc_parse_datagram(const struct sk_buff *skb, int off
 		header = TC_ECHO_HEADER;
 	}
 	packet->payload = packet->transport + header;
-	packet->length = end - packet->payload;
+	packet->length = end - packet->payload + control;
 	return packet->payload <= end;
 }
 
@@ -279,9 +284,9 @@ __always_inline bool tc_packet_may_be_passed(const struct sk_buff *skb, const st
 
 		if (packet->protocol != IPPROTO_TCP || !tc_packet_is_tunnelled(packet))
 			return false;
-		/* GRO never keeps a segment with PSH. */
+		/* GRO never keeps a segment with one of these flags. */
 		tcp = tc_header(skb, packet->transport, sizeof(copy), &copy);
-		if (bare && tcp && tcp->psh)
+		if (bare && tcp && (tcp->psh || tcp->syn || tcp->rst))
 			return false;
 	}
 	*ports = tc_header_word(skb, packet->transport);
@@ -381,6 +386,10 @@ static __always_inline void tc_identify_tcp(const struct tcphdr *tcp, struct tc_
 {
 	u32 seq = ntohl(tcp->seq);
 
+	if (unlikely(tcp->rst))
+		packet->kind = TC_LEG_RESET;
+	else if (unlikely(tcp->syn))
+		packet->kind = TC_LEG_SYN | (tcp->ack ? TC_LEG_SYN_ACK : 0);
 	packet->push = tcp->psh;
 	packet->key = (u64)packet->length << 32 | seq;
 	packet->fingerprint = tc_mix_end(tc_mix(seq + packet->length, (__force u32)tcp->ack_seq));
@@ -412,7 +421,7 @@ bool tc_packet_identify(const struct sk_buff *skb, struct tc_packet *packet)
 	*tuple = (struct tc_tuple){ .version = packet->version, .protocol = packet->protocol };
 	packet->ip_id = 0;
 	packet->dont_fragment = false;
-	packet->echo_reply = false;
+	packet->kind = 0;
 	if (packet->version == 4) {
 		const struct iphdr *ip = tc_header(skb, packet->network, sizeof(*ip), &copy);
 
@@ -447,7 +456,8 @@ bool tc_packet_identify(const struct sk_buff *skb, struct tc_packet *packet)
 
 		tuple->source_port = ntohs(icmp->un.echo.id);
 		tuple->destination_port = tuple->source_port;
-		packet->echo_reply = icmp->type == ICMP_ECHOREPLY || icmp->type == ICMPV6_ECHO_REPLY;
+		if (icmp->type == ICMP_ECHOREPLY || icmp->type == ICMPV6_ECHO_REPLY)
+			packet->kind = TC_LEG_ECHO_REPLY;
 		packet->fingerprint = tc_digest_words(tc_payload_copy(skb, packet->payload, packet->length, words),
 						      (u64)icmp->type << 32 |
 						      (u32)ntohs(icmp->un.echo.sequence) << 16 | packet->ip_id);
@@ -469,7 +479,7 @@ bool tc_packet_is_plain(const struct sk_buff *skb, const struct tc_packet *packe
 		(packet->protocol == IPPROTO_UDP && !tc_is_tunnel_port(udp->dest)));
 }
 
-/* False leaves the packet to tc_packet_parse(): it is malformed, has no payload or is BIG TCP. */
+/* False leaves the packet to tc_packet_parse(): it is malformed, a SYN or a reset, has no payload or is BIG TCP. */
 __always_inline bool tc_packet_read_plain(const struct sk_buff *skb, int offset, struct tc_packet *packet)
 {
 	const struct iphdr *ip = (const void *)(skb->data + offset);
@@ -479,7 +489,7 @@ __always_inline bool tc_packet_read_plain(const struct sk_buff *skb, int offset,
 	int payload = transport + sizeof(*udp);
 
 	if (ip->protocol == IPPROTO_TCP) {
-		if (transport + sizeof(*tcp) > skb_headlen(skb) || tcp->doff < 5 || tcp->syn)
+		if (transport + sizeof(*tcp) > skb_headlen(skb) || tcp->doff < 5 || tcp->syn || tcp->rst)
 			return false;
 		payload = transport + tcp->doff * 4;
 	}
@@ -497,7 +507,7 @@ __always_inline bool tc_packet_read_plain(const struct sk_buff *skb, int offset,
 	packet->fragment = false;
 	packet->extended = false;
 	packet->push = false;
-	packet->echo_reply = false;
+	packet->kind = 0;
 	packet->ip_id = ntohs(ip->id);
 	packet->dont_fragment = ip->frag_off & htons(IP_DF);
 	packet->tuple.version = 4;

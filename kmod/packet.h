@@ -27,7 +27,7 @@ struct tc_packet {
 	int network;
 	int transport;
 	int payload;
-	u32 length;		/* of the payload that this skb holds */
+	u32 length;		/* of the payload that this skb holds, and 1 more for a SYN or a reset */
 	u8 version;
 	u8 protocol;
 	bool fragment;
@@ -35,8 +35,8 @@ struct tc_packet {
 
 	/* Set by tc_packet_identify(). */
 	bool push;
-	bool echo_reply;
 	bool dont_fragment;
+	u16 kind;		/* TC_LEG_* for an echo's reply, a SYN or a reset; else 0 */
 	u16 ip_id;
 	u32 flow;
 	u64 key;

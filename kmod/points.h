@@ -52,6 +52,11 @@ enum tc_point_kind { TC_KIND_packet, TC_KIND_handover, TC_KIND_socket, TC_KIND_a
 	X(16, OVS_UPCALL, "ovs.upcall", DEFAULT, packet, node, node) \
 	X(17, OVS_EXECUTE, "ovs.execute", DEFAULT, packet, node, node) \
 	X(18, NEIGHBOUR_WAIT, "neighbour.wait", DEFAULT, packet, node, node) \
+	X(19, SOCKET_CONNECT, "socket.connect", BOUNDARY, socket, node, node, TCP_SEND) \
+	X(20, TCP_HANDSHAKE, "tcp.handshake", BOUNDARY, packet, node, node, DELIVERED) \
+	X(21, TCP_RESET, "tcp.reset", BOUNDARY, packet, node, node, DELIVERED) \
+	X(22, SOCKET_ACCEPT, "socket.accept", BOUNDARY, socket, node, node, \
+	  TCP_RECEIVE, READABLE, BY_READER) \
 	X(32, VHOST_KICK, "vhost.kick", BOUNDARY, handover, hypervisor, hypervisor, \
 	  TURN(0), BY_VCPU) \
 	X(33, VHOST_WORKER, "vhost.worker", DEFAULT, handover, backend, backend, \
@@ -105,7 +110,11 @@ enum tc_point_kind { TC_KIND_packet, TC_KIND_handover, TC_KIND_socket, TC_KIND_a
 	X(134, VCPU_EXIT, "vcpu.exit", SCHED, event, node, node, THREAD_IN_B) \
 	X(135, TSC_OFFSET, "tsc.offset", BOUNDARY, event, node, node, CLOCK) \
 	X(136, STOLEN_TIME, "stolen.time", SCHED, event, node, node) \
-	X(137, CLOCK_RESUME, "clock.resume", BOUNDARY, event, node, node, CLOCK)
+	X(137, CLOCK_RESUME, "clock.resume", BOUNDARY, event, node, node, CLOCK) \
+	X(138, TCP_OVERFLOW, "tcp.overflow", BOUNDARY, event, node, node) \
+	X(139, TCP_ACCEPTED, "tcp.accepted", BOUNDARY, event, node, node, THREAD_IN_ID) \
+	X(140, TCP_CLOSE, "tcp.close", BOUNDARY, event, node, node, THREAD_IN_ID) \
+	X(141, TCP_STATE, "tcp.state", DEFAULT, event, node, node)
 
 /* Points added with --probe take the numbers from here up. */
 #define TC_POINT_PROBE	224

@@ -3,6 +3,7 @@
 #include <linux/module.h>
 #include <linux/seq_file.h>
 
+#include "connection.h"
 #include "device.h"
 #include "drop.h"
 #include "filter.h"
@@ -23,6 +24,7 @@
 #include "session.h"
 #include "settings.h"
 #include "socket.h"
+#include "stream.h"
 #include "tcp.h"
 #include "transmit.h"
 #include "verdict.h"
@@ -36,7 +38,7 @@ static DECLARE_WAIT_QUEUE_HEAD(tc_closed);
 static bool tc_opened, tc_running;
 
 static struct tc_hook *const tc_core_hooks[] = {
-	tc_sched_hooks, tc_drop_hooks, tc_socket_hooks, tc_tcp_hooks, tc_fine_hooks,
+	tc_sched_hooks, tc_drop_hooks, tc_socket_hooks, tc_tcp_hooks, tc_connection_hooks, tc_fine_hooks,
 	tc_probe_hooks, tc_receive_hooks, tc_transmit_hooks, tc_lift_hooks,
 };
 
@@ -96,7 +98,8 @@ static void tc_session_reset(const struct tc_config *config)
 	tc_napi_reset();
 	tc_prelude_reset();
 	tc_sender_reset();
-	tc_tcp_reset();
+	tc_stream_reset();
+	tc_connection_reset();
 	tc_fine_reset();
 	list_for_each_entry(provider, &tc_providers, list) {
 		if (provider->reset)

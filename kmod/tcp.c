@@ -1,59 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/*
- * A socket is followed from its first traced segment on. Each socket record
- * names the bytes that it is about, so one that is lost or never made leaves a
- * gap, and cannot pass for another. All but the send hook run under the
- * socket's lock.
- */
-#include <net/tcp.h>
-
+/* A socket is followed from its first traced segment on. All but the send hook run under the socket's lock. */
 #include "filter.h"
 #include "leg.h"
-#include "sample.h"
 #include "stamp.h"
+#include "stream.h"
 #include "tcp.h"
 
-struct tc_stream {
-	u64 identity;		/* tells a new connection at an old address */
-	u64 unread_since;	/* 0 while there is nothing to read */
-	u32 out_flow;
-	u32 in_flow;
-	u32 copied;		/* how far each kind of record has come */
-	u32 acked;
-	u32 queued;
-	u32 woken;
-	u32 read;
-	u32 held_until;		/* bytes before this were held back, for this reason: */
-	u8 held;
-};
-
-static struct tc_slots tc_streams __read_mostly;
-
-static __always_inline u64 tc_identity(const struct sock *sk)
-{
-	return (__force u64)sk->sk_addrpair ^ (u64)(__force u32)sk->sk_portpair << 16;
-}
-
-static __always_inline struct tc_stream *tc_stream_find(const struct sock *sk)
-{
-	struct tc_stream *stream = tc_slots_find(&tc_streams, sk);
-
-	return stream && stream->identity == tc_identity(sk) ? stream : NULL;
-}
-
-static void tc_socket_record(u8 point, u32 flow, u32 seq, u32 length, u64 tsc, u32 thread)
-{
-	if (tc_settings.groups & tc_point_groups[point] && (s32)length > 0 && tc_sample_range(seq, length))
-		tc_ring_write(TC_RECORD_SOCKET, point, thread, tsc, 0, flow, (u64)length << 32 | seq);
-}
-
-static void tc_stream_advance(u8 point, u32 flow, u32 *from, u32 to, u32 thread)
-{
-	if (after(to, *from)) {
-		tc_socket_record(point, flow, *from, to - *from, tc_now(), thread);
-		*from = to;
-	}
-}
+#define TC_STATE_JIFFIES DIV_ROUND_UP(HZ, 50)
 
 static void tc_stream_send(const struct tc_stream *stream, const struct tc_sender *sender)
 {
@@ -62,20 +15,6 @@ static void tc_stream_send(const struct tc_stream *stream, const struct tc_sende
 				 sender->syscall, current->pid);
 	tc_socket_record(TC_POINT_SOCKET_SEND, stream->out_flow, sender->seq, sender->size, sender->send,
 			 current->pid);
-}
-
-static struct tc_stream *tc_stream_add(const struct sock *sk, u32 out_flow, u32 in_flow)
-{
-	struct tc_stream *stream = tc_slots_get(&tc_streams, sk);
-	const struct tcp_sock *tp = tcp_sk(sk);
-
-	if (stream)
-		*stream = (struct tc_stream){
-			.identity = tc_identity(sk), .out_flow = out_flow, .in_flow = in_flow,
-			.copied = tp->write_seq, .acked = tp->snd_una, .held_until = tp->snd_nxt,
-			.queued = tp->rcv_nxt, .woken = tp->rcv_nxt, .read = tp->copied_seq,
-		};
-	return stream;
 }
 
 /* Why the bytes that are written and not sent are waiting. */
@@ -95,6 +34,31 @@ static enum tc_held tc_held_reason(const struct sock *sk)
 	return TC_HELD_OTHER;
 }
 
+/* window is the room that the other end has. */
+static noinline void tc_stream_describe(struct tc_stream *stream, const struct sock *sk, u32 window)
+{
+	const struct tcp_sock *tp = tcp_sk(sk);
+	enum tc_held limit = tp->write_seq == tp->snd_nxt ? TC_HELD_NOT : tc_held_reason(sk);
+
+	stream->described = jiffies;
+	if (tc_settings.groups & TC_GROUP_DEFAULT && tc_settings.sample == 1)
+		tc_event(TC_POINT_TCP_STATE, (u64)(tp->srtt_us >> 3) << 32 | window, limit, stream->out_flow,
+			 (u64)tp->snd_cwnd << 32 | tp->total_retrans);
+}
+
+/* A socket that connects is a new one, whatever had its address before. */
+static noinline u16 tc_tcp_transmit_syn(const struct sock *sk, const struct tc_packet *packet,
+					const struct tc_sender *sender)
+{
+	if (before(packet->key, tcp_sk(sk)->snd_nxt))
+		return TC_LEG_LOCAL | TC_LEG_RETRANSMIT;
+	tc_stream_add(sk, packet->flow, tc_tuple_reverse_flow(&packet->tuple));
+	if (sender)
+		tc_socket_record(TC_POINT_SOCKET_CONNECT, packet->flow, packet->key, packet->length, sender->send,
+				 current->pid);
+	return TC_LEG_LOCAL;
+}
+
 u16 tc_tcp_transmit(const struct sk_buff *skb, const struct tc_packet *packet,
 		    const struct tc_sender *sender)
 {
@@ -102,9 +66,14 @@ u16 tc_tcp_transmit(const struct sk_buff *skb, const struct tc_packet *packet,
 	u32 seq = packet->key;
 	struct tc_stream *stream;
 
+	if (unlikely(packet->kind & (TC_LEG_SYN_ACK | TC_LEG_RESET)))
+		return TC_LEG_LOCAL |
+		       (sk->sk_state == TCP_NEW_SYN_RECV && inet_reqsk(sk)->num_timeout ? TC_LEG_RETRANSMIT : 0);
 	/* From a raw socket: there is no telling a retransmission. */
 	if (!sk_fullsock(sk) || sk->sk_type != SOCK_STREAM || sk->sk_protocol != IPPROTO_TCP)
 		return 0;
+	if (unlikely(packet->kind))
+		return tc_tcp_transmit_syn(sk, packet, sender);
 	stream = tc_stream_find(sk);
 	if (!stream) {
 		stream = tc_stream_add(sk, packet->flow, tc_tuple_reverse_flow(&packet->tuple));
@@ -112,8 +81,11 @@ u16 tc_tcp_transmit(const struct sk_buff *skb, const struct tc_packet *packet,
 			tc_stream_send(stream, sender);
 	}
 	/* snd_nxt moves on only after new data has been handed down. */
-	if (before(seq, tcp_sk(sk)->snd_nxt))
+	if (before(seq, tcp_sk(sk)->snd_nxt)) {
+		if (stream)
+			tc_stream_describe(stream, sk, tcp_sk(sk)->snd_wnd);
 		return TC_LEG_LOCAL | TC_LEG_RETRANSMIT;
+	}
 	if (stream && !after(seq + packet->length, stream->held_until))
 		return TC_LEG_LOCAL | (stream->held & 7) << TC_LEG_HELD_SHIFT;
 	if (stream)
@@ -161,31 +133,24 @@ static void tc_on_tcp_pace(const struct tc_hook *hook, const struct pt_regs *reg
 	}
 }
 
-/* The socket's own addresses, as its segments leave it. */
-static void tc_socket_tuple(const struct sock *sk, struct tc_tuple *tuple)
+void tc_tcp_control_arrived(struct tc_flight *flight, const struct sk_buff *skb)
 {
-	*tuple = (struct tc_tuple){
-		.version = 4, .protocol = IPPROTO_TCP,
-		.source_port = sk->sk_num, .destination_port = ntohs(sk->sk_dport),
-		.source = { (__force u32)sk->sk_rcv_saddr }, .destination = { (__force u32)sk->sk_daddr },
-	};
-#if IS_ENABLED(CONFIG_IPV6)
-	if (sk->sk_family == AF_INET6 && !ipv6_addr_v4mapped(&sk->sk_v6_daddr)) {
-		tuple->version = 6;
-		memcpy(tuple->source, &sk->sk_v6_rcv_saddr, sizeof(tuple->source));
-		memcpy(tuple->destination, &sk->sk_v6_daddr, sizeof(tuple->destination));
-	}
-#endif
+	tc_flight_stamp_now(flight, flight->flags & TC_LEG_RESET ? TC_POINT_TCP_RESET : TC_POINT_TCP_HANDSHAKE);
+	tc_flight_end(flight, skb);
 }
 
-/* A segment comes to an established socket, which has not looked at it yet. */
-TC_HANDLER(tc_on_tcp_segment, (void *hook, struct sock *sk, struct sk_buff *skb), (hook, sk, skb))
+__always_inline void tc_tcp_segment(const struct sock *sk, const struct sk_buff *skb)
 {
 	struct tc_flight *flight = tc_leg_find(skb);
 	struct tc_stream *stream = tc_stream_find(sk);
 	const struct tcp_skb_cb *cb = TCP_SKB_CB(skb);
 	const struct tcp_sock *tp = tcp_sk(sk);
+	u32 window;
 
+	if (flight && unlikely(flight->flags & (TC_LEG_SYN | TC_LEG_RESET))) {
+		tc_tcp_control_arrived(flight, skb);
+		return;
+	}
 	if (flight) {
 		if (!stream) {
 			struct tc_tuple tuple;
@@ -210,6 +175,16 @@ TC_HANDLER(tc_on_tcp_segment, (void *hook, struct sock *sk, struct sk_buff *skb)
 	}
 	if (unlikely(tc_settings.groups & TC_GROUP_FINE) && !after(cb->ack_seq, tp->snd_nxt))
 		tc_stream_advance(TC_POINT_TCP_ACK, stream->out_flow, &stream->acked, cb->ack_seq, 0);
+	/* A window that closes or opens is always recorded. */
+	window = ntohs(tcp_hdr(skb)->window) << tp->rx_opt.snd_wscale;
+	if (unlikely((u32)jiffies - stream->described >= TC_STATE_JIFFIES || !window != !tp->snd_wnd) &&
+	    !tcp_hdr(skb)->rst)
+		tc_stream_describe(stream, sk, window);
+}
+
+TC_HANDLER(tc_on_tcp_segment, (void *hook, struct sock *sk, struct sk_buff *skb), (hook, sk, skb))
+{
+	tc_tcp_segment(sk, skb);
 }
 
 static void tc_on_readable(const struct tc_hook *hook, const struct pt_regs *regs)
@@ -260,6 +235,7 @@ struct tc_hook tc_tcp_hooks[] = {
 	TC_TRACEPOINT("tcp_rcv_space_adjust", "sock", tc_on_tcp_read, BOUNDARY),
 	TC_FUNCTION("tcp_data_ready", "sock", tc_on_readable, DEFAULT, .points = { TC_POINT_SOCKET_ENQUEUE }),
 	TC_TRACEPOINT("tcp_probe", "sock,sk_buff", tc_on_tcp_segment, BOUNDARY, .points = { TC_POINT_TCP_OUT_OF_ORDER }),
+	{ .groups = TC_GROUP_DEFAULT, .points = { TC_POINT_TCP_STATE } },
 	TC_FUNCTION("tcp_sendmsg", "sock,_,number", tc_on_tcp_send, BOUNDARY, .argument = 3),
 	/* sendfile() before 6.5. */
 	TC_FUNCTION("tcp_sendpage", "sock,_,_,number", tc_on_tcp_send, BOUNDARY, .argument = 4),
@@ -269,18 +245,3 @@ struct tc_hook tc_tcp_hooks[] = {
 	TC_FUNCTION("__tcp_push_pending_frames", "sock", tc_on_tcp_push, FINE),
 	{}
 };
-
-void tc_tcp_reset(void)
-{
-	tc_slots_clear(&tc_streams);
-}
-
-int tc_tcp_init(void)
-{
-	return tc_slots_init(&tc_streams, tc_sizes.streams, sizeof(struct tc_stream), 10 * HZ);
-}
-
-void tc_tcp_uninit(void)
-{
-	tc_slots_uninit(&tc_streams);
-}

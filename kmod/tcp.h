@@ -3,18 +3,19 @@
 #ifndef TC_TCP_H
 #define TC_TCP_H
 
+#include "flight.h"
 #include "hook.h"
-#include "packet.h"
 #include "sender.h"
 
 extern struct tc_hook tc_tcp_hooks[];
 
-int tc_tcp_init(void);
-void tc_tcp_uninit(void);
-void tc_tcp_reset(void);
 /* For a local segment that matches the filter. Returns its leg's flags. */
 u16 tc_tcp_transmit(const struct sk_buff *skb, const struct tc_packet *packet,
 		    const struct tc_sender *sender);
+/* A segment comes to a connected socket, which has not looked at it yet. */
+void tc_tcp_segment(const struct sock *sk, const struct sk_buff *skb);
+/* A SYN or a reset has reached its socket. */
+void tc_tcp_control_arrived(struct tc_flight *flight, const struct sk_buff *skb);
 /* The socket's reader has been woken. */
 void tc_tcp_woken(const struct sock *sk, u32 thread);
 

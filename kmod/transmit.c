@@ -51,8 +51,11 @@ static __always_inline struct tc_flight *__tc_transmit_begin(struct sk_buff *skb
 
 	if (unlikely(tc_filter.by_device || tc_filter.by_task) && !tc_filter_in_scope(skb, packet, local))
 		return NULL;
+	/* A SYN cookie has no socket, and nor have some resets. */
 	if (local && packet->protocol == IPPROTO_TCP)
 		flags = tc_tcp_transmit(skb, packet, sender);
+	else if (unlikely(packet->kind & (TC_LEG_SYN_ACK | TC_LEG_RESET)) && !skb->skb_iif && !skb->sk)
+		flags = TC_LEG_LOCAL;
 	if (tc_settings.sample != 1 && !tc_sample_packet(skb, packet, &flags))
 		return NULL;
 	if (!local && tc_crowded_out())
@@ -298,28 +301,42 @@ TC_HANDLER(tc_on_transmit, (void *hook, const struct sk_buff *skb, const struct 
 		tc_transmit_traced(flight, skb, dev);
 }
 
+/* For a packet that has not come to a device's queue. */
+static struct tc_flight *tc_transmit_begin_early(struct sk_buff *skb)
+{
+	unsigned long interrupts;
+	struct tc_flight *flight;
+	struct tc_packet packet;
+
+	if (!tc_is_local(skb) || !tc_packet_recover(skb, &packet) || packet.network < 0 ||
+	    !tc_filter_match(skb, &packet))
+		return NULL;
+	local_irq_save(interrupts);
+	flight = __tc_transmit_begin(skb, &packet, tc_sender_take(skb, packet.protocol), tc_now());
+	local_irq_restore(interrupts);
+	return flight;
+}
+
 /* A packet that waits for ARP or ND goes on from another context, which knows nothing of its send. */
 static void tc_on_neighbour(const struct tc_hook *hook, const struct pt_regs *regs)
 {
 	const struct neighbour *neighbour = tc_argument(regs, 1);
 	struct sk_buff *skb = tc_argument(regs, 2);
-	unsigned long interrupts;
 	struct tc_flight *flight;
-	struct tc_packet packet;
 
-	if (!skb || !skb->dev || READ_ONCE(neighbour->nud_state) & NUD_VALID || !tc_is_live() ||
-	    !tc_packet_recover(skb, &packet) || packet.network < 0)
+	if (!skb || !skb->dev || READ_ONCE(neighbour->nud_state) & NUD_VALID || !tc_is_live())
 		return;
-	flight = tc_leg_find(skb);
-	if (!flight && tc_is_local(skb) && tc_filter_match(skb, &packet)) {
-		local_irq_save(interrupts);
-		flight = __tc_transmit_begin(skb, &packet, tc_sender_take(skb, packet.protocol), tc_now());
-		local_irq_restore(interrupts);
-	}
+	flight = tc_leg_find(skb) ?: tc_transmit_begin_early(skb);
 	if (unlikely(tc_settings.prelude))
 		tc_prelude_flush(skb, flight);
 	if (flight)
 		tc_flight_stamp_now(flight, TC_POINT_NEIGHBOUR_WAIT);
+}
+
+/* Such a packet may have no device yet, by which to tell whether it is in scope. */
+noinline struct tc_flight *tc_transmit_refused(struct sk_buff *skb)
+{
+	return tc_is_live() && !tc_filter.by_device ? tc_transmit_begin_early(skb) : NULL;
 }
 
 struct tc_hook tc_transmit_hooks[] = {

@@ -6,6 +6,7 @@
  */
 #include "main.c"
 #include "capsule.c"
+#include "connection.c"
 #include "device.c"
 #include "drop.c"
 #include "filter.c"
@@ -33,6 +34,7 @@
 #include "slots.c"
 #include "socket.c"
 #include "stamp.c"
+#include "stream.c"
 #include "table.c"
 #include "tcp.c"
 #include "transmit.c"

@@ -13,6 +13,7 @@
 #include "capture.h"
 #include "hooks.h"
 #include "json.h"
+#include "network.h"
 #include "node.h"
 #include "queue.h"
 #include "rings.h"
@@ -172,6 +173,8 @@ static void header_members(FILE *out, const void *unused)
 	json_field(out, "carry", options->carry);
 	if (options->sched_cpus)
 		json_field(out, "sched_cpus", options->sched_cpus);
+	if (options->config.trigger_ns)
+		fprintf(out, "\"trigger_ns\": %lu, ", (uint64_t)options->config.trigger_ns);
 	hooks_json(out);
 	types_json_drop_reasons(out);
 	status_json_points(out);
@@ -220,6 +223,7 @@ static void status_members(FILE *out, const void *reason)
 	if (reason) {
 		json_field(out, "reason", reason);
 		vms_json(out);
+		network_json(out);
 	}
 	/* Modules that came later may have added to these. */
 	if (reason && rings_sum(unchecked)) {

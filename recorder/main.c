@@ -16,6 +16,7 @@
 #include "drain.h"
 #include "filter.h"
 #include "hooks.h"
+#include "network.h"
 #include "node.h"
 #include "options.h"
 #include "points.h"
@@ -307,6 +308,7 @@ int main(int argc, char **argv)
 	signals = watch_signals();
 	capture_prepare(&options);
 	queue_prepare(&options);
+	network_start();
 	rings_start(&options);
 	hooks_report();
 	if (options.pidfile && !(pidfile = fopen(options.pidfile, "we")))

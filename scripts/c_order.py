@@ -18,16 +18,16 @@ ORDER = {
         "table packet ring slots names hook",  # the ground
         "settings provider",  # what a recording was started with
         "filter sample verdict",  # choosing packets
-        "flight stamp fingerprint leg napi prelude sender",  # what is remembered between hooks
+        "flight stamp fingerprint leg napi prelude sender stream",  # what is remembered between hooks
         "device order capsule",  # where capsules may go, and putting them on
-        "tcp fine probe socket receive lift transmit drop sched",  # the hooks
+        "tcp fine probe socket receive lift transmit drop connection sched",  # the hooks
         "session proc main unit",  # control
     ],
     "recorder": [
         "util cpus json",  # the ground
         "btf types filter probe options",  # from the command line to a configuration
         "status rings hooks",  # talking to the modules
-        "node vms",  # describing the node
+        "node vms network",  # describing the node
         "queue drain capture",  # from the rings to the file
         "main",
     ],
