@@ -13,13 +13,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from timecapsule.analysis.formats.flows import flow_table
+from timecapsule.analysis.formats.flows import Flows
 from timecapsule.analysis.formats.gather import gather
 from timecapsule.analysis.formats.manifest import read_manifest
 from timecapsule.analysis.journeys.batching import BATCH_RECORDS, assemble, plan
 from timecapsule.analysis.journeys.clockfit import Calibrator, RoughClocks
 from timecapsule.analysis.journeys.clocktable import clock_table, clock_warnings
+from timecapsule.analysis.journeys.ends import Machines
 from timecapsule.analysis.journeys.groups import Group
+from timecapsule.analysis.requests.follow import Follower
 from timecapsule.analysis.waits.vcpus import XenTraces
 from timecapsule.analysis.window import Context, Window
 from timecapsule.calib import Relation
@@ -77,11 +79,15 @@ class Trace:
             for vm in host.vms:
                 if vm.get("name") in self.nodes and vm["name"] != host.name:
                     self.nodes[vm["name"]].host = host.name
-        self.flows = flow_table(nodes)
+        self._name_machines()
+        self.flow_table = Flows(nodes)
         self.lost_records = sum(node.lost_records for node in nodes)
         self._rough = RoughClocks(nodes)
         ends = [self._rough.ns(index, np.array([node.last_tick]))[0] for index, node in enumerate(nodes)]
-        self.duration_ns = int(max(ends))
+        self._ends_ns = list(map(int, ends))
+        self.duration_ns = max(self._ends_ns)
+        self.covered = self._rough.covered()
+        """Rows of a start and an end: the spans for which every flight recorder has records."""
         self._plan = plan(self._rough, window_records)
         self._xen = XenTraces(nodes, self.described)
         self._totals: Totals | None = None
@@ -93,6 +99,25 @@ class Trace:
     def __repr__(self) -> str:
         return f"<Trace of {', '.join(self.nodes)}: {self.duration_ns / 1e9:.1f} s>"
 
+    def _name_machines(self) -> None:
+        for name, listed in self.described.nodes.items():
+            if name in self.nodes:
+                self.nodes[name].listed_host = listed.host
+                self.nodes[name].vm_names |= {f"domain {x.id}": x.name for x in listed.domains if x.name}
+        for name, listed in self.described.nodes.items():
+            if listed.host in self.nodes:
+                own = (listed.domain, f"domain {listed.domain_id}")
+                self.nodes[listed.host].vm_names |= dict.fromkeys(own, name)
+
+    @property
+    def flows(self) -> pd.DataFrame:
+        return self.flow_table.frame
+
+    @property
+    def dom0s_without_xentrace(self) -> list[str]:
+        dom0s = (x for x in self.nodes.values() if x.role == "host" and x.header.get("hypervisor") == "xen")
+        return [node.name for node in dom0s if node.name not in self._xen.traces]
+
     def file(self, name: str) -> Path | None:
         """A file that the manifest names, if it is there and inside the run."""
         if self.folder is None or not os.path.isfile(path := self.folder / name):
@@ -103,18 +128,18 @@ class Trace:
         return Windows(self)
 
     def _read(self) -> Iterator[Window]:
-        port = self.described.clock_probe_port
-        probes = (self.flows["protocol"] == "udp") & (
-            (self.flows["sport"] == port) | (self.flows["dport"] == port)
-        )
-        context = Context(self.flows, probes.to_numpy(), self._xen)
+        flows, port = self.flow_table, self.described.clock_probe_port
+        probes = flows.are("udp") & ((flows.sport == port) | (flows.dport == port))
+        machines = Machines(list(self.nodes.values()))
+        follower = Follower(flows, machines, self._ends_ns, self.covered)
+        context = Context(flows, probes, self._xen, machines, follower)
         calibrator = Calibrator(self._rough, self.method, self._exact)
         relations: list[Relation] = []
         counts: Counter[str] = Counter()
-        for assembly, rows, strays in assemble(self._plan, calibrator):
-            relations += assembly.fit.timeline.relations.values()
-            window = Window(assembly, rows, strays, context)
-            del assembly
+        for assembled in assemble(self._plan, calibrator):
+            relations += assembled.assembly.fit.timeline.relations.values()
+            window = Window(assembled, context)
+            del assembled
             counts.update(window.counts)
             yield window
             del window
@@ -185,6 +210,18 @@ class Trace:
     @cached_property
     def round_trips(self) -> pd.DataFrame:
         return _stack(window.round_trips for window in self._all)
+
+    @cached_property
+    def requests(self) -> pd.DataFrame:
+        return _stack(window.requests for window in self._all)
+
+    @cached_property
+    def request_layers(self) -> pd.DataFrame:
+        return _stack(window.request_layers for window in self._all)
+
+    @cached_property
+    def tcp_states(self) -> pd.DataFrame:
+        return _stack(window.tcp_states for window in self._all)
 
     @cached_property
     def asides(self) -> pd.DataFrame:

@@ -3,20 +3,36 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
-from timecapsule.analysis.arrays import Array, categories, find, labels, split_by
-from timecapsule.analysis.formats.records import HELD_BACK, HELD_BACK_SHIFT, LOW_HALF, Flag, Name, high_half
+from timecapsule.analysis.arrays import Array, categories, labels, split_by
+from timecapsule.analysis.formats.flows import Flows
+from timecapsule.analysis.formats.records import (
+    HELD_BACK,
+    HELD_BACK_SHIFT,
+    KINDS,
+    LOW_HALF,
+    Flag,
+    Kind,
+    Name,
+    high_half,
+    kind_of,
+)
 from timecapsule.analysis.journeys import roundtrips
 from timecapsule.analysis.journeys.assembly import COMPLETE, DROPPED, STATUSES, Assembly
+from timecapsule.analysis.journeys.batching import Assembled
+from timecapsule.analysis.journeys.ends import Machines, last_packet_stamps, machines_at
 from timecapsule.analysis.journeys.groups import Group, Source
 from timecapsule.analysis.journeys.joins import By
-from timecapsule.analysis.journeys.sites import LAYERS
+from timecapsule.analysis.journeys.sites import LAYERS, UNTRACED
 from timecapsule.analysis.journeys.tcp import socket_stamps
+from timecapsule.analysis.requests.follow import Follower
+from timecapsule.analysis.requests.table import Requests
+from timecapsule.analysis.waits import sockets
 from timecapsule.analysis.waits.events import event_frame
 from timecapsule.analysis.waits.explain import Waits
 from timecapsule.analysis.waits.threads import Threads
@@ -30,9 +46,11 @@ JOINED = ("local", "capsule", "key")
 class Context:
     """What one window needs from those before it."""
 
-    flows: pd.DataFrame
+    flows: Flows
     probe_flows: Array
     xen: XenTraces
+    machines: Machines
+    follower: Follower
     journeys: int = 0
     unanswered: pd.DataFrame | None = None
     roles: roundtrips.Roles = field(init=False)
@@ -41,19 +59,20 @@ class Context:
 
     def __post_init__(self) -> None:
         self.roles = roundtrips.Roles(self.flows)
-        self.destination = np.full(len(self.flows), -1)
+        self.destination = np.full(len(self.flows), -1, np.int8)
 
 
 class Window:
     """See docs/python.md for the frames' columns."""
 
-    def __init__(self, assembly: Assembly, rows: Array, strays: int, context: Context) -> None:
-        self.flows, self._xen = context.flows, context.xen
-        self._source, self._sites = Source(assembly.batch, assembly.fit), assembly.sites
+    def __init__(self, assembled: Assembled, context: Context) -> None:
+        assembly, rows = assembled.assembly, assembled.ended
+        self._flows, self._machines = context.flows, context.machines
+        self.source, self._sites = Source(assembly.batch, assembly.fit), assembly.sites
         self._nodes = categories(tuple(node.name for node in self._sites.nodes))
         """The type of every column of nodes, so that they compare with each other."""
-        legs, hashes = assembly.legs, self.flows["hash"].to_numpy()
-        flow = find(hashes, legs.flow[assembly.first_leg[rows]])
+        legs = assembly.legs
+        flow = self._flows.find(legs.flow[assembly.first_leg[rows]])
         probes = context.probe_flows[flow]
         order = np.flatnonzero(~probes)[np.argsort(assembly.start_ns[rows[~probes]], kind="stable")]
         rows, self._flow = rows[order], flow[order]
@@ -62,6 +81,7 @@ class Window:
 
         first_leg, self._last_site = assembly.first_leg[rows], assembly.last_site[rows]
         self._status, self._by, self._flags = assembly.status[rows], assembly.by[rows], legs.flags[first_leg]
+        self._kind = kind_of(self._flags)
         self._start_ns, self._end_ns = assembly.start_ns[rows], assembly.end_ns[rows]
         self._key, self._tcp = assembly.contents.key[assembly.item[rows]], legs.tcp[first_leg]
         self._last_at = assembly.at[assembly.start[rows] + assembly.count[rows] - 1]
@@ -75,47 +95,60 @@ class Window:
         self._src = legs.node[first_leg]
         self._dst = np.where(complete | (usual < 0), self._last_site >> 8, usual)
 
-        self.groups = self._group(assembly, rows)
+        self.groups = self._group(assembly, rows, unknown=np.flatnonzero(usual < 0))
+        self._waits = cache(partial(Waits, self.source, self.groups, context.xen))
         self._layer_ns = {layer: np.zeros(len(rows), np.int64) for layer in LAYERS}
         for group in self.groups:
             for layer, total in group.layer_ns().items():
                 self._layer_ns[layer][group.rows] = total
-        last_flow = find(hashes, legs.last_flow[assembly.last_leg[rows]])
+        last_flow = self._flows.find(legs.last_flow[assembly.last_leg[rows]])
         self.round_trips = self._pair(np.where(last_flow < 0, self._flow, last_flow), context)
+        self._follow_requests(assembled, rows, context)
         self._asides = self._find_asides(assembly, rows)
         self.counts = self._count(assembly, rows) | {
             "clock_probes": int(probes.sum()),
-            "stray_stamps": strays,
+            "stray_stamps": assembled.strays,
         }
 
     def __len__(self) -> int:
         return len(self._journey)
 
-    def _group(self, assembly: Assembly, rows: Array) -> list[Group]:
-        groups, names = [], [node.name for node in self._sites.nodes]
+    @property
+    def flows(self) -> pd.DataFrame:
+        return self._flows.frame
+
+    def _group(self, assembly: Assembly, rows: Array, unknown: Array) -> list[Group]:
+        """The journeys at `unknown` are of flows that have no complete one, so they may end in a VM."""
+        src = machines_at(assembly, self._machines, assembly.start[rows], self._sites.entry)
+        dst, last = self._dst.copy(), last_packet_stamps(assembly, rows[unknown])
+        dst[unknown] = machines_at(assembly, self._machines, last, self._sites.exit)
+        described = (src << 16 | dst) << 4 | self._kind << 2 | self._status
+        groups, names = [], self._machines.names
         for alike in split_by(assembly.count[rows]):
             start, width = assembly.start[rows[alike]], assembly.count[rows[alike[0]]]
             site, time, at = (
                 sliding_window_view(x, width) for x in (assembly.site, assembly.time_ns, assembly.at)
             )
             weights = np.random.default_rng(0).integers(1 << 63, size=width)
-            shape = np.einsum("ij,j->i", site[start], weights) + (self._dst[alike] << 2 | self._status[alike])
+            shape = np.einsum("ij,j->i", site[start], weights) + described[alike]
             for same in split_by(shape):
                 members, first = alike[same], start[same]
-                direction = f"{names[self._src[members[0]]]} → {names[self._dst[members[0]]]}"
-                described = site[first[0]].tolist(), direction, STATUSES[self._status[members[0]]]
-                groups.append(
-                    Group(self._source, *described, self._journey[members], members, time[first], at[first])
-                )
+                one = members[0]
+                direction, status = f"{names[src[one]]} → {names[dst[one]]}", STATUSES[self._status[one]]
+                matrices = self._journey[members], members, time[first], at[first]
+                sites = site[first[0]].tolist()
+                groups.append(Group(self.source, sites, direction, status, *matrices, KINDS[self._kind[one]]))
         return sorted(groups, key=len, reverse=True)
 
     def _pair(self, last_flow: Array, context: Context) -> pd.DataFrame:
-        rows = np.flatnonzero((self._status == COMPLETE) & (self._flags & Flag.RETRANSMIT.value == 0))
+        first_time = self._flags & Flag.RETRANSMIT.value == 0
+        rows = np.flatnonzero((self._status == COMPLETE) & first_time & (self._kind == Kind.DATA))
         if self._sites.sampled:
             rows = rows[:0]  # Each direction is sampled by itself, so neighbours are no pairs.
         flow, last_flow = self._flow[rows], last_flow[rows]
         asks = context.roles.requests(flow, last_flow, self._flags[rows] & Flag.ECHO_REPLY.value != 0)
-        times = {"start_ns": self._start_ns, "end_ns": self._end_ns, "wire_ns": self._layer_ns["wire"]}
+        between = self._layer_ns["wire"] + self._layer_ns[UNTRACED]
+        times = {"start_ns": self._start_ns, "end_ns": self._end_ns, "wire_ns": between}
         columns = {"journey": self._journey[rows], "flow": flow, "last_flow": last_flow, "asks": asks}
         ends = pd.DataFrame(columns | {name: values[rows] for name, values in times.items()})
         if context.unanswered is not None:
@@ -123,6 +156,50 @@ class Window:
         trips, self._unpaired = roundtrips.pair(ends, context.roles.reverse)
         context.unanswered = roundtrips.unanswered(ends, context.roles.reverse)
         return trips
+
+    def _follow_requests(self, assembled: Assembled, ended: Array, context: Context) -> None:
+        assembly, held = assembled.assembly, assembled.held
+        held = held[~context.probe_flows[self._flows.find(assembly.legs.flow[assembly.first_leg[held]])]]
+        layers = np.zeros((len(ended) + len(held), len(LAYERS)), np.int64)
+        layers[: len(ended)] = np.column_stack([self._layer_ns[layer] for layer in LAYERS])
+        for group in self.groups:
+            for layer, ns in group.after_last_packet_stamp():
+                layers[group.rows, LAYERS.index(layer)] -= ns
+        rows, journey = np.r_[ended, held], np.r_[self._journey, np.full(len(held), -1)]
+        # Each direction is sampled by itself, so neighbours are no pairs.
+        order = np.argsort(assembly.start_ns[rows], kind="stable")[: 0 if self._sites.sampled else None]
+        found, layer_ns, paired = context.follower.add(
+            assembly, rows[order], journey[order], layers[order], assembled.horizon_ns
+        )
+        self.request_table = Requests(found, layer_ns, self._sites, self._machines, self._waits)
+        self.unpaired, self._messages = paired.unpaired, paired.messages
+
+    @property
+    def requests(self) -> pd.DataFrame:
+        return self.request_table.frame
+
+    @property
+    def request_layers(self) -> pd.DataFrame:
+        return self.request_table.layers
+
+    @property
+    def is_gso(self) -> Array:
+        """By journey: whether it began as several packets in one skb."""
+        return self._flags & Flag.GSO.value != 0
+
+    def messages(self) -> tuple[Array, Array]:
+        """By journey: the bytes of its request or reply, or 0; and whether anything waited for just it."""
+        size, decides = np.zeros(len(self), np.int64), np.ones(len(self), bool)
+        if self._messages and len(self):
+            journey, of_message, completes = self._messages
+            own = journey >= self._journey[0]
+            rows = journey[own] - self._journey[0]
+            size[rows], decides[rows] = of_message[own], completes[own]
+        return size, decides
+
+    @cached_property
+    def tcp_states(self) -> pd.DataFrame:
+        return sockets.tcp_states(self.source, self._flows)
 
     def _find_asides(self, assembly: Assembly, rows: Array) -> tuple[Array, Array, Array]:
         legs, tcp = assembly.legs, np.flatnonzero(self._tcp)
@@ -160,7 +237,7 @@ class Window:
 
     def _drops(self, kind: Name, field_name: str) -> pd.Categorical:
         rows = np.flatnonzero(self._status == DROPPED)
-        what = self._source.batch.records[field_name][self._last_at[rows]].astype(np.int64) & LOW_HALF
+        what = self.source.batch.records[field_name][self._last_at[rows]].astype(np.int64) & LOW_HALF
         codes = np.full(len(self), -1)
         codes[rows], distinct = pd.factorize(self._last_site[rows] << 32 | what)
         names = [
@@ -184,21 +261,23 @@ class Window:
             "start_ns": self._start_ns,
             "end_ns": self._end_ns,
             "total_ns": self._end_ns - self._start_ns,
-            **{f"{layer}_ns": total for layer, total in self._layer_ns.items()},
+            **{f"{layer}_ns": total for layer, total in self._layer_ns.items() if layer != UNTRACED},
             "error_ns": error,
             "status": pd.Categorical.from_codes(self._status, pd.Index(STATUSES)),
             "last_node": self._node(self._last_site >> 8),
             "last_point": labels(self._last_site, self._sites.name),
             "drop_reason": self._drops(Name.REASON, "b"),
             "drop_place": self._drops(Name.PLACE, "c"),
-            "length": high_half(self._key),
-            "seq": np.where(self._tcp, self._key & LOW_HALF, 0),
+            "length": high_half(self._key) - (self._kind != Kind.DATA),
+            "seq": np.where(self._tcp | (self._kind == Kind.RESET), self._key & LOW_HALF, 0),
             "joined": pd.Categorical.from_codes(self._joined, pd.Index(JOINED)),
             "retransmit": self._flags & Flag.RETRANSMIT.value != 0,
             "held_back": labels(held_back, HELD_BACK),
             "busy_poll": self._busy_poll,
             "spare": self._spare,
             "group": group,
+            f"{UNTRACED}_ns": self._layer_ns[UNTRACED],
+            "kind": pd.Categorical.from_codes(self._kind, pd.Index(KINDS)),
         }
         return pd.DataFrame(columns, copy=False)
 
@@ -257,7 +336,7 @@ class Window:
     def asides(self) -> pd.DataFrame:
         row, at, time = self._asides
         order = np.lexsort((time, row))
-        site = self._source.batch.site[at[order]]
+        site = self.source.batch.site[at[order]]
         columns = {"journey": self._journey[row[order]], "node": self._node(site >> 8)}
         return pd.DataFrame(columns | {"point": labels(site, self._sites.name), "time_ns": time[order]})
 
@@ -267,22 +346,18 @@ class Window:
 
     def waits_of(self, groups: Sequence[Group]) -> pd.DataFrame:
         """The waits of some of this window's groups, or of some of their rows."""
-        waits = self._waits.explain(groups)
+        waits = self._waits().explain(groups)
         waits["node"] = waits["node"].cat.set_categories(self._nodes.categories)
         return waits
 
-    @cached_property
-    def _waits(self) -> Waits:
-        return Waits(self._source, self.groups, self._xen)
-
     def events(self, node: str) -> pd.DataFrame:
-        return event_frame(self._source, self._index(node))
+        return event_frame(self.source, self._index(node))
 
     def threads(self, node: str) -> pd.DataFrame:
-        return Threads(self._source, self._index(node)).frame()
+        return Threads(self.source, self._index(node)).frame()
 
     def vcpus(self, dom0: str, since_ns: float, until_ns: float) -> pd.DataFrame:
-        return self._waits.vcpus(self._index(dom0)).frame(since_ns, until_ns)
+        return self._waits().vcpus(self._index(dom0)).frame(since_ns, until_ns)
 
     def _index(self, node: str) -> int:
         names = [each.name for each in self._sites.nodes]

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from typing import Any, BinaryIO
 
 from timecapsule.analysis.export import Part
-from timecapsule.analysis.journeys.sites import LAYERS
+from timecapsule.analysis.journeys.sites import LAYERS, UNTRACED
 from timecapsule.analysis.trace import Trace
 from timecapsule.analysis.units import printable
 
@@ -19,7 +19,7 @@ _SECTION, _INTERFACE, _PACKET = 0x0A0D0D0A, 1, 6
 _COMMENT, _TIME_RESOLUTION = 1, 9
 _LINKTYPE_RAW = 101
 _NO_NEXT_HEADER = 59
-_PSH = 0x08
+_TCP_FLAGS = {"data": 0x08, "syn": 0x02, "syn-ack": 0x12, "reset": 0x04}
 _ABOUT = (
     "Made by timecapsule export. Headers are rebuilt from each journey's flow; they are not captured bytes."
 )
@@ -29,7 +29,6 @@ def write(trace: Trace, parts: Iterable[Part], file: BinaryIO) -> None:
     file.write(_block(_SECTION, struct.pack("<IHHq", 0x1A2B3C4D, 1, 0, -1), _COMMENT, _ABOUT.encode()))
     file.write(_block(_INTERFACE, struct.pack("<HHI", _LINKTYPE_RAW, 0, 0), _TIME_RESOLUTION, bytes([9])))
     began = min(node.start_realtime_ns for node in trace.nodes.values())
-    flows = trace.flows.to_dict("index")
     for part in parts:
         segments, replies = {}, set(part.window.round_trips["reply"].tolist())
         for group in part.groups():
@@ -37,7 +36,7 @@ def write(trace: Trace, parts: Iterable[Part], file: BinaryIO) -> None:
             for number, durations in zip(group.journey.tolist(), group.durations().tolist(), strict=True):
                 segments[number] = [f"{name}: {ns} ns" for name, ns in zip(names, durations, strict=True)]
         for journey in part.window.journeys[part.keep].to_dict("records"):
-            headers = _headers(flows[journey["flow"]], journey, journey["journey"] in replies)
+            headers = _headers(trace.flow_table.row(journey["flow"]), journey, journey["journey"] in replies)
             time = max(began + journey["start_ns"], 0)
             head = struct.pack(
                 "<5I", 0, *divmod(time, 1 << 32), len(headers), len(headers) + journey["length"]
@@ -50,7 +49,8 @@ def _title(journey: dict[Any, Any]) -> str:
     status = journey["status"] + (
         f" ({printable(journey['drop_reason'])})" if journey["status"] == "dropped" else ""
     )
-    layers = ", ".join(f"{layer} {journey[f'{layer}_ns']}" for layer in LAYERS)
+    shown = (layer for layer in LAYERS if layer != UNTRACED or journey[f"{layer}_ns"])
+    layers = ", ".join(f"{layer} {journey[f'{layer}_ns']}" for layer in shown)
     return f"journey {journey['journey']}, {status}: {journey['total_ns']} ns ({layers})"
 
 
@@ -64,14 +64,15 @@ def _block(kind: int, body: bytes, option: int, value: bytes) -> bytes:
     return struct.pack("<I", kind) + length + body + length
 
 
-def _headers(flow: dict[Any, Any], journey: dict[Any, Any], reply: bool) -> bytes:
-    src, dst = (ipaddress.ip_address(flow[end] or "0.0.0.0") for end in ("src", "dst"))
-    ports, payload = (flow["sport"], flow["dport"]), journey["length"]
-    if flow["protocol"] == "tcp":
-        protocol, inner = 6, struct.pack("!HHIIBBHI", *ports, journey["seq"], 0, 5 << 4, _PSH, 0xFFFF, 0)
-    elif flow["protocol"] == "udp":
+def _headers(flow: tuple[str, str, int, str, int], journey: dict[Any, Any], reply: bool) -> bytes:
+    src, dst = (ipaddress.ip_address(address or "0.0.0.0") for address in flow[1::2])
+    ports, payload = flow[2::2], journey["length"]
+    if flow[0] == "tcp":
+        flags = _TCP_FLAGS[journey["kind"]]
+        protocol, inner = 6, struct.pack("!HHIIBBHI", *ports, journey["seq"], 0, 5 << 4, flags, 0xFFFF, 0)
+    elif flow[0] == "udp":
         protocol, inner = 17, struct.pack("!4H", *ports, _length(8 + payload), 0)
-    elif flow["protocol"] == "icmp":
+    elif flow[0] == "icmp":
         protocol, kind = (1, 0 if reply else 8) if src.version == 4 else (58, 129 if reply else 128)
         inner = struct.pack("!BBHHH", kind, 0, 0, ports[0], 0)
     else:

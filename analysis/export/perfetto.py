@@ -14,6 +14,7 @@ from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as protos
 from timecapsule.analysis.export import Part
 from timecapsule.analysis.formats.points import Point
 from timecapsule.analysis.journeys.groups import Group
+from timecapsule.analysis.requests.parts import PARTS
 from timecapsule.analysis.summary.anonymize import Names
 from timecapsule.analysis.summary.detail import packets_ahead, waits_of
 from timecapsule.analysis.trace import Trace
@@ -66,7 +67,9 @@ def write(trace: Trace, parts: Iterable[Part], file: BinaryIO) -> None:
     for node in trace.nodes:
         writer.track(node)
     for part in parts:
-        groups = part.groups()
+        _requests(writer, trace, part)
+        if not (groups := part.groups()):
+            continue
         _journeys(writer, groups)
         waits = waits_of(part.window, groups, Names()).sort_values("start_ns", kind="stable")
         for wait in waits.to_dict("records"):
@@ -79,6 +82,22 @@ def write(trace: Trace, parts: Iterable[Part], file: BinaryIO) -> None:
         for node in trace.nodes:
             _tasks(writer, part, node)
     writer.flush()
+
+
+def _requests(writer: _Writer, trace: Trace, part: Part) -> None:
+    table = part.window.request_table
+    for row in table.described(table.rows[part.requests]).to_dict("records"):
+        notes = {"request": row["request"], "flow": trace.flow_table.label(row["flow"])}
+        name, start = "request" if row["answered"] else "unanswered request", row["start_ns"]
+        writer.slice(
+            row["client"], "requests", start, row["end_ns"], notes, name=name, categories=["request"]
+        )
+        for each in (each for each in PARTS if row[f"{each}_ns"]):
+            end = start + row[f"{each}_ns"]
+            writer.slice(
+                row["client"], "parts of requests", start, end, notes, name=each, categories=["part"]
+            )
+            start = end
 
 
 def _journeys(writer: _Writer, groups: list[Group]) -> None:

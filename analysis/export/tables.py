@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""CSV and Parquet: a row for each stamp, in journey order."""
+"""CSV and Parquet: a row for each stamp, in journey order; or a row for each request."""
 
 from collections.abc import Iterable
 from typing import BinaryIO
@@ -11,6 +11,8 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from timecapsule.analysis.export import Part
+from timecapsule.analysis.requests.parts import PARTS, REQUEST_LAYERS
+from timecapsule.analysis.requests.table import SERVER_STATES, STEPS
 from timecapsule.analysis.trace import Trace
 
 SCHEMA = pa.schema(
@@ -29,41 +31,68 @@ SCHEMA = pa.schema(
         "status": pa.string(),
     }
 )
+_TIMES = ("start", "end", "total", *PARTS, *(f"server_{state}" for state in SERVER_STATES))
+REQUEST_SCHEMA = pa.schema(
+    {"request": pa.int64()}
+    | dict.fromkeys(("flow", "client", "server"), pa.string())
+    | dict.fromkeys(("answered", "overlapped"), pa.bool_())
+    | {f"{name}_ns": pa.int64() for name in _TIMES}
+    | {f"layer_{layer}_ns": pa.int64() for layer in REQUEST_LAYERS}
+    | dict.fromkeys(
+        ("request_bytes", "reply_bytes", "retransmits", *(f"{x}_journey" for x in STEPS)), pa.int64()
+    )
+    | dict.fromkeys(("last_node", "last_point", "drop_reason"), pa.string())
+)
 _ROW_GROUP = 500_000
 
 
-def _batches(trace: Trace, part: Part, for_spreadsheets: bool) -> Iterable[pa.Table]:
+def _stamps(trace: Trace, part: Part) -> pd.DataFrame:
     stamps, journeys = part.window.stamps, part.window.journeys
     row = pd.Index(journeys["journey"]).get_indexer(stamps["journey"])
     first = np.diff(row, prepend=-1) != 0
-    labels = pd.Categorical(trace.flows["label"])
-    stamps = stamps.assign(
+    return stamps.assign(
         error_ns=np.ceil(stamps["error_ns"]),
         duration_ns=pd.arrays.IntegerArray(np.diff(stamps["time_ns"], prepend=0), first),
-        flow=labels.take(journeys["flow"].to_numpy()[row], allow_fill=True),
+        flow=trace.flow_table.labels(journeys["flow"].to_numpy()).take(row),
         status=journeys["status"].array.take(row),
     )[part.keep[row]]
+
+
+def _requests(trace: Trace, part: Part) -> pd.DataFrame:
+    table = part.window.request_table
+    layers = {
+        f"layer_{name}_ns": ns for name, ns in zip(REQUEST_LAYERS, table.layer_ns.sum(axis=0), strict=True)
+    }
+    return table.frame.assign(flow=trace.flow_table.labels(table.frame["flow"].to_numpy()), **layers)[
+        part.requests
+    ]
+
+
+def _batches(trace: Trace, part: Part, requests: bool, for_spreadsheets: bool) -> Iterable[pa.Table]:
+    rows, schema = (_requests(trace, part), REQUEST_SCHEMA) if requests else (_stamps(trace, part), SCHEMA)
     if for_spreadsheets:
-        stamps = stamps.assign(**{name: stamps[name].map(_no_formula) for name in ("node", "point")})
-    for at in range(0, len(stamps), _ROW_GROUP):
-        table = pa.Table.from_pandas(stamps.iloc[at : at + _ROW_GROUP], preserve_index=False)
-        yield table.select(SCHEMA.names).replace_schema_metadata().cast(SCHEMA)
+        texts = (field.name for field in schema if field.type == pa.string())
+        rows = rows.assign(**{name: rows[name].map(_no_formula, na_action="ignore") for name in texts})
+    for at in range(0, len(rows), _ROW_GROUP):
+        table = pa.Table.from_pandas(rows.iloc[at : at + _ROW_GROUP], preserve_index=False)
+        yield table.select(schema.names).replace_schema_metadata().cast(schema)
 
 
 def _no_formula(text: str) -> str:
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
 
 
-def write_csv(trace: Trace, parts: Iterable[Part], file: BinaryIO) -> None:
-    file.write(",".join(SCHEMA.names).encode() + b"\n")
+def write_csv(trace: Trace, parts: Iterable[Part], file: BinaryIO, requests: bool = False) -> None:
+    file.write(",".join((REQUEST_SCHEMA if requests else SCHEMA).names).encode() + b"\n")
     for part in parts:
-        for table in _batches(trace, part, for_spreadsheets=True):
+        for table in _batches(trace, part, requests, for_spreadsheets=True):
             pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False))
 
 
-def write_parquet(trace: Trace, parts: Iterable[Part], file: BinaryIO) -> None:
-    texts = [field.name for field in SCHEMA if field.type == pa.string()]
-    with pyarrow.parquet.ParquetWriter(file, SCHEMA, compression="zstd", use_dictionary=texts) as writer:
+def write_parquet(trace: Trace, parts: Iterable[Part], file: BinaryIO, requests: bool = False) -> None:
+    schema = REQUEST_SCHEMA if requests else SCHEMA
+    texts = [field.name for field in schema if field.type == pa.string()]
+    with pyarrow.parquet.ParquetWriter(file, schema, compression="zstd", use_dictionary=texts) as writer:
         for part in parts:
-            for table in _batches(trace, part, for_spreadsheets=False):
+            for table in _batches(trace, part, requests, for_spreadsheets=False):
                 writer.write_table(table)

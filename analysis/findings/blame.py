@@ -9,6 +9,7 @@ where a machine stops as a whole (an SMI, or a hypervisor below the host): the p
 the packet was in.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,9 +18,10 @@ from numpy.typing import NDArray
 
 from timecapsule.analysis.findings.causes import UNEXPLAINED
 from timecapsule.analysis.formats.points import Point, Trait, has
-from timecapsule.analysis.journeys.sites import Segment
+from timecapsule.analysis.journeys.sites import UNTRACED, Segment
 from timecapsule.analysis.summary.direction import Direction
 from timecapsule.analysis.summary.distribution import weighted_quantile
+from timecapsule.analysis.waits.explain import STEAL
 
 WAIT_CAUSES = {
     "vcpu": "vcpu-wait",
@@ -27,8 +29,9 @@ WAIT_CAUSES = {
     "softirq": "softirq-wait",
     "reader": "slow-reader",
 }
-_LEAST_EXCESS_NS = 20_000
-_LEAST_STEADY_NS = 200_000
+LEAST_EXCESS_NS = 20_000
+LEAST_STEADY_NS = 200_000
+_UNTRACED_STEADY = 10
 _LEAST_AHEAD = 3
 _LEAST_STANDING = 10
 _CAUSE_AFTER: dict[str, str] = {Point.TCP_OUT_OF_ORDER: "tcp-loss", Point.OVS_UPCALL: "ovs-upcall"}
@@ -46,19 +49,37 @@ class Blame:
     """row (of the sample), column (the segment), cause, node, thread, culprit, detail, ns"""
 
 
-def blame(direction: Direction, lossy: bool) -> Blame:
-    """`lossy` says that TCP segments were lost, which is then why a congestion window is small."""
+def blame(direction: Direction, lossy: bool, blind: Collection[str]) -> list[Blame]:
+    """One for each size of message, since a large reply is not slow for taking longer than a small one.
+
+    `lossy` says that TCP segments were lost, which is then why a congestion window is small. `blind` are the
+    dom0s of which nothing shows whether they were running.
+    """
+    size, decides = direction.sample["size"].to_numpy(), direction.sample["decides"].to_numpy()
+    # The first packets of a large message are always quicker than its last, and nothing waits for them.
+    alike = [rows for each in np.unique(size) if (rows := (size == each) & (decides | (each == 0))).any()]
+    return [
+        _blame(direction if rows.all() else direction.only(rows), lossy, blind, smallest=at == 0)
+        for at, rows in enumerate(alike)
+    ]
+
+
+def _blame(direction: Direction, lossy: bool, blind: Collection[str], smallest: bool) -> Blame:
     totals, weights = direction.sample["total_ns"].to_numpy(), direction.sample["weight"].to_numpy()
-    fast_share = _fast_share(totals, weights)
+    fast_share = fast_share_of(totals, weights)
     fast = totals <= weighted_quantile(totals, weights, fast_share)
     baseline = pd.DataFrame(direction.durations[fast]).median().fillna(0).to_numpy()
     durations = np.nan_to_num(direction.durations)
     means = durations[fast].mean(axis=0)
     steady = _dwarfing(means) | _standing_queues(direction, means, direction.ahead[fast])
+    # An untraced stretch holds a dozen segments, so it is usual for it to be the longest.
+    untraced = np.array([segment.layer == UNTRACED for segment in direction.segments], bool)
+    steady &= smallest & (~untraced | (means >= _UNTRACED_STEADY * means[~untraced].sum()))
     rest = totals - durations[:, steady].sum(axis=1)
     usual = weighted_quantile(rest, weights, fast_share)
-    slow = rest > usual + max(usual, _LEAST_EXCESS_NS)
+    slow = rest > usual + max(usual, LEAST_EXCESS_NS)
     excess = np.where(steady, durations, np.maximum(durations - baseline, 0) * slow[:, None])
+    excess *= direction.sample["decides"].to_numpy()[:, None]
     held = _held_back(direction, excess, lossy)
     excess[held["row"], held["column"]] = 0
     scheduled = _scheduled(direction, excess)
@@ -69,7 +90,7 @@ def blame(direction: Direction, lossy: bool) -> Blame:
     for column, segment in enumerate(direction.segments):
         # Crumbs would only make every segment a small finding.
         rows = np.flatnonzero(excess[:, column] > usual / 20)
-        causes = _by_segment(direction, column, segment, rows)
+        causes = _by_segment(direction, column, segment, rows, blind)
         found = {
             "row": rows,
             "column": column,
@@ -81,7 +102,7 @@ def blame(direction: Direction, lossy: bool) -> Blame:
     return Blame(direction, usual, steady, pd.concat(pieces, ignore_index=True)[_PIECE])
 
 
-def _fast_share(totals: NDArray[np.int64], weights: NDArray[np.float64]) -> float:
+def fast_share_of(totals: NDArray[np.int64], weights: NDArray[np.float64]) -> float:
     """A quarter, or a tenth where the fault reaches into that quarter and would pass for the usual."""
     tenth, quarter = (weighted_quantile(totals, weights, share) for share in (0.1, 0.25))
     return 0.1 if len(totals) >= 50 and quarter > 4 * tenth else 0.25
@@ -92,7 +113,7 @@ def _dwarfing(means: NDArray[np.float64]) -> NDArray[np.bool_]:
     order = np.argsort(-means)
     steady = np.zeros(len(means), bool)
     for count in range(1, min(4, int((means > 0).sum()) // 3 + 1)):
-        if means[order[count - 1]] >= max(2 * means[order[count:]].sum(), _LEAST_STEADY_NS):
+        if means[order[count - 1]] >= max(2 * means[order[count:]].sum(), LEAST_STEADY_NS):
             steady[order[:count]] = True
     return steady
 
@@ -103,7 +124,7 @@ def _standing_queues(
     """The segments in which even the fastest journeys spend a quarter of their time behind a long queue."""
     known = np.array([not segment.counts_a_run for segment in direction.segments], bool)
     long = np.median(ahead, axis=0) >= _LEAST_STANDING
-    return known & long & (means >= max(means.sum() / 4, _LEAST_STEADY_NS))
+    return known & long & (means >= max(means.sum() / 4, LEAST_STEADY_NS))
 
 
 def _held_back(direction: Direction, excess: NDArray[np.float64], lossy: bool) -> pd.DataFrame:
@@ -121,20 +142,24 @@ def _held_back(direction: Direction, excess: NDArray[np.float64], lossy: bool) -
     )
 
 
+def wait_causes(waits: pd.DataFrame) -> pd.Series:
+    """The cause that each wait gives, where it gives one."""
+    foreign = (waits["culprit"] != "") & ~waits["own"]
+    cause = waits["kind"].map(WAIT_CAUSES).fillna(UNEXPLAINED).where((waits["state"] == "runnable") & foreign)
+    cause = cause.mask(waits["detail"].str.startswith("idle") & ~foreign, "idle-exit")
+    return cause.mask(waits["state"] == "throttled", "cpu-throttled").mask(waits["kind"] == STEAL, STEAL)
+
+
 def _scheduled(direction: Direction, excess: NDArray[np.float64]) -> pd.DataFrame:
     """The waits that the scheduler's record explains, cut down to the excess of their segments."""
     waits = direction.waits
     if waits.empty:
         return pd.DataFrame({name: np.zeros(0) for name in _PIECE})
     columns = {segment.name: at for at, segment in enumerate(direction.segments)}
-    foreign = (waits["culprit"] != "") & ~waits.get("own", pd.Series(False, waits.index))
-    cause = waits["kind"].map(WAIT_CAUSES).fillna(UNEXPLAINED).where((waits["state"] == "runnable") & foreign)
-    cause = cause.mask(waits["detail"].str.startswith("idle") & ~foreign, "idle-exit")
-    cause = cause.mask(waits["state"] == "throttled", "cpu-throttled")
     pieces = waits.assign(
         row=pd.Index(direction.sample["journey"]).get_indexer(waits["journey"]),
         column=waits["segment"].map(columns),
-        cause=cause,
+        cause=wait_causes(waits),
     ).dropna(subset=["cause", "column"])
     pieces = pieces.astype({"column": int})
     claimed = pieces.groupby(["row", "column"])["duration_ns"].transform("sum").clip(lower=1)
@@ -144,17 +169,21 @@ def _scheduled(direction: Direction, excess: NDArray[np.float64]) -> pd.DataFram
 
 
 def _by_segment(
-    direction: Direction, column: int, segment: Segment, rows: NDArray[np.intp]
+    direction: Direction, column: int, segment: Segment, rows: NDArray[np.intp], blind: Collection[str]
 ) -> NDArray[np.str_]:
     """The cause that the segment itself, or its queue, gives for each of those rows."""
     cause = UNEXPLAINED
     if segment.start in _CAUSE_AFTER:
         cause = _CAUSE_AFTER[segment.start]
+    elif segment.end == Point.SOCKET_ACCEPT:
+        cause = "accept-queue"
+    elif segment.layer == UNTRACED or (segment.layer == "wire" and segment.end_node in blind):
+        return np.full(len(rows), UNTRACED)
     elif has(segment.start, Trait.READABLE) and has(segment.end, Trait.BY_READER):
         cause = "slow-reader"
     elif segment.layer == "wire":
         # Packets that the link held back arrive together, so those ahead are no evidence of a queue here.
-        return np.full(len(rows), "wire")
+        return np.where(_receiver_waited(direction, column, segment, rows), "vcpu-wait", "wire")
     queued = direction.ahead[rows, column] >= _LEAST_AHEAD
     return np.where(queued & (not _stalled(direction, column, rows[queued])), "queueing", cause)
 
@@ -169,3 +198,21 @@ def _stalled(direction: Direction, column: int, rows: NDArray[np.intp]) -> bool:
     later = np.diff(direction.sample["start_ns"].to_numpy()[rows])
     shorter = -np.diff(direction.durations[rows, column]) > later / 2
     return bool(np.mean(shorter & (np.diff(direction.ahead[rows, column]) > 0)) > 0.6)
+
+
+def _receiver_waited(
+    direction: Direction, column: int, segment: Segment, rows: NDArray[np.intp]
+) -> NDArray[np.bool_]:
+    """A dom0 that is not running cannot take a packet off the wire, even while its own guest runs in its place."""
+    waits = direction.waits
+    if waits.empty:
+        return np.zeros(len(rows), bool)
+    waits = waits[
+        (waits["segment"] == segment.name) & (waits["kind"] == "vcpu") & (waits["state"] == "runnable")
+    ]
+    waited = (
+        waits.groupby("journey")["duration_ns"]
+        .sum()
+        .reindex(direction.sample["journey"].iloc[rows], fill_value=0)
+    )
+    return waited.to_numpy() >= direction.durations[rows, column] / 2

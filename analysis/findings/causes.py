@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: MIT
 """Each cause that a finding can have: what happened, and what to try."""
 
+from timecapsule.analysis.journeys.sites import UNTRACED
+
 UNEXPLAINED = "unexplained"
 DUPLICATE_REASONS = ("TCP_OLD_DATA", "TCP_OLD_SEQUENCE", "TCP_INVALID_SEQUENCE")
 """Why TCP drops bytes that it has already. Older kernels use the last for the second."""
@@ -52,6 +54,26 @@ CAUSES = {
     "wire": (
         "packets were delayed on the wire to {node}",
         "Check the switches and links, and both NICs' interrupt coalescing (ethtool -c).",
+    ),
+    "slow-server": (
+        "the server on {node} was slow to reply",
+        "Profile the server, and see what it waits for or what shares its CPU.",
+    ),
+    "accept-queue": (
+        "connections waited for the listener on {node} to accept them",
+        "Accept sooner, as with more workers, or raise listen()'s backlog and net.core.somaxconn.",
+    ),
+    "size-loss": (
+        "packets above some size vanished after {node}, and smaller ones passed",
+        'Compare the MTU of each hop from there on (ping -M do -s), and let ICMP\'s "too big" through.',
+    ),
+    "steal": (
+        "the hypervisor of {node} kept a vCPU off the CPU",
+        "Trace the host to see what ran there, or ask its operator for dedicated CPUs.",
+    ),
+    UNTRACED: (
+        "the time is in a stretch that holds {node}, of which there is no record",
+        "Trace every node on the path: until then, nothing in this stretch can be blamed.",
     ),
     UNEXPLAINED: (
         "a delay that the captures do not explain",

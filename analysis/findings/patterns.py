@@ -68,9 +68,17 @@ def ceiling(values: NDArray[Any]) -> float | None:
     return float(np.median(near)) if crowded and (values > 1.1 * top).mean() <= 0.05 else None
 
 
-def changes(direction: Direction) -> list[Change]:
-    """Where the median latency steps up or down, twofold or more, and stays there."""
+def changes(direction: Direction, spans: NDArray[np.float64]) -> list[Change]:
+    """Where the median latency steps up or down, twofold or more, and stays there.
+
+    The spans are taken each by itself: nothing shows what happened between a flight recorder's windows.
+    """
     sample = direction.sample[direction.sample["random"]]
+    parts = (sample[sample["start_ns"].between(start, end)] for start, end in spans)
+    return [change for part in parts for change in _changes(direction, part)]
+
+
+def _changes(direction: Direction, sample: pd.DataFrame) -> list[Change]:
     count = min(_STRETCHES, len(sample) // 5)
     if count < 2 * _SHORTEST_LEVEL:
         return []

@@ -8,8 +8,8 @@ LEAST_SHARE, FAIR_SHARE, LARGE_SHARE = 0.05, 0.15, 0.3
 CLEAR, LONG, STALL = 5, 10, 20
 """A delay's length, in usual journeys."""
 RECURRING_SPIKES, RECURRING_JOURNEYS = 3, 20
-BY_SEGMENT_ALONE = ("wire", "slow-reader")
-"""Without a culprit, these causes rest only on where the time went."""
+BY_SEGMENT_ALONE = ("wire", "slow-reader", "slow-server")
+"""Without a culprit or a sleeping thread, these causes rest only on where the time went."""
 
 
 @dataclass(frozen=True)
@@ -20,20 +20,24 @@ class Strength:
     """Neighbouring journeys that one stall delayed are one spike."""
     journeys: int
     throughout: bool
+    fired: bool = False
+    """It fired a flight recorder, so the user has said that it matters."""
 
     @property
     def recurs(self) -> bool:
         return self.spikes >= RECURRING_SPIKES or self.journeys >= RECURRING_JOURNEYS
 
     def worth_showing(self, cause: str) -> bool:
+        if self.fired:
+            return True
         if self.times_usual < 1:
             return self.throughout and cause == "queueing"
         often = self.recurs and (self.share >= FAIR_SHARE or self.times_usual >= LONG)
         once = self.times_usual >= STALL and self.share >= LARGE_SHARE
         return self.throughout or often or once
 
-    def bears_out(self, cause: str, culprit: str | None) -> bool:
+    def bears_out(self, cause: str, evidence: object) -> bool:
         """A pause of the whole machine can land in any segment, so a segment alone must show a pattern."""
-        if cause not in BY_SEGMENT_ALONE or culprit or self.throughout:
+        if cause not in BY_SEGMENT_ALONE or evidence or self.throughout:
             return True
         return self.recurs and self.times_usual >= CLEAR and self.share >= LARGE_SHARE

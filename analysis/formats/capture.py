@@ -9,15 +9,16 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar, cast
 
 import numpy as np
-import pandas as pd
 import xxhash
 from pydantic import TypeAdapter
 
 from timecapsule.analysis.arrays import mix
 from timecapsule.analysis.formats import documents
+from timecapsule.analysis.formats.flownames import FlowNames
 from timecapsule.analysis.formats.header import HEADER_SCHEMA, STATUS_SCHEMA, Header, Status
 from timecapsule.analysis.formats.points import Trait, has
-from timecapsule.analysis.formats.records import LOW_HALF, RECORD, Type, take
+from timecapsule.analysis.formats.records import LOW_HALF, RECORD, Name, Type, take
+from timecapsule.calib.model import signed
 from timecapsule.errors import UserError
 
 MAGIC = b"TCAPSULE"
@@ -29,6 +30,7 @@ ALIGNMENT = 32
 MAX_BLOCK = 16 << 20
 TIMED = (Type.STAMP, Type.BEGIN, Type.SOCKET, Type.EVENT)
 MAX_AGE_S = 3600
+_LONG = 1 << 60
 SAMPLED_BYTES = 32 << 20
 """Begins are sampled as if the file had this size: enough to line up nodes before the joins."""
 
@@ -63,13 +65,15 @@ class Capture:
     statuses: list[Status] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list)
     names: dict[tuple[int, int], dict[int, bytes]] = field(default_factory=dict)
-    """The pieces of each name, by its kind and what it names."""
-    flows: set[int] = field(default_factory=set)
+    """The pieces of each name, by its kind and what it names. Those of flows are apart."""
+    flows: FlowNames = field(default_factory=FlowNames)
     begins: list[np.ndarray] = field(default_factory=list)
     clock_events: list[np.ndarray] = field(default_factory=list)
     unreadable_bytes: int = 0
     earliest: dict[int, int] = field(default_factory=dict)
     """By CPU, the TSC at which its first block starts. A flight recorder writes its header after that."""
+    silence: int = 0
+    """Of a flight recorder, the ticks from its last record to when its last block was written."""
 
     @property
     def records(self) -> int:
@@ -119,15 +123,17 @@ def _document(path: Path, what: str, schema: TypeAdapter[Document], payload: mem
     return cast(Document, document)
 
 
-def _index(capture: Capture, records: np.ndarray, sample_below: int) -> None:
+def _index(capture: Capture, cpu: int, records: np.ndarray, sample_below: int) -> None:
     """Keep the few records that the whole run needs."""
     kinds = records.view("<u2")[8::16].copy()
     types = kinds.astype(np.uint8)
-    for name in take(records, np.flatnonzero(types == Type.NAME.value)).tolist():
+    names = take(records, np.flatnonzero(types == Type.NAME.value))
+    of_flows = names["point"] == Name.FLOW.value
+    for name in names[~of_flows].tolist():
         _, low, _, kind, piece, what, high = name
         capture.names.setdefault((kind, what), {})[piece] = struct.pack("<qq", low, high)
     begins = take(records, np.flatnonzero(types == Type.BEGIN.value))
-    capture.flows.update(pd.unique(begins["b"].copy()).tolist())
+    capture.flows.add(cpu, take(names, np.flatnonzero(of_flows)), begins["b"].copy())
     sampled = mix(begins["c"] & LOW_HALF) >> 16 & LOW_HALF < sample_below
     capture.begins.append(take(begins, np.flatnonzero(sampled)))
     for point in capture.header["points"]:
@@ -164,7 +170,13 @@ def _scan(path: Path, file: BinaryIO, size: int) -> Capture:
                 age = np.int64(tsc) - records["tsc"][np.isin(records["type"], TIMED)]
                 recent = age[age < MAX_AGE_S * capture.header["clock"]["tsc_khz"] * 1e3]
                 capture.earliest[cpu] = tsc - int(recent.max(initial=0))
-            _index(capture, records, (SAMPLED_BYTES << 32) // size)
+            if capture.header.get("flight_recorder"):
+                age = np.int64(tsc) - records["tsc"][np.isin(records["type"], TIMED)]
+                since = (
+                    signed(tsc - capture.blocks[-2].tsc) + capture.silence if capture.blocks[1:] else _LONG
+                )
+                capture.silence = int(age.min(initial=since))
+            _index(capture, cpu, records, (SAMPLED_BYTES << 32) // size)
     capture.unreadable_bytes = max(size - read, 0)
     return capture
 

@@ -12,6 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from timecapsule.analysis.formats.capture import Capture, NotACapture, read_capture
 from timecapsule.analysis.formats.nodes import Node
 from timecapsule.errors import UserError
@@ -82,7 +84,7 @@ def _together(one: Node, other: Node) -> bool:
     overlap = max(one.start_realtime_ns, other.start_realtime_ns) <= min(
         one.end_realtime_ns, other.end_realtime_ns
     )
-    return overlap or not one.flows.isdisjoint(other.flows)
+    return overlap or bool(np.isin(one.flows, other.flows).any())
 
 
 def _one_run(recordings: list[Node], named: set[Path], passed_over: dict[Path, str]) -> list[Node]:
@@ -93,7 +95,7 @@ def _one_run(recordings: list[Node], named: set[Path], passed_over: dict[Path, s
         runs = [run for run in runs if run not in linked] + [
             [*(each for run in linked for each in run), node]
         ]
-    runs = sorted((run for run in runs if any(node.flows for node in run)), key=len, reverse=True)
+    runs = sorted((run for run in runs if any(len(node.flows) for node in run)), key=len, reverse=True)
     if len(runs) < 2:
         return recordings
     others = [node for run in runs[1:] for node in run]

@@ -40,6 +40,7 @@ class PointRow(_Document):
 class Device(_Document):
     ifindex: Id
     name: str
+    kind: NotRequired[str]
 
 
 class Vcpu(_Document):
@@ -53,6 +54,7 @@ class Vcpu(_Document):
 class Vm(_Document, total=False):
     pid: Id
     name: str
+    taps: list[str]
     vcpus: list[Vcpu]
 
 
@@ -77,6 +79,7 @@ class _Options(Tables, total=False):
     profile: str
     carry: str
     flight_recorder: bool
+    trigger_ns: Count
     keys: Id
     sched_cpus: str
     devices: list[Device]
@@ -95,6 +98,7 @@ class Status(Tables, total=False):
     records: dict[str, Count]
     counters: dict[str, Count]
     hits: dict[str, Count]
+    network: dict[str, Count]
 
 
 HEADER_SCHEMA, STATUS_SCHEMA = TypeAdapter(Header), TypeAdapter(Status)

@@ -7,7 +7,7 @@ from typing import Any
 
 from timecapsule.analysis.formats import capture, xentrace
 from timecapsule.analysis.formats.benchmarks import read_benchmark
-from timecapsule.analysis.formats.flows import flow_table
+from timecapsule.analysis.formats.flows import Flows
 from timecapsule.analysis.formats.nodes import Node
 from timecapsule.analysis.units import printable
 from timecapsule.errors import UserError
@@ -43,7 +43,8 @@ def _describe_capture(read: capture.Capture) -> dict[str, Any]:
         "hits": {p["name"]: node.hits.get(p["name"]) for p in node.points if p.get("state") == "on"},
         "missing_points": node.missing_points,
         "counters": node.counters,
-        "flows": flow_table([node])["label"].tolist(),
+        "network": node.network,
+        "flows": Flows([node]).frame["label"].tolist(),
         "warnings": node.warnings(),
     }
 

@@ -53,12 +53,14 @@ class DescribedNode(_Part):
 
 
 class NodeSpec(_Part):
+    trace: bool = True
     ssh: str = ""
     domain: str = ""
 
 
 class Experiment(_Part):
     nodes: dict[str, str | NodeSpec] = {}
+    trigger: Annotated[float, Field(ge=0, le=3600)] | None = None
 
 
 class Manifest(_Part):

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """A node: the parts of one recording, taken together."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -40,12 +41,18 @@ class Node:
         self.tsc_hz = self.header["clock"]["tsc_khz"] * 1e3
         self.host: str | None = None
         """The node that this guest runs on, once packets between the two have been joined."""
+        self.listed_host = ""
+        """The same by the run's manifest, which also knows of a host that was not traced."""
+        self.vm_names: dict[str, str] = {}
+        """What the run calls this host's VMs, by the hypervisor's names for them."""
         self.points = self.header["points"]
         self.missing_points = [point["name"] for point in self.points if point.get("state") == "missing"]
         self.statuses = [status for capture in self.captures for status in capture.statuses]
         last: Status = self.statuses[-1] if self.statuses else {}
         self.counters: dict[str, int] = last.get("counters", {})
         self.hits: dict[str, int] = last.get("hits", {})
+        self.network: dict[str, int] = last.get("network", {})
+        """By how much the network stack's own counters rose."""
         self.lost_records: int = last.get("records", {}).get("lost", 0)
         self.truncated = not self.captures[-1].finished or any(c.unreadable_bytes for c in self.captures)
         self.devices = {each["ifindex"]: each["name"] for each in self.header.get("devices", [])}
@@ -155,8 +162,63 @@ class Node:
         return self.start_realtime_ns + int(self.last_tick * 1e9 / self.tsc_hz)
 
     @cached_property
-    def flows(self) -> set[int]:
-        return set(self.names[Name.FLOW]).union(*(capture.flows for capture in self.captures))
+    def flows(self) -> np.ndarray:
+        """Their hashes."""
+        return np.concatenate([capture.flows.hashes for capture in self.captures])
+
+    @property
+    def host_name(self) -> str:
+        """What to call a guest's host, whether it was traced or not."""
+        return self.host or self.listed_host or f"{self.name}'s host"
+
+    @cached_property
+    def _backends(self) -> dict[int, str]:
+        """Other namespaces use the same numbers, so a tap or vif has the first claim to one."""
+        devices = self.header.get("devices", [])
+        inner = [each for each in devices if each.get("kind") in ("tap", "macvtap", "vif")]
+        return self.devices | {each["ifindex"]: each["name"] for each in inner}
+
+    def domain_behind(self, ifindex: int) -> int | None:
+        vif = re.match(r"vif(\d{1,5})\.", self._backends.get(ifindex, ""))
+        return int(vif[1]) if vif else None
+
+    def _vms_on(self, ifindex: int) -> list[Vm]:
+        return [vm for vm in self.vms if self._backends.get(ifindex) in vm.get("taps", ())]
+
+    def vcpu_threads(self, ifindex: int) -> list[int]:
+        return sorted(
+            {vcpu["tid"] for vm in self._vms_on(ifindex) for vcpu in vm.get("vcpus", []) if "tid" in vcpu}
+        )
+
+    def vm_behind(self, ifindex: int) -> str:
+        """The name of the VM that a tap or vif leads to, or else the best that we have."""
+        device = self._backends.get(ifindex, f"device {ifindex}")
+        name = next((vm.get("name") for vm in self._vms_on(ifindex)), None)
+        if (domain := self.domain_behind(ifindex)) is not None:
+            name = f"domain {domain}"
+        return self.vm_names.get(name or device) or name or device
+
+    @cached_property
+    def guests(self) -> list[str]:
+        """The names of this host's VMs."""
+        devices = self.header.get("devices", [])
+        names = [self.vm_names.get(vm["name"], vm["name"]) for vm in self.vms if vm.get("name")]
+        vifs = (each["ifindex"] for each in devices if each.get("kind") == "vif")
+        return list(dict.fromkeys([*names, *map(self.vm_behind, vifs)]))
+
+    @property
+    def spans(self) -> list[tuple[int, int]]:
+        """The first and the last tick of each part."""
+        ticks = dict(zip(self.blocks, self.block_ticks.tolist(), strict=True))
+        parts = (part for part in self.captures if part.blocks)
+        return [
+            (
+                ticks[part.blocks[0]]
+                + min(signed(tsc - part.blocks[0].tsc) for tsc in part.earliest.values()),
+                ticks[part.blocks[-1]] - part.silence,
+            )
+            for part in parts
+        ]
 
     def _gaps(self) -> Iterator[str]:
         """What the node knows that it has left out."""

@@ -67,6 +67,7 @@ class Point(StrEnum):
 
     SOCKET_SEND = "socket.send"
     SOCKET_ENQUEUE = "socket.enqueue"
+    SOCKET_ACCEPT = "socket.accept"
     SOCKET_READ = "socket.read"
     TCP_OUT_OF_ORDER = "tcp.out_of_order"
     OVS_UPCALL = "ovs.upcall"
@@ -82,6 +83,26 @@ class Point(StrEnum):
     VCPU_EXIT = "vcpu.exit"
     TSC_OFFSET = "tsc.offset"
     CLOCK_RESUME = "clock.resume"
+    STOLEN_TIME = "stolen.time"
+    TCP_OVERFLOW = "tcp.overflow"
+    TCP_ACCEPTED = "tcp.accepted"
+    TCP_CLOSE = "tcp.close"
+    TCP_STATE = "tcp.state"
+
+
+FIRES_WITH = {
+    "socket.enqueue": "socket.read",
+    "socket.read": "socket.enqueue",
+    "nic.interrupt": "nic.receive",
+    "guest.interrupt": "driver.receive",
+    "vhost.dequeue": "tap.enqueue",
+    "vhost.worker": "vhost.kick",
+    "vcpu.run": "vhost.signal",
+    "netback.copy": "netback.enqueue",
+    "netback.poll": "vif.receive",
+    "sched.wake": "sched.switch",
+}
+"""Points that fire where the other does, unless their function is inlined or the path has changed."""
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,7 @@ class Name(IntEnum):
     REASON = 2
     PLACE = 3
     FLOW = 4
+    CALLERS = 5
 
 
 class Flag(IntEnum):
@@ -50,6 +51,24 @@ class Flag(IntEnum):
     FORK = 0x80
     ECHO_REPLY = 0x100
     BUSY_POLL = 0x200
+    SYN = 0x400
+    RESET = 0x800
+    SYN_ACK = 0x8000
+
+
+class Kind(IntEnum):
+    DATA = 0
+    SYN = 1
+    SYN_ACK = 2
+    RESET = 3
+
+
+KINDS = ("data", "syn", "syn-ack", "reset")
+
+
+def kind_of(flags: np.ndarray) -> np.ndarray:
+    marked = [flags & flag.value != 0 for flag in (Flag.RESET, Flag.SYN_ACK, Flag.SYN)]
+    return np.select(marked, [Kind.RESET, Kind.SYN_ACK, Kind.SYN], Kind.DATA).astype(np.int8)
 
 
 def high_half(values: np.ndarray) -> np.ndarray:

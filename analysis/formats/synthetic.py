@@ -15,7 +15,7 @@ import numpy as np
 
 from timecapsule.analysis.arrays import Array, mix
 from timecapsule.analysis.formats import capture
-from timecapsule.analysis.formats.flows import FLOW
+from timecapsule.analysis.formats.flownames import FLOW
 from timecapsule.analysis.formats.points import TABLE
 from timecapsule.analysis.formats.records import CARRIED_TSC, LOW_HALF, RECORD, SERIAL_BITS, Flag, Name, Type
 

@@ -146,6 +146,17 @@ class Batch:
         start, stop = self.bounds[node : node + 2]
         return np.flatnonzero(self.type[start:stop] == kind.value) + start
 
+    def events_of(self, point: str, fresh: bool = False) -> Array:
+        """Positions of one point's events on all nodes; if `fresh`, of those that no earlier batch had."""
+        named = np.array([name == point for name in self.sites.name])
+        at = self.events.at[named[self.site[self.events.at]]]
+        return at[at >= self.fresh[self.site[at] >> 8]] if fresh else at
+
+    def thread(self, at: Array) -> Array:
+        """The thread that each stamp or socket record was taken in, or is about; 0 in an interrupt."""
+        stamps, dropped = self.type[at] == Type.STAMP.value, self.sites.drop[self.site[at]]
+        return np.where(stamps, self.records["b"][at] * ~dropped, self.records["id"][at])
+
     def take(self, at: Array) -> Array:
         return take(self.records, at)
 

@@ -7,6 +7,7 @@ joined again with the next batch, so one that stalls for a minute is still compl
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -135,8 +136,19 @@ def _leftovers(
     return left, int((~keep[legs.stray_at]).sum())
 
 
-def assemble(stretches: Sequence[Stretch], calibrator: Calibrator) -> Iterator[tuple[Assembly, Array, int]]:
-    """Each batch, the journeys that end in it, and its count of stamps that belong to no leg."""
+class Assembled(NamedTuple):
+    assembly: Assembly
+    ended: Array
+    """The journeys that end in this batch."""
+    held: Array
+    """Those that will be joined again with the next."""
+    horizon_ns: float
+    """No journey that is still unknown can begin before this."""
+    strays: int
+    """Stamps that belong to no leg."""
+
+
+def assemble(stretches: Sequence[Stretch], calibrator: Calibrator) -> Iterator[Assembled]:
     sites = Sites(calibrator.nodes)
     left = [Leftover() for _ in sites.nodes]
     for stretch in stretches:
@@ -145,9 +157,9 @@ def assemble(stretches: Sequence[Stretch], calibrator: Calibrator) -> Iterator[t
         legs = Legs(*read_batch(sites, stretch.blocks, left))
         assembly = Assembly(legs, calibrator, _spans(calibrator.rough, stretch), horizon_ns)
         rows, strays = assembly.real, len(assembly.legs.stray_at)
+        held = np.zeros(len(assembly.item), bool)
         if np.isfinite(stretch.whole_until_ns):
             held = _held_back(assembly, horizon_ns)
             left, strays = _leftovers(assembly, held, calibrator.rough, horizon_ns)
-            rows = rows[~held[rows]]
-        yield assembly, rows, strays
+        yield Assembled(assembly, rows[~held[rows]], rows[held[rows]], horizon_ns, strays)
         del assembly, legs

@@ -77,6 +77,16 @@ class RoughClocks:
     def ns(self, node: int, ticks: Array) -> Array:
         return ticks * (1e9 / self.nodes[node].tsc_hz) + np.interp(ticks, *self._anchors[node])
 
+    def covered(self) -> Array:
+        """Rows of a start and an end: the spans for which every flight recorder has records."""
+        spans = [(-np.inf, np.inf)]
+        for index, node in enumerate(self.nodes):
+            if node.header.get("flight_recorder"):
+                own = self.ns(index, np.array(node.spans, np.int64).reshape(-1, 2)).tolist()
+                both = ((max(a, c), min(b, d)) for a, b in spans for c, d in own)
+                spans = sorted((start, end) for start, end in both if start < end)
+        return np.array(spans).reshape(-1, 2)
+
     def ticks(self, node: int, time_ns: float) -> int:
         anchors, offsets = self._anchors[node]
         return int(

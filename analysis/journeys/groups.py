@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Journeys with the same sequence of stamps, as matrices."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby, pairwise
@@ -26,10 +27,6 @@ class Source:
         tsc = (records["tsc"] + bases[self.batch.site[at] >> 8]) & CARRIED_TSC
         return mix(records["id"] >> SERIAL_BITS + HOP_BITS, tsc, records["point"])
 
-    def thread(self, at: Array) -> Array:
-        records, stamps = self.batch.records, self.batch.type[at] == Type.STAMP.value
-        return np.where(stamps, records["b"][at] * ~self.sites.drop[self.batch.site[at]], records["id"][at])
-
     @cached_property
     def carried(self) -> Array:
         """For each record, whether it is a stamp that a later node lifted from a capsule."""
@@ -53,6 +50,7 @@ class Group:
     """Positions in the frame of journeys."""
     time_ns: Array = field(repr=False)
     at: Array = field(repr=False)
+    kind: str = "data"
 
     def __len__(self) -> int:
         return len(self.journey)
@@ -80,6 +78,13 @@ class Group:
             ended = self.time_ns[:, start].copy()
             totals[layer], began = totals.get(layer, 0) + ended - began, ended
         return totals
+
+    def after_last_packet_stamp(self) -> Iterator[tuple[str, Array]]:
+        """The layers and durations of the segments that end in the handovers at a journey's end."""
+        for column in reversed(range(1, len(self.sites))):
+            if not self.source.sites.handover[self.sites[column]]:
+                return
+            yield self.segments[column - 1].layer, self.time_ns[:, column] - self.time_ns[:, column - 1]
 
     def _field(self, name: str, columns: int | slice = slice(None)) -> Array:
         return self.source.batch.records[name][self.at[:, columns]]
@@ -131,4 +136,4 @@ class Group:
 
     def thread(self) -> Array:
         """The thread that each stamp was taken in, or is about; 0 in an interrupt."""
-        return self.source.thread(self.at)
+        return self.source.batch.thread(self.at)

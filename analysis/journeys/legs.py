@@ -20,7 +20,9 @@ class Legs:
         begins = picked.begins
         self.begin_at, self.size = begins.at, len(begins.at)
         self.id, self.key, self.began, self.flags = begins.id, begins.key, begins.ticks, begins.flags
-        self.tcp, self.flow = begins.protocol == TCP, begins.flow.astype(np.int64)
+        self.flow = begins.flow.astype(np.int64)
+        self.tcp = (begins.protocol == TCP) & ~self.has(Flag.RESET)
+        """Whether it holds a range of a stream. A SYN has a sequence number of its own, and a reset none."""
         self.of_node = dict(batch.by_node(self.begin_at))
         self.node = np.empty(self.size, np.int64)
         self.duplicate = np.zeros(self.size, bool)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from timecapsule.analysis.arrays import Array, firsts, lasts, ranges, sort_by
+from timecapsule.analysis.formats.flows import Flows
 
 EPHEMERAL_PORTS = 32768
 MAX_UNANSWERED = 10_000
@@ -29,12 +30,18 @@ COLUMNS = [
 class Roles:
     """Which flows are requests. The answer for a flow is kept from window to window."""
 
-    def __init__(self, flows: pd.DataFrame) -> None:
-        self.reverse = flows["reverse"].to_numpy()
-        sport, dport = flows["sport"].to_numpy(), flows["dport"].to_numpy()
-        self._by_port = (sport >= EPHEMERAL_PORTS).astype(int) - (dport >= EPHEMERAL_PORTS)
-        self._icmp = (flows["protocol"] == "icmp").to_numpy()
-        self._asks = np.zeros(len(flows), int)
+    def __init__(self, flows: Flows) -> None:
+        self.reverse, self._icmp = flows.reverse, flows.are("icmp")
+        self._by_port = (flows.sport >= EPHEMERAL_PORTS).astype(np.int8) - (flows.dport >= EPHEMERAL_PORTS)
+        self._asks = np.zeros(len(flows), np.int8)
+
+    def learn(self, flow: Array, last_flow: Array, asks: Array) -> None:
+        """From a handshake, which leaves no doubt."""
+        role, back = np.where(asks, 1, -1), self.reverse[last_flow]
+        self._asks[back[back >= 0]], self._asks[flow] = -role[back >= 0], role
+
+    def is_client(self, flow: Array) -> Array:
+        return np.append(self._asks, 0)[flow] > 0
 
     def requests(self, flow: Array, last_flow: Array, echo_reply: Array) -> Array:
         """For journeys in order of their start. Without a clue from the ports, the first to send asks."""

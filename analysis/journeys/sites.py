@@ -11,7 +11,9 @@ from timecapsule.analysis.formats.header import PointRow
 from timecapsule.analysis.formats.nodes import Node
 from timecapsule.analysis.formats.points import TABLE, Trait, has
 
-LAYERS = ("guest", "backend", "hypervisor", "host", "wire")
+UNTRACED = "untraced"
+"""The layer of a stretch that holds a guest's host, of which there is no record."""
+LAYERS = ("guest", "backend", "hypervisor", "host", "wire", UNTRACED)
 ANY_TURN = np.iinfo(np.int8).max
 """The turn of a handover that can follow any other."""
 
@@ -19,7 +21,7 @@ ANY_TURN = np.iinfo(np.int8).max
 class Segment(NamedTuple):
     layer: str
     node: str
-    """The node that is charged: a guest's host for `hypervisor`, and the receiver for `wire`."""
+    """The node that is charged: a guest's host for `hypervisor`, and the receiver for `wire` and `untraced`."""
     start_node: str
     start: str
     """The point."""
@@ -57,6 +59,11 @@ class Door(IntEnum):
 def _door(point: str, way: Trait) -> Door:
     doors = {Trait.FRONTEND: Door.FRONTEND, Trait.BACKEND: Door.BACKEND, Trait.NIC: Door.NIC}
     return next((door for trait, door in doors.items() if has(point, way | trait)), Door.NONE)
+
+
+def homes(nodes: Sequence[Node]) -> np.ndarray:
+    """For each node, the place in LAYERS of its own stack's segments."""
+    return np.array([LAYERS.index(node.role) for node in nodes])
 
 
 class Sites:
@@ -97,7 +104,8 @@ class Sites:
         before, node = self.node(start), self.node(end)
         layer = self._rows[end]["layer"] if before is node else self._rows[end].get("across", "node")
         if before is not node and not self._adjacent(start, end):
-            layer = "wire"
+            passes_a_host = self.exit[start] == Door.FRONTEND or has(self.name[end], Trait.WAKES_GUEST)
+            layer = UNTRACED if passes_a_host else "wire"
         elif layer not in LAYERS:
             layer = node.role
         charged = before if layer == "hypervisor" and node.role == "guest" else node

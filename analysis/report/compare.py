@@ -11,12 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from timecapsule.analysis.journeys.sites import UNTRACED
 from timecapsule.analysis.report import bootstrap
 from timecapsule.analysis.report.document import Bullets, Section, Table
 from timecapsule.analysis.report.model import environment_of, nodes_of
+from timecapsule.analysis.requests.parts import SERVER
 from timecapsule.analysis.summary.anonymize import Names
-from timecapsule.analysis.summary.direction import ROUND_TRIP, Direction
+from timecapsule.analysis.summary.direction import REQUEST, ROUND_TRIP, Direction
 from timecapsule.analysis.summary.distribution import Distribution
+from timecapsule.analysis.summary.requests import RequestSummary
 from timecapsule.analysis.summary.selection import Selection
 from timecapsule.analysis.summary.summarize import summarize
 from timecapsule.analysis.trace import Trace
@@ -56,6 +59,7 @@ class Side:
     lost_records: int
     facts: dict[tuple[str, str], str]
     warnings: list[str]
+    requests: RequestSummary
 
 
 def side(trace: Trace, selection: Selection, label: str) -> Side:
@@ -65,13 +69,15 @@ def side(trace: Trace, selection: Selection, label: str) -> Side:
     facts |= {
         (n, key): text for n, node in environment_of(trace, names).items() for key, text in node.items()
     }
+    whole = [way for way in [summary.requests.direction] if way and summary.by_requests]
     return Side(
         label=names.name(label + (f" ({selection.describe()})" if selection else "")),
-        directions={direction.name: direction for direction in summary.with_round_trip},
+        directions={direction.name: direction for direction in whole + summary.with_round_trip},
         journeys=summary.journeys,
         lost_records=int(trace.lost_records),
         facts=facts,
         warnings=[names.text(warning) for warning in trace.warnings],
+        requests=summary.requests,
     )
 
 
@@ -96,7 +102,7 @@ class Comparison:
         )
 
     def _add_direction(self, before: Direction, after: Direction) -> None:
-        old, new = dict(_series(before)), dict(_series(after))
+        old, new = dict(_series(before, self.before)), dict(_series(after, self.after))
         # Where no round trip vouches for it, the wire's time may have moved only with the clocks' error.
         error = 0.0
         if ROUND_TRIP not in self.before.directions:
@@ -118,7 +124,7 @@ class Comparison:
             for (key, fraction), (low, high) in zip(usable.items(), intervals, strict=True):
                 first, second = int(was.quantiles(fraction)), int(now.quantiles(fraction))
                 least = self.tolerance * float(min(d.total.quantiles(fraction) for d in (before, after)))
-                if layer == "wire":
+                if layer in ("wire", UNTRACED):
                     least = max(least, error)
                 verdict = "unclear" if abs(second - first) > least else "same"
                 verdict = "slower" if low > least else "faster" if high < -least else verdict
@@ -157,6 +163,7 @@ class Comparison:
             "environment": self.differences(),
             **{
                 word: {key: getattr(one, key) for key in ("label", "journeys", "lost_records", "warnings")}
+                | {"requests": one.requests.count, "unanswered": one.requests.counts["unanswered"]}
                 for word, one in (("before", self.before), ("after", self.after))
             },
         }
@@ -167,6 +174,8 @@ class Comparison:
         lines = [
             f"{word}: {one.label}; {', '.join(f'{n:,} {status}' for status, n in one.journeys.items())}, "
             f"{one.lost_records:,} records lost."
+            + f" Unanswered: {one.requests.counts['unanswered']:,} of {one.requests.count:,} requests."
+            * bool(one.requests.count)
             for word, one in sides.items()
         ]
         both = [warning for warning in self.before.warnings if warning in self.after.warnings]
@@ -197,7 +206,11 @@ class Comparison:
         if not self.moved:
             return "No change: no segment moved by more than the tolerance and its own variation."
         agreeing = [shift for shift in self.moved if shift.verdict == self.verdict]
-        top = next((shift for shift in agreeing if shift.segment != END_TO_END), agreeing[0])
+        # A request's part says less than a segment of it, but the server's has none.
+        named = (
+            s for s in agreeing if s.segment != END_TO_END and (s.direction != REQUEST or s.layer == SERVER)
+        )
+        top = next(named, next((shift for shift in agreeing if shift.segment != END_TO_END), agreeing[0]))
         where = (
             f"{top.direction}, end to end" if top.segment == END_TO_END else f"{top.segment} ({top.layer})"
         )
@@ -228,10 +241,15 @@ class Comparison:
         )
 
 
-def _series(direction: Direction) -> Iterator[tuple[str, tuple[str | None, Distribution, NDArray[Any]]]]:
+def _series(
+    direction: Direction, of: Side
+) -> Iterator[tuple[str, tuple[str | None, Distribution, NDArray[Any]]]]:
     """Each segment's name, layer, distribution, and its sampled durations in time order."""
     random = direction.sample["random"].to_numpy()
     yield END_TO_END, (None, direction.total, direction.sample["total_ns"].to_numpy()[random])
+    for part, times in of.requests.parts.items() if direction.name == REQUEST else ():
+        if times.sum:
+            yield f"{REQUEST}: {part}", (part, times, direction.sample[f"{part}_part"].to_numpy()[random])
     for (segment, distribution), values in zip(
         direction.segments.items(), direction.durations[random].T, strict=True
     ):

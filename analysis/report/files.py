@@ -4,6 +4,7 @@
 import base64
 import itertools
 import json
+import operator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import jinja2
 from timecapsule.analysis.output import replacing
 from timecapsule.analysis.report import document, plots, sections
 from timecapsule.analysis.report.model import Report
+from timecapsule.analysis.report.requests import request_section
 from timecapsule.analysis.summary.direction import Direction
 from timecapsule.analysis.units import format_ns
 
@@ -26,6 +28,9 @@ def render(report: Report) -> dict[str, bytes]:
         report=report,
         opening=sections.opening(report),
         tables=sections.tables(report),
+        slowest=[
+            request_section(one) for one in report.summary.requests.slowest if report.summary.by_requests
+        ],
         closing=sections.closing(report),
         paths=[_path(direction) for direction in sections.shown_directions(report) if direction.path],
     )
@@ -60,6 +65,7 @@ def render_page(template: str, drawn: list[plots.Plot], **values: Any) -> str:
         "kind": lambda block: type(block).__name__,
         "base64": lambda data: base64.b64encode(data).decode(),
     }
+    environment.tests["contains"] = operator.contains
     return environment.get_template(template).render(plots=drawn, colours=plots.COLOURS, **values)
 
 
@@ -68,8 +74,8 @@ def save(files: dict[str, bytes], folder: Path) -> None:
     for name, content in files.items():
         with replacing(folder / name) as temporary:
             temporary.write_bytes(content)
-    # An earlier report may have had more directions.
-    for old in folder.glob("cdf-[1-9].[ps][nv]g"):
+    # An earlier report may have had more directions, or TCP.
+    for old in [*folder.glob("cdf-[1-9].[ps][nv]g"), *folder.glob("tcp.[ps][nv]g")]:
         if "report.html" in files and old.name not in files:
             old.unlink()
 
@@ -94,6 +100,9 @@ def _plots(report: Report) -> list[plots.Plot]:
         panels = plots.segment_curves(direction, sections.common_segments(direction))
         caption = f"The CDF of each segment of {direction.name}, with the tail stretched."
         drawn.append(plots.render(f"cdf-{number}", caption, partial(plots.cdfs, direction.name, panels)))
+    if states := report.summary.connections.states:
+        caption = "TCP's state over time, as the senders of the busiest flows saw it."
+        drawn.append(plots.render("tcp", caption, partial(plots.tcp_over_time, states)))
     return drawn
 
 
@@ -108,6 +117,7 @@ def _path(direction: Direction) -> dict[str, Any]:
         )
     return {
         "name": direction.name,
+        "layers": {segment.layer for segment in direction.path},
         "longest": max(stop["p99"] for stop in stops[1:]),
         "nodes": [(node, list(group)) for node, group in itertools.groupby(stops, lambda stop: stop["node"])],
     }

@@ -8,9 +8,12 @@ from importlib.metadata import version
 from typing import Any
 
 from timecapsule.analysis.findings import patterns
-from timecapsule.analysis.findings.rank import Finding, find
+from timecapsule.analysis.findings.finding import Cluster, Finding
+from timecapsule.analysis.findings.rank import find
 from timecapsule.analysis.formats.benchmarks import read_benchmark, read_full_log
 from timecapsule.analysis.formats.benchmarks.benchmark import Benchmark
+from timecapsule.analysis.report.missing import missing
+from timecapsule.analysis.report.requests import requests_json, tcp_json, vms_json
 from timecapsule.analysis.summary.agreement import Match, match
 from timecapsule.analysis.summary.anonymize import Names, names_for
 from timecapsule.analysis.summary.direction import STACKS
@@ -34,6 +37,7 @@ class Report:
     clocks: list[dict[str, Any]]
     lost_records: int
     warnings: list[str]
+    missing: list[str]
     workload: Benchmark | None
     agreement: Match | None
     commands: list[str]
@@ -48,6 +52,9 @@ class Report:
             "journeys": summary.journeys,
             "lost_records": self.lost_records,
             "findings": [dataclasses.asdict(f) | {"what": f.what, "advice": f.advice} for f in self.findings],
+            "requests": requests_json(summary.requests),
+            "vms": vms_json(summary),
+            "tcp": tcp_json(summary.connections),
             "changes": [dataclasses.asdict(change) for change in self.changes],
             "directions": [
                 {"name": direction.name}
@@ -68,8 +75,8 @@ class Report:
             ],
             "unfinished": [
                 {"status": e.status, "node": e.node, "point": e.point, "count": count}
-                | {"reason": e.reason or None, "place": e.function or None, "spare": e.spare}
-                for e, count in summary.endings.most_common()
+                | {"reason": e.reason or None, "place": e.function or None, "spare": e.spare, "kind": e.kind}
+                for e, count in summary.losses.endings.most_common()
             ],
             "asides": [{"name": name} | times.as_json() for name, times in summary.asides.items()],
             "held_back": dict(summary.held_back),
@@ -81,6 +88,7 @@ class Report:
             "nodes": self.nodes,
             "environment": self.environment,
             "warnings": self.warnings,
+            "missing": self.missing,
         }
 
 
@@ -92,7 +100,8 @@ def build(trace: Trace, selection: Selection, anonymize: bool = False) -> Report
     whole = summary if wider == selection else summarize(trace, wider, names)
     warnings = list(trace.warnings) + _run_warnings(trace, names)
     workload, agreement = _workload(trace, summary, warnings, names)
-    findings, environment = find(whole), environment_of(trace, names)
+    findings, environment = find(whole, Cluster.of(trace, names)), environment_of(trace, names)
+    spans = whole.stalls.before(trace.covered)
     for finding in findings:
         finding.evidence += _scheduler_settings(finding, environment.get(finding.node, {}))
     return Report(
@@ -102,7 +111,7 @@ def build(trace: Trace, selection: Selection, anonymize: bool = False) -> Report
         duration_ns=int(trace.duration_ns),
         summary=summary,
         findings=findings,
-        changes=[change for direction in whole.directions for change in patterns.changes(direction)],
+        changes=[change for way in whole.directions for change in patterns.changes(way, spans)],
         nodes=nodes_of(trace, names),
         environment=environment,
         clocks=[
@@ -114,6 +123,8 @@ def build(trace: Trace, selection: Selection, anonymize: bool = False) -> Report
         ],
         lost_records=int(trace.lost_records),
         warnings=[names.text(warning) for warning in warnings],
+        # The workload's own figures are of the whole run.
+        missing=[*map(names.text, missing(trace, whole, None if wider else workload, agreement))],
         workload=workload,
         agreement=agreement,
         commands=[] if anonymize else _commands(trace, names),
@@ -149,6 +160,7 @@ def nodes_of(trace: Trace, names: Names) -> dict[str, dict[str, Any]]:
             "lost_records": int(node.lost_records),
             "truncated": bool(node.truncated),
             "counters": dict(node.counters),
+            "network": {names.name(counter): rise for counter, rise in node.network.items()},
         }
         for name, node in trace.nodes.items()
     }

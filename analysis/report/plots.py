@@ -14,6 +14,7 @@ from typing import Any
 
 import matplotlib.style
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
@@ -23,10 +24,12 @@ from matplotlib.ticker import Locator, LogLocator, MaxNLocator, NullLocator
 from numpy.typing import NDArray
 
 from timecapsule.analysis.findings.patterns import Change
-from timecapsule.analysis.journeys.sites import Segment
-from timecapsule.analysis.summary.direction import SERVER, STACKS, Direction
+from timecapsule.analysis.journeys.sites import UNTRACED, Segment
+from timecapsule.analysis.requests.parts import CLIENT, RESEND, SERVER
+from timecapsule.analysis.summary.direction import STACKS, Direction
 from timecapsule.analysis.summary.distribution import Distribution
 from timecapsule.analysis.units import counted, format_ns, format_share, printable, unit_for
+from timecapsule.analysis.waits.sockets import LIMITS
 
 # Okabe and Ito's colours, which stay apart for readers who are colour-blind.
 COLOURS = {
@@ -35,9 +38,12 @@ COLOURS = {
     "backend": "#e6b422",
     "host": "#009e73",
     "wire": "#8064a2",
+    UNTRACED: "#e0d5c0",
     SERVER: "#a0a6ad",
+    CLIENT: "#0072b2",
+    RESEND: "#cc79a7",
 }
-_DARK_LAYERS = ("hypervisor", "host", "wire")
+_DARK_LAYERS = ("hypervisor", "host", "wire", CLIENT)
 _LINES = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333", "#999999")
 _MARKS = "#222222"
 
@@ -139,8 +145,9 @@ def _layers(directions: Sequence[Direction]) -> list[str]:
 
 
 def _layer_legend(figure: Figure, directions: Sequence[Direction]) -> None:
-    longer = {SERVER: "server application", "wire": "wire (with both NICs)"}
-    keys = [Patch(color=COLOURS[layer], label=longer.get(layer, layer)) for layer in _layers(directions)]
+    longer, layers = {SERVER: "server application", "wire": "wire (with both NICs)"}, _layers(directions)
+    longer = longer if len(layers) <= 6 else {}
+    keys = [Patch(color=COLOURS[layer], label=longer.get(layer, layer)) for layer in layers]
     if keys:
         figure.legend(handles=keys, loc="upper center", ncols=len(keys), handlelength=1, columnspacing=1.6)
 
@@ -355,3 +362,36 @@ def segment_curves(direction: Direction, segments: Sequence[Segment]) -> dict[st
                 label = segment.name + (f" ({format_share(part)})" if part < 0.95 else "")
                 panels[layer].append(Curve(label, distribution))
     return panels
+
+
+def tcp_over_time(states: dict[str, pd.DataFrame]) -> Figure:
+    """For each flow, three panels abreast. Dots mark what held the sender back, and lines retransmissions."""
+    titles = [_fitted(label, _TITLE, _COLUMNS) for label in states]
+    pitch = 220 + _headroom(titles)
+    figure = _figure(_TOP + pitch * len(states))
+    limits = dict(zip(LIMITS[1:], _LINES[1:], strict=False))
+    keys = [Patch(color=colour, label=f"held back: {limit}") for limit, colour in limits.items()]
+    keys.append(Patch(color=_MARKS, label="retransmission"))
+    figure.legend(
+        handles=keys, loc="upper center", ncols=len(keys), handlelength=1, columnspacing=1, prop=_SMALL
+    )
+    for row, (title, own) in enumerate(zip(titles, states.values(), strict=True)):
+        (unit, size), seconds = unit_for(own["rtt_ns"].max()), own["time_ns"] / 1e9
+        panels = {
+            f"round-trip time ({unit})": own["rtt_ns"] / size,
+            "congestion window": own["cwnd"],
+            "receiver's window (KiB)": own["window"] / 1024,
+        }
+        for column, (name, values) in enumerate(panels.items()):
+            axes = _axes(figure, 84 + 394 * column, _TOP + _headroom(titles) + pitch * row, 304, 150)
+            axes.plot(seconds, values, drawstyle="steps-post", color=_LINES[0], linewidth=1)
+            for limit, colour in limits.items():
+                held = own["limit"] == limit
+                axes.plot(seconds[held], values[held], ".", color=colour, markersize=4, clip_on=False)
+            again = seconds[own["retransmits"].diff() > 0]
+            axes.vlines(again, 0, 0.08, color=_MARKS, linewidth=0.8, transform=axes.get_xaxis_transform())
+            axes.set(ylabel=name, ylim=(0, max(values.max(), 1) * 1.1))
+            axes.set_title("" if column else title, **_TITLE)
+            axes.set_xlabel("seconds since the recording began" if row == len(states) - 1 else "")
+            axes.grid(axis="y")
+    return figure

@@ -3,12 +3,14 @@
 
 from collections import defaultdict
 
-from timecapsule.analysis.findings.rank import Finding
-from timecapsule.analysis.journeys.sites import Segment
+from timecapsule.analysis.findings.finding import Finding
+from timecapsule.analysis.journeys.sites import UNTRACED, Segment
+from timecapsule.analysis.report import requests
 from timecapsule.analysis.report.document import Block, Bullets, Code, Section, Table
 from timecapsule.analysis.report.model import Report
+from timecapsule.analysis.requests.parts import CLIENT, RESEND, SERVER
 from timecapsule.analysis.summary.detail import Journey
-from timecapsule.analysis.summary.direction import SERVER, STACKS, Direction
+from timecapsule.analysis.summary.direction import STACKS, Direction
 from timecapsule.analysis.units import counted, format_ns, format_share
 
 MOST_DIRECTIONS = 4
@@ -19,6 +21,8 @@ _BAR_WIDTH = 20
 
 def shown_directions(report: Report) -> list[Direction]:
     summary = report.summary
+    if summary.by_requests and summary.requests.direction:
+        return [summary.requests.direction, *summary.directions[:MOST_DIRECTIONS]]
     return summary.directions[:MOST_DIRECTIONS] + ([summary.round_trip] if summary.round_trip else [])
 
 
@@ -26,14 +30,19 @@ def opening(report: Report) -> list[Section]:
     first = Section(f"Time Capsule report: {report.title}", [answer(report)])
     if report.selection:
         first.blocks.append(f"Selected: {report.selection}.")
-    if report.warnings:
-        first.blocks.append(Bullets(_by_node(report), "Read with care:"))
+    for lead, lines in (("What is missing:", report.missing), ("Read with care:", report.warnings)):
+        first.blocks += [Bullets(_by_node(report, lines), lead)] if lines else []
     return [first, *_findings(report)]
 
 
 def tables(report: Report) -> list[Section]:
     segments = [_segments(direction) for direction in shown_directions(report) if direction.segments]
-    return [_layers(report), *segments, *_beside(report), *_workload(report)]
+    summary = report.summary
+    whole = requests.requests_section(summary.requests)
+    for section in whole:
+        section.detail = not summary.by_requests
+    whole += [*requests.vms_section(summary, set(report.nodes)), *requests.tcp_section(summary.connections)]
+    return [_layers(report), *whole, *segments, *_beside(report), *_workload(report)]
 
 
 def closing(report: Report) -> list[Section]:
@@ -46,15 +55,18 @@ def closing(report: Report) -> list[Section]:
 
 
 def everything(report: Report) -> list[Section]:
-    worst = journey_section(report.summary.slowest[0])
-    worst.title, worst.detail = f"The slowest. {worst.title}", True
-    return [*opening(report), *tables(report), worst, *closing(report)]
+    summary = report.summary
+    worst = [requests.request_section(one) for one in summary.requests.slowest[:1] if summary.by_requests]
+    worst += map(journey_section, summary.slowest[:1])
+    for section in worst:
+        section.title, section.detail = f"The slowest. {section.title}", True
+    return [*opening(report), *tables(report), *worst, *closing(report)]
 
 
-def _by_node(report: Report) -> list[str]:
+def _by_node(report: Report, warnings: list[str]) -> list[str]:
     """The warnings, with those that differ only in their node said once."""
     nodes: dict[str, list[str]] = defaultdict(list)
-    for warning in report.warnings:
+    for warning in warnings:
         node, _, text = warning.partition(": ")
         nodes[text if node in report.nodes else warning] += [node] if node in report.nodes else []
     return [f"{', '.join(names)}: {text}" if names else text for text, names in nodes.items()]
@@ -74,25 +86,44 @@ def _environment(environment: dict[str, dict[str, str]]) -> Section:
     )
 
 
+def _main(report: Report) -> tuple[str, Direction] | None:
+    """What speaks for the run, and its name."""
+    summary = report.summary
+    if summary.requests.direction and (summary.by_requests or not summary.directions):
+        return "A request", summary.requests.direction
+    if not summary.directions:
+        return None
+    main = summary.directions[0]
+    # Where few requests get a reply, the round trips cannot speak for the run.
+    if summary.round_trip and summary.round_trip.total.count >= main.total.count / 4:
+        return "A round trip", summary.round_trip
+    return f"A journey {main.name}", main
+
+
+def _where(layer: str, report: Report) -> str:
+    if layer == SERVER and (inside := report.summary.requests.inside):
+        return f"inside {next(iter(inside)) if len(inside) == 1 else 'the VMs'}"
+    words = {SERVER: "in the server application", CLIENT: "in the client application"}
+    words |= {RESEND: "spent waiting for lost packets", UNTRACED: "in a stretch that was not traced"}
+    return words.get(layer, f"in the {layer} layer")
+
+
 def answer(report: Report) -> str:
     summary = report.summary
-    if not summary.directions:
-        sentences = [f"None of the {counted(sum(summary.journeys.values()), 'journey')} arrived."]
-    else:
-        main = summary.directions[0]
-        # Where few requests get a reply, the round trips cannot speak for the run.
-        if summary.round_trip and summary.round_trip.total.count >= main.total.count / 4:
-            main = summary.round_trip
+    if found := _main(report):
+        subject, main = found
         p50, p99 = (format_ns(ns) for ns in main.total.quantiles([0.5, 0.99]))
-        subject = "A round trip" if main is summary.round_trip else f"A journey {main.name}"
         layers = main.layers("p50")
         largest = max(layers, key=lambda layer: layers[layer])
-        where = "the server application" if largest == SERVER else f"the {largest} layer"
         share = layers[largest] / max(sum(layers.values()), 1)
         sentences = [
             f"{subject} took {p50} at the median and {p99} at p99 ({main.total.count:,} traced); "
-            f"{format_share(share)} of the median was in {where}."
+            f"{format_share(share)} of the median was {_where(largest, report)}."
         ]
+    else:
+        sentences = [f"None of the {counted(sum(summary.journeys.values()), 'journey')} arrived."]
+    if unanswered := summary.requests.counts["unanswered"]:
+        sentences.append(f"Unanswered: {unanswered:,} of {counted(summary.requests.count, 'request')}.")
     for lead, finding in zip(("The strongest finding:", "Also,"), report.findings, strict=False):
         sentences.append(f"{lead} {finding.what} ({finding.segment}; {_size(finding)}).")
     if not report.findings:
@@ -101,11 +132,12 @@ def answer(report: Report) -> str:
 
 
 def _size(finding: Finding) -> str:
-    if finding.cause == "drops":
+    noun = "request" if finding.requests else "journey"
+    if not finding.excess_ns:
         return counted(finding.journeys, "packet")
     if finding.throughout:
-        return f"{format_ns(finding.excess_ns)} a journey, throughout"
-    return f"{format_ns(finding.excess_ns)} extra for {counted(finding.journeys, 'journey')}"
+        return f"{format_ns(finding.excess_ns)} a {noun}, throughout"
+    return f"{format_ns(finding.excess_ns)} extra for {counted(finding.journeys, noun)}"
 
 
 def _findings(report: Report) -> list[Section]:
@@ -116,7 +148,12 @@ def _findings(report: Report) -> list[Section]:
             f"Where: {finding.segment} ({finding.layer}).",
             f"Size: {_size(finding)}{share}.",
             *finding.evidence,
-            f"Example journeys: {', '.join(map(str, finding.examples))}.",
+            *([f"In the kernel: {' < '.join(finding.stack)}."] if finding.stack else []),
+            *(
+                f"Example {noun}: {', '.join(map(str, numbers))}."
+                for noun, numbers in (("requests", finding.requests), ("journeys", finding.examples))
+                if numbers
+            ),
             f"To try: {finding.advice}",
         ]
         blocks.append(Bullets(items, f"({rank}) {finding.cause}: {finding.what}."))
@@ -151,7 +188,9 @@ def _layers(report: Report) -> Section:
     note = "Percentiles do not add, so each column is the mean of the journeys near that percentile."
     if any(direction.layer_sums["wire"] for direction in directions):
         note += " The wire includes both NICs."
-    if unpaired := report.summary.counts.get("unpaired_replies"):
+    if any(direction.layer_sums[UNTRACED] for direction in directions):
+        note += " An untraced stretch holds a node of which there is no record, and any wire."
+    if not report.summary.by_requests and (unpaired := report.summary.counts.get("unpaired_replies")):
         note += f" Replies that fit no single request, and so are in no round trip: {unpaired:,}."
     if (hidden := len(report.summary.directions) - MOST_DIRECTIONS) > 0:
         note += f" {counted(hidden, 'direction')} with fewer journeys: see --json or --direction."
@@ -224,10 +263,15 @@ def _losses(report: Report) -> Section:
     line += f" Ambiguous joins: {summary.counts.get('ambiguous_joins', 0):,}."
     line += f" Negative segments: {summary.counts.get('negative_segments', 0):,}."
     section = Section("Losses and clocks", [line])
-    if summary.endings:
+    if summary.losses.endings:
         rows = [
-            [ending.status, f"{ending.node} {ending.point}", ending.why, f"{count:,}"]
-            for ending, count in summary.endings.most_common(_MOST_ENDINGS)
+            [
+                ending.status + f" ({ending.kind})" * (ending.kind != "data"),
+                f"{ending.node} {ending.point}",
+                ending.why,
+                f"{count:,}",
+            ]
+            for ending, count in summary.losses.endings.most_common(_MOST_ENDINGS)
         ]
         section.blocks.append(Table(["journeys", "last seen at", "reason", "count"], rows, range(3, 4)))
     clocks = Table(["clock", "against", "method", "error", "at worst", "drift"], [], range(3, 6), (5,))
@@ -251,16 +295,13 @@ def _nodes(report: Report) -> Section:
     table = Table(
         ["node", "role", "kernel", "recorder", "points", "sample", "lost"], [], range(5, 7), (3, 5, 4)
     )
-    notes = []
     for name, node in report.nodes.items():
         role = " ".join(word for word in (node["hypervisor"], node["role"]) if word not in (None, "none"))
         cells = (name, role, node["kernel"], node["version"], node["profile"], f"1/{node['sample']}")
         table.rows.append([*map(str, cells), f"{node['lost_records']:,}"])
-        if node["missing_points"]:
-            notes.append(f"{name}'s kernel lacks these points: {', '.join(node['missing_points'])}.")
     filters = "; ".join(dict.fromkeys(node["filter"] or "none" for node in report.nodes.values()))
-    notes.append(f"Recorded for {format_ns(report.duration_ns)}. Filter: {filters}.")
-    return Section("Versions", [table, " ".join([*notes, f"Report by Time Capsule {report.version}."])])
+    note = f"Recorded for {format_ns(report.duration_ns)}. Filter: {filters}."
+    return Section("Versions", [table, f"{note} Report by Time Capsule {report.version}."])
 
 
 def _counters(report: Report) -> Section:
@@ -272,8 +313,14 @@ def _counters(report: Report) -> Section:
         f"{name}: " + (", ".join(f"{key} {count}" for key, count in values.items() if count) or "all zero")
         for name, values in counts.items()
     ]
+    risen = [
+        f"{name}: " + ", ".join(f"{counter} +{rise:,}" for counter, rise in node["network"].items())
+        for name, node in report.nodes.items()
+        if node["network"]
+    ]
     table = Table(["busiest flows", "journeys"], flows, range(1, 2))
-    return Section("Flows and counters", [table, Bullets(lines)], detail=True)
+    network = [Bullets(risen, "The nodes' own counters, of all their traffic:")] if risen else []
+    return Section("Flows and counters", [table, Bullets(lines), *network], detail=True)
 
 
 def journey_section(journey: Journey) -> Section:

@@ -54,7 +54,7 @@ def workload_trips(trace: Trace, trips: pd.DataFrame) -> pd.DataFrame:
     """Leave out the round trips of background load."""
     port = trace.described.workload.port
     if port:
-        trips = trips[trips["flow"].isin(trace.flows.index[trace.flows["dport"] == port])]
+        trips = trips[trace.flow_table.dport[trips["flow"]] == port]
     return trips[["request", "start_ns", "total_ns"]]
 
 

@@ -60,13 +60,15 @@ class Journey:
         return f"Journey {self.journey}: {took}, {self.direction}{status}"
 
 
-def segments_of(group: Group, names: Names) -> tuple[Segment, ...]:
-    """The group's segments, with their nodes as a report names them."""
-    name = names.name
-    return tuple(
-        each._replace(node=name(each.node), start_node=name(each.start_node), end_node=name(each.end_node))
-        for each in group.segments
+def renamed_segment(segment: Segment, names: Names) -> Segment:
+    """With its nodes as a report names them."""
+    return segment._replace(
+        **{end: names.name(getattr(segment, end)) for end in ("node", "start_node", "end_node")}
     )
+
+
+def segments_of(group: Group, names: Names) -> tuple[Segment, ...]:
+    return tuple(renamed_segment(each, names) for each in group.segments)
 
 
 def cut(group: Group, at: NDArray[np.intp]) -> Group:
@@ -97,7 +99,13 @@ def waits_of(window: Window, groups: list[Group], names: Names) -> pd.DataFrame:
         for group in groups
         for theirs, ours in zip(group.segments, segments_of(group, names), strict=True)
     }
-    renames: dict[str, Callable[[str], str | None]] = {"segment": renamed.get, "kind": str, "state": str}
+    return renamed_waits(waits, renamed, names)
+
+
+def renamed_waits(waits: pd.DataFrame, segments: dict[str, str], names: Names) -> pd.DataFrame:
+    if waits.empty:
+        return waits
+    renames: dict[str, Callable[[str], str | None]] = {"segment": segments.get, "kind": str, "state": str}
     renames |= {"node": names.name, "thread": names.task, "culprit": names.task, "detail": names.detail}
     for column, rename in renames.items():
         codes, used = pd.factorize(waits[column].cat.codes.to_numpy())
@@ -128,7 +136,7 @@ def slowest(trace: Trace, window: Window, rows: NDArray[np.intp], count: int, na
         Journey(
             journey=row["journey"],
             direction=names.name(row["direction"]),
-            flow=names.name(trace.flows["label"].get(row["flow"], "")),
+            flow=names.name(trace.flow_table.label(row["flow"])),
             status=row["status"],
             drop_reason=names.name(row["drop_reason"]) if row["status"] == "dropped" else None,
             start_ns=row["start_ns"],
@@ -145,6 +153,8 @@ def keep_slowest(journeys: list[Journey], count: int) -> list[Journey]:
 
 
 def _notes(row: dict[Any, Any], asides: pd.DataFrame) -> Iterator[str]:
+    if row["kind"] != "data":
+        yield f"It is a {'reset' if row['kind'] == 'reset' else row['kind'].upper()}."
     if row["retransmit"]:
         yield "It is a retransmission."
     if isinstance(row["held_back"], str):
@@ -181,7 +191,7 @@ def _stamps(group: Group, waits: pd.DataFrame, names: Names) -> Iterator[tuple[i
             if has(point, Trait.SIGNAL) and values[cell] > 1:
                 notes.append(f"in a batch of {values[cell]}")
             if segment:
-                notes += _wait_notes(
+                notes += wait_notes(
                     [wait for wait in own if wait["segment"] == segment.name], durations[cell]
                 )
             error = round(float(errors[cell]), 1) if np.isfinite(errors[cell]) else None
@@ -200,7 +210,7 @@ def _stamps(group: Group, waits: pd.DataFrame, names: Names) -> Iterator[tuple[i
         yield number, stamps
 
 
-def _wait_notes(waits: list[dict[Any, Any]], duration_ns: int) -> list[str]:
+def wait_notes(waits: list[dict[Any, Any]], duration_ns: int) -> list[str]:
     """The waits that make up a tenth of the segment or more."""
     summed: Counter[tuple[str, ...]] = Counter()
     for wait in waits:

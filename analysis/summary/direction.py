@@ -7,7 +7,7 @@ slowest of each stretch, and a random part, weighted so that together they stand
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,14 +15,20 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from timecapsule.analysis.arrays import largest
-from timecapsule.analysis.journeys.sites import LAYERS, Segment
+from timecapsule.analysis.journeys.sites import Segment
+from timecapsule.analysis.requests.parts import REQUEST_LAYERS
 from timecapsule.analysis.summary.distribution import Distribution
 
 ROUND_TRIP = "round trip"
-SERVER = "server"
-"""In a round trip, the time from the request's read to the reply's send. It is outside every layer."""
+REQUEST = "request"
 BANDS = {"p50": (0.45, 0.55), "p99": (0.9875, 0.9925), "p99.9": (0.99875, 0.99925)}
 STACKS = ("mean", *BANDS)
+_SMALL_BYTES = 4096
+
+
+def size_class(size: NDArray[np.int64]) -> NDArray[np.int64]:
+    """0 for a small message, and one more for each fourfold. A large one is not slow for taking longer."""
+    return np.ceil(np.log2(np.maximum(size, _SMALL_BYTES) / _SMALL_BYTES) / 2).astype(np.int64)
 
 
 @dataclass
@@ -47,6 +53,14 @@ class Direction:
         """The usual time from one journey's start to the next one's."""
         steps = self.sample["start_ns"].diff() / self.sample["ordinal"].diff()
         return float(steps.median()) if len(steps) > 1 else 0.0
+
+    def only(self, rows: NDArray[np.bool_]) -> "Direction":
+        """With a part of the sample. The distributions stay those of the whole."""
+        sample = self.sample[rows].reset_index(drop=True)
+        waits = self.waits[self.waits["journey"].isin(sample["journey"])] if len(self.waits) else self.waits
+        return replace(
+            self, sample=sample, durations=self.durations[rows], ahead=self.ahead[rows], waits=waits
+        )
 
     @cached_property
     def _by_total(self) -> NDArray[np.intp]:
@@ -91,7 +105,7 @@ class DirectionBuilder:
 
     def add_journeys(self, journeys: pd.DataFrame, budget: int) -> NDArray[np.intp]:
         """Returns each journey's row in the sample, or -1."""
-        layers = [layer for layer in (*LAYERS, SERVER) if f"{layer}_ns" in journeys]
+        layers = [layer for layer in REQUEST_LAYERS if f"{layer}_ns" in journeys]
         totals = journeys["total_ns"].to_numpy()
         picked, weight, random = _pick(totals, budget, seed=self.total.count)
         names = {f"{layer}_ns": layer for layer in layers}

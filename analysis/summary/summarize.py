@@ -3,17 +3,20 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from timecapsule.analysis.arrays import largest
 from timecapsule.analysis.journeys.assembly import STATUSES
 from timecapsule.analysis.journeys.groups import Group
-from timecapsule.analysis.journeys.sites import LAYERS, Segment
+from timecapsule.analysis.journeys.sites import LAYERS
+from timecapsule.analysis.requests.follow import within
 from timecapsule.analysis.summary.agreement import workload_trips
 from timecapsule.analysis.summary.anonymize import Names
+from timecapsule.analysis.summary.connections import Connections
 from timecapsule.analysis.summary.detail import (
     Journey,
     cut,
@@ -24,9 +27,13 @@ from timecapsule.analysis.summary.detail import (
     slowness,
     waits_of,
 )
-from timecapsule.analysis.summary.direction import ROUND_TRIP, Direction, DirectionBuilder
+from timecapsule.analysis.summary.direction import ROUND_TRIP, Direction, DirectionBuilder, size_class
 from timecapsule.analysis.summary.distribution import Distribution
+from timecapsule.analysis.summary.losses import Losses
+from timecapsule.analysis.summary.requests import RequestSummary
 from timecapsule.analysis.summary.selection import Selection
+from timecapsule.analysis.summary.stalls import Stalls
+from timecapsule.analysis.summary.vms import VmFigures, add_vms
 from timecapsule.analysis.trace import Trace
 from timecapsule.analysis.window import Window
 
@@ -34,27 +41,8 @@ SAMPLE = 120_000
 SLOWEST = 5
 # Partial journeys get a breakdown of their own once they are this share of all, as in a lone capture.
 _PARTIAL_SHARE = 0.1
-_EXAMPLES = 3
-
-
-@dataclass(frozen=True)
-class Ending:
-    """Where journeys that are not complete were last seen."""
-
-    status: str
-    node: str
-    point: str
-    reason: str
-    function: str
-    """The kernel's, which dropped them."""
-    segment: Segment | None
-    spare: bool
-    """They were copies, as from flooding, of packets that arrived."""
-
-    @property
-    def why(self) -> str:
-        reason = f"{self.reason} in {self.function}" if self.reason else ""
-        return f"{reason} (another copy arrived)".strip() if self.spare else reason
+_MOST_WAITING = 100_000
+_SAMPLED = ["journey", "start_ns", "total_ns", "error_ns", "held_back", *(f"{layer}_ns" for layer in LAYERS)]
 
 
 @dataclass
@@ -63,13 +51,16 @@ class Summary:
     counts: dict[str, int]
     """Of joins and handovers in the whole run, whatever the selection."""
     directions: list[Direction]
-    """The most travelled first."""
+    """The most travelled first, and those of handshakes last."""
     round_trip: Direction | None
-    endings: Counter[Ending]
-    examples: dict[Ending, list[int]]
-    first_ended_ns: dict[Ending, int]
-    resent: pd.DataFrame
-    """TCP segments that did not arrive and were sent again: journey, last_node, last_point, delay_ns."""
+    requests: RequestSummary
+    losses: Losses
+    connections: Connections
+    stalls: Stalls
+    vms: dict[tuple[str, str], VmFigures]
+    """By host and VM."""
+    outside: int
+    """Partial journeys from a time for which some flight recorder has no records."""
     asides: dict[str, Distribution]
     """From a journey's start to each point beside its path, such as its ACK."""
     held_back: Counter[str]
@@ -82,12 +73,26 @@ class Summary:
     def with_round_trip(self) -> list[Direction]:
         return self.directions + ([self.round_trip] if self.round_trip else [])
 
+    @property
+    def by_requests(self) -> bool:
+        """Whether requests speak for the run. A datagram's request is its round trip, if that was traced."""
+        requests, trips = self.requests, self.round_trip.total.count if self.round_trip else 0
+        if not requests.count or (
+            requests.unpaired["overlapping"] > requests.count and trips > requests.count
+        ):
+            return False
+        return 2 * requests.counts["tcp"] > requests.count or 2 * trips < requests.count
+
 
 def summarize(trace: Trace, selection: Selection, names: Names) -> Summary:
-    builder = _Builder(trace, names, max(SAMPLE // max(len(trace.windows()), 1), 2000))
+    budget = max(SAMPLE // max(len(trace.windows()), 1), 2000)
+    builder = _Builder(
+        trace, names, budget, Stalls.of(trace, names), np.zeros(len(trace.flow_table), np.int64)
+    )
     for window in trace.windows():
         builder.add(window, selection.mask(trace, window.journeys))
-    if not builder.journeys.total():
+        builder.requests.add(trace, window, selection.request_mask(trace, window), budget // 2, names)
+    if not builder.journeys.total() and not builder.requests.count:
         raise selection.nothing_found(trace)
     return builder.finish()
 
@@ -96,24 +101,38 @@ def _tally(values: pd.Series) -> Counter[Any]:
     return Counter(values.value_counts().to_dict())
 
 
+class _Way(NamedTuple):
+    direction: str
+    status: str
+    handshake: bool
+
+    @property
+    def suffix(self) -> str:
+        words = ["handshake"] * self.handshake + [self.status] * (self.status != "complete")
+        return f" ({', '.join(words)})" if words else ""
+
+
 @dataclass
 class _Builder:
     trace: Trace
     names: Names
     budget: int
+    stalls: Stalls
+    flows: NDArray[np.int64]
+    """Journeys by flow."""
     journeys: Counter[str] = field(default_factory=Counter)
     counts: Counter[str] = field(default_factory=Counter)
-    directions: dict[tuple[str, str], DirectionBuilder] = field(default_factory=dict)
+    directions: dict[_Way, DirectionBuilder] = field(default_factory=dict)
     round_trip: DirectionBuilder = field(default_factory=lambda: DirectionBuilder(ROUND_TRIP))
-    endings: Counter[Ending] = field(default_factory=Counter)
-    examples: dict[Ending, list[int]] = field(default_factory=lambda: defaultdict(list))
-    first_ended_ns: dict[Ending, int] = field(default_factory=dict)
-    resent: list[pd.DataFrame] = field(default_factory=list)
+    requests: RequestSummary = field(default_factory=RequestSummary)
+    losses: Losses = field(default_factory=Losses)
+    connections: Connections = field(default_factory=Connections)
+    vms: dict[tuple[str, str], VmFigures] = field(default_factory=dict)
+    outside: int = 0
     asides: dict[str, Distribution] = field(default_factory=lambda: defaultdict(Distribution))
     held_back: Counter[str] = field(default_factory=Counter)
     last_of_flows: pd.DataFrame | None = None
     slowest: list[Journey] = field(default_factory=list)
-    flows: Counter[int] = field(default_factory=Counter)
     trips: list[pd.DataFrame] = field(default_factory=list)
 
     def add(self, window: Window, keep: NDArray[np.bool_]) -> None:
@@ -121,45 +140,54 @@ class _Builder:
         self._add_round_trips(window, keep)
         if not keep.any():
             return
+        journeys, flows = window.journeys, self.trace.flow_table
+        # A flight recorder's edges cut journeys short, and they would pass for quick ones.
+        seen = within(self.trace.covered, journeys["start_ns"].to_numpy(), journeys["end_ns"].to_numpy())
+        inside = keep & (seen | (journeys["status"] != "partial").to_numpy())
+        self.outside += int(keep.sum() - inside.sum())
         members = defaultdict(list)
         for number, group in enumerate(window.groups):
-            if chosen := int(keep[group.rows].sum()):
-                self.journeys[group.status] += chosen
-                if group.status != "complete":
-                    self._add_endings(window, number, keep)
-                if group.status != "dropped" and group.segments:
-                    members[group.direction, group.status].append(number)
-        sampled = [part for key in members for part in self._add_direction(window, key, members[key], keep)]
+            self.journeys[group.status] += int(keep[group.rows].sum())
+            if (
+                inside[group.rows].any()
+                and group.status != "dropped"
+                and group.kind != "reset"
+                and group.segments
+            ):
+                members[_Way(group.direction, group.status, group.kind != "data")].append(number)
+        size, decides = window.messages()
+        journeys = journeys[_SAMPLED].assign(size=size_class(size), decides=decides)
+        sampled = [
+            part
+            for key in members
+            for part in self._add_direction(window, journeys, key, members[key], inside)
+        ]
         if len(waits := waits_of(window, sampled, self.names)):
             for builder in (self.directions[key] for key in members):
                 builder.waits.append(waits[waits["journey"].isin(builder.samples[-1]["journey"])])
-        self._add_resent(window.journeys, keep)
+        self.losses.add(window, keep, inside, flows, self.names)
+        self.connections.add(window, keep, flows, self.names)
+        self.stalls.add(window, keep, self.names)
+        add_vms(self.vms, window.groups, keep)
         self._add_asides(window, keep)
         self.held_back += _tally(window.journeys["held_back"][keep])
-        self.flows += _tally(window.journeys["flow"][keep])
+        self.flows += np.bincount(window.journeys["flow"][keep], minlength=len(flows))
         to_beat = self.slowest[-1].slowness if len(self.slowest) == SLOWEST else np.iinfo(np.int64).min
         rivals = np.flatnonzero(keep & (slowness(window.journeys) > to_beat))
         found = slowest(self.trace, window, rivals, SLOWEST, self.names)
         self.slowest = keep_slowest(self.slowest + found, SLOWEST)
 
     def _add_direction(
-        self, window: Window, key: tuple[str, str], numbers: list[int], keep: NDArray[np.bool_]
+        self, window: Window, journeys: pd.DataFrame, key: _Way, numbers: list[int], keep: NDArray[np.bool_]
     ) -> list[Group]:
         """Returns the journeys that went into the sample."""
-        name = self.names.name(key[0]) + ("" if key[1] == "complete" else f" ({key[1]})")
-        builder = self.directions.setdefault(key, DirectionBuilder(name))
+        builder = self.directions.setdefault(
+            key, DirectionBuilder(self.names.name(key.direction) + key.suffix)
+        )
         rows = np.flatnonzero(keep & np.isin(window.journeys["group"].to_numpy(), numbers, kind="table"))
-        columns = [
-            "journey",
-            "start_ns",
-            "total_ns",
-            "error_ns",
-            "held_back",
-            *(f"{layer}_ns" for layer in LAYERS),
-        ]
         budget = max(self.budget * len(rows) // int(keep.sum()), 300)
         in_sample = np.full(len(keep), -1)
-        in_sample[rows] = builder.add_journeys(window.journeys[columns].iloc[rows], budget)
+        in_sample[rows] = builder.add_journeys(journeys.iloc[rows], budget)
         values, sampled = defaultdict(list), []
         for group in (window.groups[number] for number in numbers):
             path, chosen, durations = segments_of(group, self.names), keep[group.rows], group.durations()
@@ -175,22 +203,6 @@ class _Builder:
             builder.segments[segment].add(np.concatenate(pieces))
         return sampled
 
-    def _add_endings(self, window: Window, number: int, keep: NDArray[np.bool_]) -> None:
-        group = window.groups[number]
-        last = (None, *segments_of(group, self.names))[-1]
-        ended = window.journeys.iloc[group.rows[keep[group.rows]]]
-        words = ended[["drop_reason", "drop_place"]].astype(object).fillna("")
-        ended = words.assign(journey=ended["journey"], spare=ended["spare"], end_ns=ended["end_ns"])
-        for (*why, spare), found in ended.groupby(["drop_reason", "drop_place", "spare"]):
-            node, reason, function = (self.names.name(str(text)) for text in (group.nodes[-1], *why))
-            segment = last if reason else None
-            ending = Ending(group.status, node, group.points[-1], reason, function, segment, bool(spare))
-            self.endings[ending] += len(found)
-            self.examples[ending] = (self.examples[ending] + found["journey"].head(_EXAMPLES).tolist())[
-                :_EXAMPLES
-            ]
-            self.first_ended_ns.setdefault(ending, int(found["end_ns"].min()))
-
     def _add_round_trips(self, window: Window, keep: NDArray[np.bool_]) -> None:
         trips, layers = window.round_trips, [f"{layer}_ns" for layer in LAYERS]
         ends = window.journeys[["journey", "flow", "status", "dst_node", *layers]].assign(keep=keep)
@@ -198,6 +210,7 @@ class _Builder:
         ends = ends if self.last_of_flows is None else pd.concat([self.last_of_flows, ends])
         complete = np.flatnonzero(ends["status"] == "complete")
         self.last_of_flows = ends.iloc[complete[~ends["flow"].iloc[complete].duplicated(keep="last")]]
+        self.last_of_flows = self.last_of_flows.tail(_MOST_WAITING)
         if trips.empty:
             return
         if self.trace.file(self.trace.described.workload.full_log):
@@ -224,43 +237,45 @@ class _Builder:
             since = (found["time_ns"] - found["start_ns"]).to_numpy()
             self.asides[f"{self.names.name(str(node))} {point}"].add(since)
 
-    def _add_resent(self, journeys: pd.DataFrame, keep: NDArray[np.bool_]) -> None:
-        again = journeys["retransmit"].to_numpy(bool)
-        if not again.any():
-            return
-        complete = (journeys["status"] == "complete").to_numpy()
-        lost = journeys[keep & ~again & ~complete].sort_values("seq", kind="stable")
-        arrived = journeys.loc[again & complete, ["flow", "seq", "start_ns"]].sort_values(["seq", "start_ns"])
-        arrived = arrived.assign(seq_again=arrived["seq"]).rename(columns={"start_ns": "again_ns"})
-        pairs = pd.merge_asof(lost, arrived, on="seq", by="flow", direction="forward")
-        pairs = pairs.assign(delay_ns=pairs["again_ns"] - pairs["start_ns"])
-        pairs = pairs[(pairs["seq_again"] < pairs["seq"] + pairs["length"]) & (pairs["delay_ns"] > 0)]
-        nodes = [self.names.name(node) for node in pairs["last_node"]]
-        self.resent.append(pairs[["journey", "last_point", "delay_ns"]].assign(last_node=nodes))
-
     def finish(self) -> Summary:
         least = _PARTIAL_SHARE * self.journeys.total() if self.journeys["complete"] else 0
         shown = [
-            b for (_, status), b in self.directions.items() if status == "complete" or b.total.count >= least
+            (key, b)
+            for key, b in self.directions.items()
+            if key.status == "complete" or b.total.count >= least
         ]
         # A request and its reply differ in number by chance only: then the one that began first leads.
-        most = max((b.total.count for b in shown), default=0)
-        shown.sort(key=lambda b: (-round(4 * b.total.count / most), b.samples[0]["start_ns"].iloc[0]))
-        labels = self.trace.flows["label"]
+        most = max((b.total.count for _, b in shown), default=0)
+        shown.sort(
+            key=lambda x: (
+                x[0].handshake,
+                -round(4 * x[1].total.count / most),
+                x[1].samples[0]["start_ns"].iloc[0],
+            )
+        )
+        flows, name = self.trace.flow_table, self.names.name
+        busiest = largest(self.flows, 20)
+        busiest = busiest[np.argsort(-self.flows[busiest], kind="stable")]
+        self.requests.finish()
+        self.connections.finish(self.flows, flows, self.names)
+        self.stalls.finish()
+        idle = {(host, vm): VmFigures() for host, node in self.trace.nodes.items() for vm in node.guests}
         return Summary(
             journeys={status: self.journeys[status] for status in STATUSES},
             counts={key: int(count) for key, count in self.counts.items() if key not in STATUSES},
-            directions=[b.finish() for b in shown],
+            directions=[b.finish() for _, b in shown],
             round_trip=self.round_trip.finish() if self.round_trip.total.count else None,
-            endings=self.endings,
-            examples=dict(self.examples),
-            first_ended_ns=self.first_ended_ns,
-            resent=pd.concat(self.resent) if self.resent else pd.DataFrame(),
+            requests=self.requests,
+            losses=self.losses,
+            connections=self.connections,
+            stalls=self.stalls,
+            vms={(name(host), name(vm)): figures for (host, vm), figures in (idle | self.vms).items()},
+            outside=self.outside,
             asides=dict(self.asides),
             held_back=self.held_back,
             slowest=self.slowest,
             flows=Counter(
-                {self.names.name(labels.get(f, "unknown")): n for f, n in self.flows.most_common(20)}
+                {name(flows.label(flow)): int(self.flows[flow]) for flow in busiest if self.flows[flow]}
             ),
             trips=pd.concat(self.trips) if self.trips else None,
         )

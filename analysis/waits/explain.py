@@ -19,6 +19,7 @@ from timecapsule.analysis.formats.points import Point, Trait, has
 from timecapsule.analysis.journeys.groups import Group, Source
 from timecapsule.analysis.journeys.sites import Segment
 from timecapsule.analysis.waits.events import task_name
+from timecapsule.analysis.waits.steal import stolen_ns
 from timecapsule.analysis.waits.threads import SOFTIRQ_THREADS, Threads
 from timecapsule.analysis.waits.tracks import ASLEEP, RUNNABLE, RUNNING, STATES, THROTTLED, UNKNOWN
 from timecapsule.analysis.waits.vcpus import BOOST, Vcpus, XenTraces, guest_domains
@@ -26,7 +27,9 @@ from timecapsule.analysis.waits.vcpus import BOOST, Vcpus, XenTraces, guest_doma
 MIN_SEGMENT_NS = 20_000
 KVM_EXITS = {2: "IO", 3: "HYPERCALL", 5: "HLT", 6: "MMIO", 7: "IRQ_WINDOW_OPEN", 8: "SHUTDOWN", 10: "INTR"}
 KVM_EXITS |= {24: "SYSTEM_EVENT", 26: "IOAPIC_EOI", 29: "X86_RDMSR", 30: "X86_WRMSR", 31: "DIRTY_RING_FULL"}
-ASKED = ["journey", "segment", "start", "end", "site", "stamp_cpu", "stamp_thread"]
+ASKED = ["journey", "segment", "start", "end", "site", "stamp_cpu", "stamp_thread", "domain"]
+"""`domain` is that of a Xen guest which is meant in place of its dom0, or else -1."""
+STEAL = "steal"
 FOUND = ["journey", "segment", "start", "end", "state", "cpu"]
 TEXTS = ["node", "thread", "kind", "culprit", "own", "detail"]
 
@@ -41,7 +44,12 @@ def _long_segments(groups: Sequence[Group], segments: dict[Segment, int]) -> pd.
             codes = np.array([segments.setdefault(segment, len(segments)) for segment in group.segments])
             at, site = group.at[row, column + 1], np.array(group.sites)[column + 1]
             times = group.time_ns[row, column], group.time_ns[row, column + 1]
-            stamps = site, group.source.batch.cpu[at], group.source.thread(at)
+            stamps = (
+                site,
+                group.source.batch.cpu[at],
+                group.source.batch.thread(at),
+                np.full(len(at), UNKNOWN),
+            )
             parts.append(np.stack([group.journey[row], codes[column], *times, *stamps]))
     return pd.DataFrame(dict(zip(ASKED, np.concatenate(parts, axis=1), strict=True)))
 
@@ -67,7 +75,7 @@ def _vcpu_threads(source: Source, groups: Sequence[Group]) -> dict[tuple[int, in
             # A kick may be another vCPU's, so it is good for a guest with one vCPU only.
             if guest.role == "guest" and (enters or guest.header.get("cpus") == 1):
                 at = group.at[-100:, column]
-                numbers, threads = source.batch.records["a"][at] * enters, source.thread(at)
+                numbers, threads = source.batch.records["a"][at] * enters, source.batch.thread(at)
                 for number, thread in zip(numbers.tolist(), threads.tolist(), strict=True):
                     if thread:
                         found[group.sites[beside] >> 8, number] = thread
@@ -107,13 +115,25 @@ class Waits:
         if host is not None and names[host] in self.xen.traces:
             domain = self.domains.at(np.full(len(asked), index), asked["end"].to_numpy())["domain"]
             domain[domain == UNKNOWN] = 0 if host == index else self.xen.domain_of(node)
+            domain = np.where(asked["domain"] == UNKNOWN, domain, asked["domain"])
             waiter = np.where(domain == UNKNOWN, UNKNOWN, domain << 16 | asked["stamp_cpu"].to_numpy())
             asked = self._under_xen(host, asked.assign(waiter=waiter))
         elif host is not None and host != index and self.threads(host):
             asked = self._under_kvm(host, index, asked)
+        elif host != index:
+            asked = self._stolen(index, asked)
         asked = asked[asked["stamp_thread"] > 0]
         if len(asked) and self.threads(index):
             self._keep(index, self.threads(index).explain(asked.assign(waiter=asked["stamp_thread"])))
+
+    def _stolen(self, guest: int, asked: pd.DataFrame) -> pd.DataFrame:
+        """Where the hypervisor's scheduler was not recorded: keep the stolen time, and return the rest."""
+        start, end, cpu = (asked[name].to_numpy() for name in ("start", "end", "stamp_cpu"))
+        stolen, name = stolen_ns(self.source, guest, cpu, start, end), self.nodes[guest].name
+        held = stolen >= MIN_SEGMENT_NS
+        pieces = asked.assign(end=start + stolen, state=RUNNABLE, cpu=cpu)[held]
+        self._describe(pieces, [cpu[held]], lambda cpu: (name, f"vCPU {cpu} of {name}", STEAL, "", False, ""))
+        return asked.assign(start=start + stolen * held)
 
     def _under_kvm(self, host: int, guest: int, asked: pd.DataFrame) -> pd.DataFrame:
         """Keep the time in which the host held the vCPU up, and return the rest."""
@@ -148,6 +168,7 @@ class Waits:
         }
         vms = {vm.get("pid"): vm.get("name") for vm in node.vms}
         traced = set(threads.process(np.array([*vcpus], np.int64)).tolist())
+        vcpus |= {vcpu["tid"] for vm in node.vms for vcpu in vm.get("vcpus", []) if vcpu.get("tid")}
         polling = (pieces["state"] == RUNNING).to_numpy() & (
             threads.halts.at(thread, pieces["start"].to_numpy())["halted"] == 1
         )
@@ -237,6 +258,10 @@ class Waits:
         """Cut each long segment into pieces. Time that no record explains has no row."""
         segments: dict[Segment, int] = {}
         asked = _long_segments(groups, segments)
+        return self.explain_spans(asked, list(segments))
+
+    def explain_spans(self, asked: pd.DataFrame, segments: Sequence[Segment]) -> pd.DataFrame:
+        """The same for rows of ASKED, each of which ends at a stamp and names one of the segments."""
         self.found, self.words = (
             [pd.DataFrame({name: np.empty(0, np.int64) for name in [*FOUND, "words"]})],
             [],

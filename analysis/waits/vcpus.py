@@ -68,7 +68,7 @@ def guest_domains(source: Source, groups: Sequence[Group]) -> Track:
     for group in groups:
         if Point.NETBACK_COPY in group.points and source.sites.node(group.sites[-1]).role == "guest":
             column = len(group.points) - 1 - group.points[::-1].index(Point.NETBACK_COPY)
-            host, threads = source.sites.node(group.sites[column]), source.thread(group.at[:, column])
+            host, threads = source.sites.node(group.sites[column]), source.batch.thread(group.at[:, column])
             for thread, row in zip(*np.unique(threads, return_index=True), strict=True):
                 if vif := re.match(r"vif(\d+)\.", task_name(host, thread)):
                     found.append(np.array([[group.sites[-1] >> 8], [group.time_ns[row, 0]], [int(vif[1])]]))

@@ -20,6 +20,9 @@ def command(
         Literal["csv", "parquet", "perfetto", "pcapng"] | None,
         typer.Option("--format", show_default="by FILE's suffix"),
     ] = None,
+    requests: Annotated[
+        bool, typer.Option("--requests", help="Select requests: a row for each, or else their journeys.")
+    ] = False,
     flow: options.Flow = None,
     direction: options.Way = None,
     since: options.Since = None,
@@ -38,7 +41,11 @@ def command(
         raise UserError(f"{output}: its name gives no format; add --format {'|'.join(_SUFFIXES.values())}")
     selection = Selection.parse(flow, direction, since, until, min_latency)
     trace = open_trace(sources, method)
-    count = export(trace, selection, chosen, output)
+    count = export(trace, selection, chosen, output, requests)
     lost = [f"{counted(trace.lost_records, 'record')} lost while recording."] if trace.lost_records else []
-    for line in (*trace.warnings, *lost, f"Wrote {counted(count, 'journey')} to {output}."):
+    for line in (
+        *trace.warnings,
+        *lost,
+        f"Wrote {counted(count, 'request' if requests else 'journey')} to {output}.",
+    ):
         print(printable(line), file=sys.stderr)

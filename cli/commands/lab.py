@@ -138,7 +138,7 @@ def scenarios() -> None:
     from timecapsule.cli.run.scenarios import summaries
 
     for name, summary in summaries().items():
-        print(f"{name:16} {summary}")
+        print(f"{name:19} {summary}")
 
 
 @app.command()

@@ -17,6 +17,11 @@ def command(
         list[int] | None,
         typer.Option(metavar="NUMBER", help="This journey, as a finding names it. Repeatable."),
     ] = None,
+    requests: Annotated[bool, typer.Option("--requests", help="Show requests, part by part.")] = False,
+    request: Annotated[
+        list[int] | None,
+        typer.Option(metavar="NUMBER", help="This request, as a finding names it. Repeatable."),
+    ] = None,
     as_json: options.Json = False,
     text: options.Text = False,
     anonymize: options.Anonymize = False,
@@ -27,29 +32,16 @@ def command(
     min_latency: options.MinLatency = None,
     method: options.Method = "auto",
 ) -> None:
-    """Print single journeys, stamp by stamp."""
-    from timecapsule.analysis.report import sections
-    from timecapsule.analysis.summary import detail
+    """Print single journeys, stamp by stamp; or requests, part by part."""
+    from timecapsule.analysis.report import singles
     from timecapsule.analysis.summary.anonymize import names_for
     from timecapsule.analysis.summary.selection import Selection
     from timecapsule.cli.commands.reading import open_trace, printed_form, show
 
+    if journey and (requests or request):
+        raise UserError("--journey shows journeys, and --requests and --request show requests; give one kind")
     selection = Selection.parse(flow, direction, since, until, min_latency)
     trace = open_trace(sources, method)
-    names, count = names_for(trace, anonymize), len(journey) if journey else slowest
-    found: list[detail.Journey] = []
-    for window in trace.windows():
-        keep = selection.mask(trace, window.journeys)
-        if journey:
-            keep &= window.journeys["journey"].isin(journey).to_numpy()
-        found = detail.keep_slowest(
-            found + detail.slowest(trace, window, keep.nonzero()[0], count, names), count
-        )
-    if missing := set(journey or ()) - {one.journey for one in found}:
-        raise UserError(
-            f"{sources[0]}: has no journey {min(missing)} in the selection; take one from its report"
-        )
-    if not found:
-        raise selection.nothing_found(trace)
-    parts = [sections.journey_section(one) for one in found]
+    pick = singles.requests if requests or request else singles.journeys
+    found, parts = pick(trace, selection, journey or request or [], slowest, names_for(trace, anonymize))
     show(printed_form(as_json, text), [dataclasses.asdict(one) for one in found], parts)

@@ -17,6 +17,9 @@ from numpy.typing import NDArray
 
 import timecapsule
 from timecapsule.analysis.formats.capture import ALIGNMENT, BLOCK_HEAD, HEADER, STATUS
+from timecapsule.analysis.journeys.groups import Group
+from timecapsule.analysis.journeys.vms import passages
+from timecapsule.analysis.requests.parts import SERVER
 from timecapsule.analysis.trace import Trace
 
 HISTORY_SECONDS = 10
@@ -24,8 +27,9 @@ HISTORY_BYTES = 16 << 20
 # By then every CPU's ring has been drained, and a packet has its later stamps.
 SETTLE_SECONDS = 0.75
 
-Durations = dict[tuple[str, str], NDArray[np.int64]]
-"""Nanoseconds, by segment and layer."""
+Durations = dict[tuple[str, str, str], NDArray[np.int64]]
+"""Nanoseconds, by segment, layer and VM. The last is empty for packets that are no VM's."""
+INSIDE = "into the VM → out of it"
 
 
 class Block(NamedTuple):
@@ -92,12 +96,27 @@ class LiveCapture:
         # One more, since stamps are rounded to the nanosecond.
         until = max(self._counted_ns, int(newest - unsettled * 1e9) + 1)
         parts = defaultdict(list)
+
+        def add(group: Group, durations: NDArray[np.int64], cells: NDArray[np.bool_], vm: str) -> None:
+            for column in np.flatnonzero(cells.any(axis=0)).tolist():
+                segment = group.segments[column]
+                parts[segment.points, segment.layer, vm].append(durations[cells[:, column], column])
+
         for group in trace.groups:
             ends, durations = group.time_ns[:, 1:], group.durations()
             new = (ends > self._counted_ns) & (ends <= until)
-            for column, segment in enumerate(group.segments):
-                if new[:, column].any():
-                    parts[segment.points, segment.layer].append(durations[new[:, column], column])
+            for passage in passages(group):
+                own = np.zeros_like(new)
+                own[passage.rows, passage.first : passage.last] = True
+                add(group, durations, new & own, passage.vm)
+                new &= ~own
+            add(group, durations, new, "")
+        for table in (window.request_table for window in trace.windows()):
+            rows = table.rows[table.rows["answered"] & (table.rows["server"] >= len(trace.nodes))]
+            for vm, own_rows in rows[rows["written_ns"].between(self._counted_ns, until, "right")].groupby(
+                "server"
+            ):
+                parts[INSIDE, SERVER, table.names[int(str(vm))]].append(own_rows["server_ns"].to_numpy())
         self._counted_ns = until
         size = sum(len(block.data) for block in self._history)
         while (oldest := ns(self._history[0])) < until - SETTLE_SECONDS * 1e9 and (

@@ -22,7 +22,7 @@ class Histograms(Collector):
     def __init__(self, node: str) -> None:
         self.node = node
         self.lost_records = 0
-        self._totals: dict[tuple[str, str], tuple[NDArray[np.int64], int]] = {}
+        self._totals: dict[tuple[str, str, str], tuple[NDArray[np.int64], int]] = {}
 
     def add(self, durations: Durations) -> None:
         totals = dict(self._totals)  # a scrape may be reading the old one
@@ -36,7 +36,7 @@ class Histograms(Collector):
         segments = HistogramMetricFamily(
             "timecapsule_segment_seconds",
             "Time between two neighbouring stamps of a journey.",
-            labels=["node", "segment", "layer"],
+            labels=["node", "segment", "layer", "vm"],
         )
         bounds = [floatToGoString(bound) for bound in (*(BOUNDS_NS / 1e9), math.inf)]
         for key, (counts, total) in self._totals.items():

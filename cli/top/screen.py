@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from timecapsule.analysis.units import format_ns
+from timecapsule.analysis.units import format_ns, printable
 from timecapsule.cli.node.builds import RECORDER
 from timecapsule.cli.node.shell import last_line, skip_banner
 from timecapsule.cli.node.workspace import Workspace, start_recorder
@@ -27,9 +27,14 @@ def table(node: str, durations: Durations, interval: float, lost: int) -> Table:
     screen.columns[0].overflow = "fold"
     for heading in ("count", "p50", "p99", "max"):
         screen.add_column(heading, justify="right", no_wrap=True)
-    for (name, layer), values in durations.items():
+    by_vm = any(vm for _, _, vm in durations)
+    if by_vm:
+        screen.add_column("VM", overflow="fold")
+    for (name, layer, vm), values in sorted(durations.items(), key=lambda item: item[0][2]):
         figures = np.quantile(values, [0.5, 0.99, 1], method="inverted_cdf")
-        screen.add_row(Text(name), layer, f"{len(values):,}", *map(format_ns, figures))
+        screen.add_row(
+            Text(name), layer, f"{len(values):,}", *map(format_ns, figures), *[Text(printable(vm))] * by_vm
+        )
     return screen
 
 

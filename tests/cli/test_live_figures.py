@@ -33,7 +33,7 @@ def test_a_stream_gives_each_segment_of_the_file_once(tmp_path):
 def test_histograms_are_served_on_loopback():
     totals = metrics.Histograms('a "node"')
     for values in ([1000, 1001], [10**11]):
-        totals.add({("a → b", "host"): np.array(values)})
+        totals.add({("a → b", "host", "web"): np.array(values)})
     server = metrics.serve(totals, "0")
     host, port = server.server_address
     try:
@@ -48,7 +48,7 @@ def test_histograms_are_served_on_loopback():
     assert host == "127.0.0.1"
     assert [buckets[bound] for bound in (5e-7, 1e-6, 2e-6, 5, np.inf)] == [0, 1, 2, 2, 3]
     assert family.samples[-1].value == 100.000002001
-    assert family.samples[-1].labels == {"node": 'a "node"', "segment": "a → b", "layer": "host"}
+    assert family.samples[-1].labels == {"node": 'a "node"', "segment": "a → b", "layer": "host", "vm": "web"}
 
 
 def test_overhead_intervals_hold_a_known_cost_despite_drift():

@@ -21,7 +21,7 @@ from pathlib import Path
 
 import timecapsule
 from tests.support.kept import RECORDED
-from timecapsule.analysis.findings.rank import Finding
+from timecapsule.analysis.findings.finding import Finding
 from timecapsule.analysis.report.model import build
 from timecapsule.analysis.summary.selection import Selection
 from timecapsule.cli.run.scenarios import Scenario, find_scenario, run_scenario

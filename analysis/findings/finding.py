@@ -1,0 +1,80 @@
+# SPDX-License-Identifier: MIT
+"""What a finding says, and what it may know beyond the journeys."""
+
+from dataclasses import dataclass, field
+
+from timecapsule.analysis.findings.causes import CAUSES, UNEXPLAINED
+from timecapsule.analysis.formats.points import Trait, has
+from timecapsule.analysis.journeys.sites import Segment
+from timecapsule.analysis.requests.parts import SERVER
+from timecapsule.analysis.summary.anonymize import Names
+from timecapsule.analysis.trace import Trace
+
+EXAMPLES = 3
+
+
+@dataclass
+class Finding:
+    cause: str
+    segment: str
+    layer: str
+    node: str
+    culprit: str | None
+    excess_ns: int
+    """The median, among the journeys that it delayed."""
+    share: float | None
+    """Of the excess time of all journeys; None for packets that never arrived."""
+    journeys: int
+    examples: list[int]
+    evidence: list[str] = field(default_factory=list)
+    throughout: bool = False
+    period_ns: int | None = None
+    period_packets: int | None = None
+    ceiling_ns: int | None = None
+    ahead_packets: int | None = None
+    stack: list[str] = field(default_factory=list)
+    requests: list[int] = field(default_factory=list)
+    """Examples, where the finding is about whole requests. `journeys` then counts requests."""
+
+    @property
+    def time_ns(self) -> int:
+        return self.excess_ns * self.journeys
+
+    @property
+    def what(self) -> str:
+        held = f" while {self.culprit} ran" if self.culprit and self.cause.endswith("-wait") else ""
+        return CAUSES[self.cause][0].format(node=self.node, culprit=self.culprit) + held
+
+    @property
+    def advice(self) -> str:
+        return CAUSES["slow-server" if (self.cause, self.layer) == (UNEXPLAINED, SERVER) else self.cause][1]
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """The nodes, under the names that the report gives them."""
+
+    hosts: dict[str, str]
+    """Of each guest, traced or not."""
+    network: dict[str, dict[str, int]]
+    """How each traced node's own counters rose."""
+    blind: set[str]
+    """Xen's dom0s without xentrace data."""
+
+    @classmethod
+    def of(cls, trace: Trace, names: Names) -> "Cluster":
+        nodes, name = {names.name(name): node for name, node in trace.nodes.items()}, names.name
+        return cls(
+            hosts={guest: name(node.host_name) for guest, node in nodes.items() if node.role == "guest"},
+            network={key: {name(k): rise for k, rise in node.network.items()} for key, node in nodes.items()},
+            blind={name(each) for each in trace.dom0s_without_xentrace},
+        )
+
+    def unseen_in(self, segment: Segment) -> str:
+        """What a segment passes of which there is no record."""
+        ends = [segment.start_node] * has(segment.start, Trait.EXIT | Trait.FRONTEND)
+        ends += [segment.end_node] * has(segment.end, Trait.WAKES_GUEST)
+        hosts = dict.fromkeys(self.hosts[end] for end in ends if end in self.hosts)
+        if segment.start_node == segment.end_node:
+            return f"everything beyond {segment.end_node}"
+        return " and ".join(hosts) or f"Xen's scheduler on {segment.end_node}"

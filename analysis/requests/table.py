@@ -1,0 +1,153 @@
+# SPDX-License-Identifier: MIT
+"""The requests that ended in one window."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from timecapsule.analysis.arrays import Array, labels
+from timecapsule.analysis.formats.points import Trait, has
+from timecapsule.analysis.formats.records import LOW_HALF, Name
+from timecapsule.analysis.journeys.ends import Machines
+from timecapsule.analysis.journeys.sites import UNTRACED, Segment, Sites
+from timecapsule.analysis.requests.packets import NONE
+from timecapsule.analysis.requests.parts import PARTS, REQUEST_LAYERS, SERVER
+from timecapsule.analysis.waits.explain import MIN_SEGMENT_NS, Waits
+
+SERVER_STATES = ("running", "waiting", "asleep", "unknown")
+STATE_OF = {"running": "running", "runnable": "waiting", "throttled": "waiting", "asleep": "asleep"}
+STEPS = ("syn", "syn_ack", "request", "reply")
+"""The journeys that a request's time passes through."""
+_PLAIN = [
+    *("start_ns", "end_ns", "total_ns", *(f"{part}_ns" for part in PARTS)),
+    *("answered", "overlapped", "request_bytes", "reply_bytes", "retransmits"),
+    *(f"{step}_journey" for step in STEPS),
+]
+
+
+class Requests:
+    """`rows` and `layer_ns` are as `parts.split` gives them, and `rows` has each one's number as `request`."""
+
+    def __init__(
+        self,
+        rows: pd.DataFrame,
+        layer_ns: Array,
+        sites: Sites,
+        machines: Machines,
+        waits: Callable[[], Waits],
+    ) -> None:
+        self.rows, self.layer_ns = rows, layer_ns
+        self._sites, self._machines, self._waits = sites, machines, waits
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def involve(self, machine: str) -> Array:
+        """Whether each was first seen on this node or VM, or was served there."""
+        named = np.array([name == machine for name in self._machines.names] + [False])
+        rows = self.rows
+        return named[rows["client"]] | named[rows["server"]] | named[rows["read_site"].to_numpy() >> 8]
+
+    @property
+    def names(self) -> list[str]:
+        """Of the machines that the rows give by number."""
+        return self._machines.names
+
+    def described(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Some of the rows in the form of docs/python.md, but for the server's states."""
+        sites, names = self._sites, self._machines.names
+        site, reason = rows["seen_site"].to_numpy().astype(np.int64), rows["seen_reason"].to_numpy()
+        codes, dropped = np.full(len(rows), NONE), reason != NONE
+        codes[dropped], distinct = pd.factorize(site[dropped] << 32 | reason[dropped])
+        reasons = [
+            sites.node(x >> 32).text(Name.REASON, x & LOW_HALF) or "unknown" for x in distinct.tolist()
+        ]
+        return rows[["request", "flow"]].assign(
+            **{end: labels(rows[end].to_numpy(), names) for end in ("client", "server")},
+            **{name: rows[name] for name in _PLAIN},
+            last_node=labels(site >> 8, names),
+            last_point=labels(site, sites.name),
+            drop_reason=labels(codes, reasons),
+        )
+
+    def _server_segment(self, server: int, read: int, written: int) -> Segment:
+        sites, name = self._sites, self._machines.names[server]
+        start = sites.node(read).name, sites.name[read]
+        end = (start[0], "no reply") if written == NONE else (sites.node(written).name, sites.name[written])
+        return (
+            Segment(UNTRACED, start[0], *start, *end)
+            if server == NONE
+            else Segment(SERVER, name, *start, *end)
+        )
+
+    def server_segments(self, rows: pd.DataFrame) -> tuple[Array, list[Segment]]:
+        """What lies between each request's two journeys, as codes into a list."""
+        server, read, written = (
+            rows[x].to_numpy().astype(np.int64) for x in ("server", "read_site", "writer_site")
+        )
+        codes, distinct = pd.factorize((server + 1) << 32 | read << 16 | (written + 1))
+        ends = (((x >> 32) - 1, x >> 16 & 0xFFFF, (x & 0xFFFF) - 1) for x in distinct.tolist())
+        return codes, [self._server_segment(*each) for each in ends]
+
+    def waits(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """What the thread that wrote each reply did since the request was read. `journey` is the request."""
+        rows = rows[(rows["writer_site"] != NONE) & (rows["written_ns"] - rows["read_ns"] >= MIN_SEGMENT_NS)]
+        codes, segments = self.server_segments(rows)
+        machines, site = self._machines, rows["writer_site"].to_numpy().astype(np.int64)
+        thread, cpu = rows["writer_thread"].to_numpy().copy(), rows["writer_cpu"].to_numpy().copy()
+        domain = np.full(len(rows), NONE)
+        # Of a VM that was not traced, its host knows only the vCPUs.
+        for vm, (host, device) in machines.devices.items():
+            inside, node = (rows["server"] == vm).to_numpy(), machines.nodes[host]
+            if (number := node.domain_behind(device)) is not None:
+                domain[inside], thread[inside], cpu[inside] = number, 0, 0
+            elif vcpus := node.vcpu_threads(device):
+                thread[inside & ~np.isin(thread, vcpus)] = vcpus[0] if len(vcpus) == 1 else 0
+        # A reply that was first seen coming in has no writer that we know of.
+        polled = np.array([has(name, Trait.ENTRY) for name in self._sites.name])[site]
+        thread[polled & (rows["server"] == NONE).to_numpy()] = 0
+        asked = {
+            "journey": rows["request"],
+            "segment": codes,
+            "start": rows["read_ns"],
+            "end": rows["written_ns"],
+        }
+        asked |= {"site": site, "stamp_cpu": cpu, "stamp_thread": thread, "domain": domain}
+        return self._waits().explain_spans(pd.DataFrame(asked).reset_index(drop=True), segments)
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        states = server_states(self.rows, self.waits(self.rows))
+        columns = {f"server_{name}_ns": ns for name, ns in zip(SERVER_STATES, states, strict=True)}
+        return self.described(self.rows).assign(**columns)
+
+    @cached_property
+    def layers(self) -> pd.DataFrame:
+        row, part, layer = np.nonzero(self.layer_ns.transpose(2, 0, 1))
+        columns = {
+            "request": self.rows["request"].to_numpy()[row],
+            "part": pd.Categorical.from_codes(part, pd.Index(PARTS)),
+            "layer": pd.Categorical.from_codes(layer, pd.Index(REQUEST_LAYERS)),
+            "duration_ns": self.layer_ns[part, layer, row],
+        }
+        return pd.DataFrame(columns)
+
+
+def server_states(rows: pd.DataFrame, waits: pd.DataFrame) -> Array:
+    """[state, request], which add up to `server_ns`.
+
+    Time in which TCP held the reply's earlier bytes is not the server's, and comes off its sleep first.
+    """
+    ns = np.zeros((len(SERVER_STATES), len(rows)), np.int64)
+    state = pd.Index(SERVER_STATES).get_indexer(waits["state"].astype(object).map(STATE_OF))
+    np.add.at(
+        ns, (state, pd.Index(rows["request"]).get_indexer(waits["journey"])), waits["duration_ns"].to_numpy()
+    )
+    left = rows["server_ns"].to_numpy().copy()
+    for each in ns[:-1]:
+        np.minimum(each, left, out=each)
+        left -= each
+    ns[-1] = left
+    return ns

@@ -1,0 +1,128 @@
+# SPDX-License-Identifier: MIT
+"""What a report keeps about requests. The unanswered count everywhere, for as long as they were waited for."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from timecapsule.analysis.journeys.sites import Segment
+from timecapsule.analysis.requests.parts import PARTS, REQUEST_LAYERS, SERVER
+from timecapsule.analysis.requests.table import SERVER_STATES, server_states
+from timecapsule.analysis.summary.anonymize import Names
+from timecapsule.analysis.summary.detail import renamed_segment, renamed_waits
+from timecapsule.analysis.summary.direction import REQUEST, Direction, DirectionBuilder, size_class
+from timecapsule.analysis.summary.distribution import Distribution
+from timecapsule.analysis.summary.request import Request, keep_slowest_requests, slowest_requests
+from timecapsule.analysis.trace import Trace
+from timecapsule.analysis.window import Window
+
+SLOWEST = 5
+
+
+class LastSeen(NamedTuple):
+    node: str
+    point: str
+    reason: str
+
+
+@dataclass
+class RequestSummary:
+    direction: Direction | None = None
+    """Its sample's `journey` is the request's number, and its waits are those of the servers.
+
+    Further columns: each part as PART_part, size, answered, example (a journey), segment (a place in
+    `segments`), and where it or a lost packet of it was last seen: node, point, reason, and `on` which machine.
+    """
+    segments: list[Segment] = field(default_factory=list)
+    """The servers'."""
+    counts: Counter[str] = field(default_factory=Counter)
+    """unanswered, overlapped, tcp"""
+    unpaired: Counter[str] = field(default_factory=Counter)
+    parts: dict[str, Distribution] = field(default_factory=lambda: defaultdict(Distribution))
+    layer_sums: NDArray[np.int64] = field(
+        default_factory=lambda: np.zeros((len(PARTS), len(REQUEST_LAYERS)), np.int64)
+    )
+    server_sums: NDArray[np.float64] = field(default_factory=lambda: np.zeros(len(SERVER_STATES)))
+    last_seen: Counter[LastSeen] = field(default_factory=Counter)
+    """Of the unanswered."""
+    inside: dict[str, Distribution] = field(default_factory=lambda: defaultdict(Distribution))
+    """By untraced VM: from the tap into it to the tap out of it."""
+    slowest: list[Request] = field(default_factory=list)
+    _builder: DirectionBuilder = field(default_factory=lambda: DirectionBuilder(REQUEST))
+
+    @property
+    def count(self) -> int:
+        return self._builder.total.count
+
+    def add(self, trace: Trace, window: Window, keep: NDArray[np.bool_], budget: int, names: Names) -> None:
+        self.unpaired += window.unpaired
+        if not keep.any():
+            return
+        table = window.request_table
+        rows, ns = (
+            (table.rows, table.layer_ns) if keep.all() else (table.rows[keep], table.layer_ns[:, :, keep])
+        )
+        unanswered = table.described(rows[~rows["answered"]])
+        self.counts.update(unanswered=len(unanswered), **rows[["overlapped", "tcp"]].sum().to_dict())
+        places = unanswered[["last_node", "last_point", "drop_reason"]].astype(object).fillna("")
+        for place, count in places.value_counts().items():
+            self.last_seen[LastSeen(*map(names.name, place))] += count  # type: ignore[call-overload]
+        self.layer_sums += ns.sum(axis=2)
+        for part in PARTS:
+            self.parts[part].add(rows[f"{part}_ns"].to_numpy())
+        in_vms = rows[(rows["server"] >= len(trace.nodes)) & rows["answered"]]
+        for vm, own in in_vms.groupby("server")["server_ns"]:
+            self.inside[names.name(table.names[int(str(vm))])].add(own.to_numpy())
+
+        layers = {f"{layer}_ns": each for layer, each in zip(REQUEST_LAYERS, ns.sum(axis=0), strict=True)}
+        times = {name: rows[name].to_numpy() for name in ("start_ns", "total_ns")}
+        picked = self._builder.add_journeys(pd.DataFrame(times | layers, copy=False), budget) >= 0
+        self._describe_sample(window, rows[picked], names)
+        to_beat = self.slowest[-1].total_ns if len(self.slowest) == SLOWEST else -1
+        found = slowest_requests(trace, window, keep & (table.rows["total_ns"] > to_beat), SLOWEST, names)
+        self.slowest = keep_slowest_requests(self.slowest + found, SLOWEST)
+
+    def _describe_sample(self, window: Window, rows: pd.DataFrame, names: Names) -> None:
+        table, builder = window.request_table, self._builder
+        codes, segments = table.server_segments(rows)
+        for segment in (segments := [renamed_segment(each, names) for each in segments]):
+            self.segments += [] if segment in self.segments else [segment]
+        described, machines = table.described(rows), np.array([*map(names.name, table.names), ""], object)
+        seen = {"node": "last_node", "point": "last_point", "reason": "drop_reason"}
+        builder.samples[-1] = sample = builder.samples[-1].assign(
+            journey=rows["request"].to_numpy(),
+            example=np.where(rows["seen_journey"] < 0, rows["request_journey"], rows["seen_journey"]),
+            answered=rows["answered"].to_numpy(),
+            size=size_class((rows["request_bytes"] + rows["reply_bytes"]).to_numpy()) * 2
+            + (rows["connect_ns"] > 0).to_numpy(),
+            segment=np.array([self.segments.index(each) for each in segments])[codes],
+            on=machines[rows["seen_on"]],
+            error_ns=0.0,
+            **{f"{part}_part": rows[f"{part}_ns"].to_numpy() for part in PARTS},
+            **{key: _texts(described[column], names) for key, column in seen.items()},
+        )
+        waits = table.waits(rows)
+        self.server_sums += server_states(rows, waits) @ sample["weight"].to_numpy()
+        if len(waits):
+            builder.waits.append(renamed_waits(waits, {}, names))
+
+    def finish(self) -> None:
+        if self.count:
+            self.direction = self._builder.finish()
+            self.direction.sample = self.direction.sample.sort_values(
+                "start_ns", kind="stable", ignore_index=True
+            )
+
+    @property
+    def server_means(self) -> dict[str, float]:
+        """The servers' mean time in each state."""
+        shares = self.server_sums / max(self.server_sums.sum(), 1)
+        return dict(zip(SERVER_STATES, (shares * self.parts[SERVER].mean).tolist(), strict=True))
+
+
+def _texts(column: pd.Series, names: Names) -> NDArray[np.object_]:
+    return np.array([*map(names.name, column.cat.categories), ""], object)[column.cat.codes]
