@@ -43,7 +43,7 @@ class Part:
 
 
 def _of_requests(trace: Trace, selection: Selection) -> Callable[[Window], NDArray[np.bool_]]:
-    """Picks the journeys that the selected requests' time passes through, which may end in earlier windows."""
+    """Picks the journeys that the selected requests' time passes through. They may be in earlier windows."""
     columns, numbers = [f"{step}_journey" for step in STEPS], []
     for window in trace.windows():
         numbers.append(

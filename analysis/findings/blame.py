@@ -32,6 +32,7 @@ WAIT_CAUSES = {
 LEAST_EXCESS_NS = 20_000
 LEAST_STEADY_NS = 200_000
 _UNTRACED_STEADY = 10
+_STOLEN_PART = 1 / 3
 _LEAST_AHEAD = 3
 _LEAST_STANDING = 10
 _CAUSE_AFTER: dict[str, str] = {Point.TCP_OUT_OF_ORDER: "tcp-loss", Point.OVS_UPCALL: "ovs-upcall"}
@@ -164,7 +165,9 @@ def _scheduled(direction: Direction, excess: NDArray[np.float64]) -> pd.DataFram
     pieces = pieces.astype({"column": int})
     claimed = pieces.groupby(["row", "column"])["duration_ns"].transform("sum").clip(lower=1)
     room = excess[pieces["row"], pieces["column"]]
-    pieces["ns"] = pieces["duration_ns"] * np.minimum(room / claimed, 1)
+    # A halted vCPU counts nothing as stolen until it is woken, though its backend is kept off the CPU too.
+    stolen = (pieces["cause"] == STEAL) & (pieces["layer"] == UNTRACED) & (claimed >= room * _STOLEN_PART)
+    pieces["ns"] = pieces["duration_ns"] * np.where(stolen, room / claimed, np.minimum(room / claimed, 1))
     return pieces.loc[pieces["ns"] > 0, _PIECE]
 
 
@@ -203,7 +206,7 @@ def _stalled(direction: Direction, column: int, rows: NDArray[np.intp]) -> bool:
 def _receiver_waited(
     direction: Direction, column: int, segment: Segment, rows: NDArray[np.intp]
 ) -> NDArray[np.bool_]:
-    """A dom0 that is not running cannot take a packet off the wire, even while its own guest runs in its place."""
+    """A dom0 that is not running cannot take a packet off the wire, even if its own guest has the CPU."""
     waits = direction.waits
     if waits.empty:
         return np.zeros(len(rows), bool)

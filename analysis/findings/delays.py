@@ -18,7 +18,7 @@ from timecapsule.analysis.units import counted, format_ns, format_share
 
 _PART_OF_A_DELAY, _LONG_ALONE = 1 / 3, 3
 """A cause delayed a journey if it has this part of the delay, or takes so many usual journeys' time."""
-_NOISE = 1 / 4
+NOISE = 1 / 4
 """Delays below this part of a cause's typical one are noise that fell in the same segment."""
 
 
@@ -80,7 +80,7 @@ def _delayed(part: pd.DataFrame, per_journey: pd.Series, usual_ns: float) -> pd.
     if len(sums):
         # Half of the time is in delays of this size or more.
         typical = weighted_quantile(sums["ns"].to_numpy(), sums["weighted"].to_numpy(), 0.5)
-        sums = sums[sums["ns"] >= typical * _NOISE]
+        sums = sums[sums["ns"] >= typical * NOISE]
     return sums.assign(weight=sums["weighted"] / sums["ns"])
 
 
@@ -217,7 +217,7 @@ def add_patterns(
     skips = own_period and period and own_period > 1.5 * period
     if not skips and (period := patterns.period(spikes["ordinal"].to_numpy(), step=1)):
         finding.period_packets = round(period)
-        every.append(counted(period, "traced packet"))
+        every.append(counted(period, "request" if finding.requests else "traced packet"))
     if every:
         finding.evidence.append(f"It comes every {', or every '.join(every)}.")
     # The packets caught in one long stall are no sign of a ceiling.

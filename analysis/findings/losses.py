@@ -29,7 +29,7 @@ def _onward(summary: Summary, node: str, point: str) -> Segment | None:
 
 
 def _after(node: str, point: str, onward: Segment | None, cluster: Cluster) -> tuple[str, str, str]:
-    """The segment, layer and node for packets that were last seen at a point. A guest's driver is not to blame for its host."""
+    """The segment, layer and node for packets last seen at a point. A guest is not to blame for its host."""
     leaves = has(point, Trait.EXIT | Trait.FRONTEND) and node in cluster.hosts
     name, layer = (
         (onward.name, onward.layer) if onward else (f"{node}: {point}", UNTRACED if leaves else "wire")
@@ -43,9 +43,7 @@ def _with_requests(finding: Finding, waited: pd.DataFrame) -> Finding:
         return finding
     excess = round(weighted_quantile(waited["resend"].to_numpy(), waited["weight"].to_numpy(), 0.5))
     unanswered = round(waited["weight"][~waited["answered"]].sum())
-    evidence = [f"Of the requests that waited for them, {unanswered:,} were never answered."] * bool(
-        unanswered
-    )
+    evidence = [f"Unanswered: {counted(unanswered, 'request')} that waited for them."] * bool(unanswered)
     examples = waited.nlargest(EXAMPLES, "resend")["journey"].tolist()
     count = round(waited["weight"].sum())
     return replace(
@@ -64,8 +62,8 @@ def size_losses(
         if sizes.passed.total() < _FEWEST or lost < max(_FEWEST, _NEARLY_ALL * sizes.vanished.total()):
             continue
         evidence = [
-            f"After {link.node} {link.point}, all {lost:,} packets with {min(above):,} bytes of payload or more "
-            f"vanished, and {sizes.passed.total():,} with up to {largest:,} bytes passed."
+            f"After {link.node} {link.point}, all {lost:,} packets with {min(above):,} bytes of payload or "
+            f"more vanished, and {sizes.passed.total():,} with up to {largest:,} bytes passed."
         ]
         finding = Finding(
             "size-loss",
@@ -120,7 +118,7 @@ def lost_requests(
 
 
 def _harmless(summary: Summary, ending: Ending, reason: str) -> bool:
-    """Drops of a copy, a duplicate or a reset, and of what an application that closed its socket no longer wanted."""
+    """Drops of a copy, a duplicate or a reset, and of what a socket that has closed no longer wants."""
     if ending.kind == "reset":
         return True
     if reason == "NO_SOCKET":

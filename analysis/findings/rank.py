@@ -11,6 +11,7 @@ from timecapsule.analysis.findings.causes import UNEXPLAINED
 from timecapsule.analysis.findings.delays import delays
 from timecapsule.analysis.findings.dropped import OVERFLOWS
 from timecapsule.analysis.findings.finding import Cluster, Finding
+from timecapsule.analysis.findings.strength import LEAST_SHARE
 from timecapsule.analysis.summary.stalls import Stalls
 from timecapsule.analysis.summary.summarize import Summary
 from timecapsule.analysis.units import counted, format_ns
@@ -20,7 +21,8 @@ _WAITED = ["journey", "example", "weight", "answered", "resend", "usual", "node"
 
 def find(summary: Summary, cluster: Cluster) -> list[Finding]:
     """The strongest first."""
-    requests, whole_ns, between = summary.requests, 0.0, []
+    requests, whole_ns = summary.requests, 0.0
+    between: list[Finding] = []
     waited = pd.DataFrame(columns=_WAITED)
     """The requests that waited for a lost packet."""
     if requests.direction:
@@ -44,6 +46,10 @@ def find(summary: Summary, cluster: Cluster) -> list[Finding]:
 
     blames = [one for way in summary.directions for one in blame(way, resent is not None, cluster.blind)]
     found, told = delays(blames, summary.round_trip, summary.stalls, cluster)
+    if summary.by_requests and not summary.stalls.triggers:
+        found = [
+            finding for finding in found if finding.time_ns >= LEAST_SHARE * whole_ns or finding.throughout
+        ]
     # These are delays between journeys, so they have no share of the journeys' own excess.
     for other in filter(None, (resent, *between, *(finding for finding, _ in lost if finding.excess_ns))):
         _insert(found, other)

@@ -13,7 +13,7 @@ import pandas as pd
 from timecapsule.analysis.findings import patterns
 from timecapsule.analysis.findings.blame import LEAST_EXCESS_NS, LEAST_STEADY_NS, fast_share_of, wait_causes
 from timecapsule.analysis.findings.causes import UNEXPLAINED
-from timecapsule.analysis.findings.delays import add_patterns, heaviest, who_ran
+from timecapsule.analysis.findings.delays import NOISE, add_patterns, heaviest, who_ran
 from timecapsule.analysis.findings.finding import EXAMPLES, Cluster, Finding
 from timecapsule.analysis.findings.strength import LARGE_SHARE, Strength
 from timecapsule.analysis.journeys.sites import UNTRACED, Segment
@@ -61,6 +61,10 @@ def slow_servers(requests: RequestSummary, sample: pd.DataFrame, cluster: Cluste
         hit = slow.assign(ns=slow["journey"].map(ns)).query("ns >= usual and ns >= servers / 3")
         if hit.empty:
             continue
+        hit = hit[
+            hit["ns"]
+            >= NOISE * weighted_quantile(hit["ns"].to_numpy(), (hit["ns"] * hit["weight"]).to_numpy(), 0.5)
+        ]
         excess = weighted_quantile(hit["ns"].to_numpy(), hit["weight"].to_numpy(), 0.5)
         spikes, share = patterns.onsets(hit), part["weighted"].sum() / whole
         strength = Strength(
@@ -120,7 +124,7 @@ def _describe_server(
     finding.evidence.append(
         "The time is in the application, between reading a request and sending its reply."
         if traced
-        else f"The time is inside {finding.node}, which was not traced: from the tap into it to the tap out of it."
+        else f"The time is inside {finding.node}, which was not traced: from the tap in to the tap out."
     )
     waits = waits[waits["journey"].isin(hit["journey"])] if len(waits) else waits
     states, whole = pd.Series(dtype=float), hit["server_part"].sum()

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from timecapsule.analysis.arrays import Array, find, firsts, mix
+from timecapsule.analysis.arrays import Array, find, firsts, labels, mix
 from timecapsule.analysis.formats.flownames import NAMED, FlowNames, distinct
 from timecapsule.analysis.formats.nodes import Node
 from timecapsule.analysis.formats.records import LOW_HALF, PROTOCOLS
@@ -102,7 +102,7 @@ class Flows:
 
     def labels(self, flows: Array) -> pd.Categorical:
         codes, used = pd.factorize(flows)
-        return pd.Categorical([self.label(flow) for flow in used.tolist()]).take(codes)
+        return labels(codes, [self.label(flow) for flow in used.tolist()])
 
     @cached_property
     def frame(self) -> pd.DataFrame:

@@ -21,7 +21,7 @@ ANY_TURN = np.iinfo(np.int8).max
 class Segment(NamedTuple):
     layer: str
     node: str
-    """The node that is charged: a guest's host for `hypervisor`, and the receiver for `wire` and `untraced`."""
+    """The node that is charged: a guest's host for `hypervisor`, and else the one on which it ends."""
     start_node: str
     start: str
     """The point."""

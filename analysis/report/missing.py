@@ -30,12 +30,12 @@ def missing(
     yield from _partial(summary)
     for node in trace.nodes.values():
         if node.lost_records:
-            yield f"{node.name}: {counted(node.lost_records, 'record')} found the ring full, and their journeys are not whole."
+            yield f"{node.name}: {counted(node.lost_records, 'record')} found the ring full, and were lost."
         yield from (f"{node.name}: {line}" for line in _dead_points(node))
     for reason, count in (+summary.requests.unpaired).items():
         yield f"{counted(count, 'write')} could not be paired into requests, since {_UNPAIRED[reason]}."
     if overlapped := summary.requests.counts["overlapped"]:
-        yield f"In {counted(overlapped, 'request')} the client wrote while a reply was on its way, so each may be several."
+        yield f"{counted(overlapped, 'request')} may each be several, as writes and replies overlapped."
     if workload:
         yield from _beside_workload(summary, workload, agreement)
 
@@ -62,7 +62,8 @@ def _partial(summary: Summary) -> Iterator[str]:
     if count := places.total():
         place, most = places.most_common(1)[0]
         share = format_share(count / sum(summary.journeys.values()))
-        line = f"{counted(count, 'journey')} ({share}) could not be followed from send to read; {most:,} ended at {place}."
+        line = f"{counted(count, 'journey')} ({share}) could not be followed from send to read; "
+        line += f"{most:,} ended at {place}."
         yield line + f" {summary.outside:,} are from the edges of the flight recorders' windows." * bool(
             summary.outside
         )
@@ -79,7 +80,7 @@ def _dead_points(node: Node) -> Iterator[str]:
 
 def _beside_workload(summary: Summary, workload: Benchmark, agreement: Match | None) -> Iterator[str]:
     if agreement and (unmatched := agreement.rows - len(agreement.pairs)):
-        yield f"{unmatched:,} of the {agreement.rows:,} round trips in sockperf's log match none that was traced."
+        yield f"{unmatched:,} of the {agreement.rows:,} rows of sockperf's log match no round trip."
     traced = [way.total for way in (summary.requests.direction, summary.round_trip) if way]
     if not traced:
         return
@@ -93,7 +94,7 @@ def _beside_workload(summary: Summary, workload: Benchmark, agreement: Match | N
         theirs = workload.latency_us.get(key, 0) * (1e3 if workload.round_trip else 2e3)
         if theirs > _NOTABLE * (ours := max(int(each.quantiles(fraction)) for each in traced)):
             yield (
-                f"{workload.tool}'s own {word} is {format_ns(theirs)}, and ours {format_ns(ours)}: the rest is "
-                "outside our points, or in requests that were not followed."
+                f"{workload.tool}'s own {word} is {format_ns(theirs)}, and ours {format_ns(ours)}: the "
+                "rest is outside our points, or in requests that were not followed."
             )
             return

@@ -44,7 +44,7 @@ def requests_json(requests: RequestSummary) -> dict[str, Any] | None:
     direction = requests.direction
     if not direction and not requests.unpaired["overlapping"]:
         return None
-    facts = _json(direction and direction.total) | {
+    facts = _json(direction.total if direction else None) | {
         key: requests.counts[key] for key in ("unanswered", "overlapped")
     }
     facts["unpaired"] = {reason: requests.unpaired[reason] for reason in UNPAIRED}
@@ -104,8 +104,9 @@ def request_section(request: Request) -> Section:
         table.rows += [["", name, format_ns(ns), "", ""] for name, ns in inner.items() if ns]
         since += part.duration_ns
     notes = request.notes + [
-        f"TCP on {x['node']}: round-trip time {format_ns(x['rtt_ns'])}, congestion window {x['cwnd']:,}, the other "
-        f"end's window {x['window']:,} bytes, {counted(x['retransmits'], 'retransmission')} so far; limit: {x['limit']}."
+        f"TCP on {x['node']}: round-trip time {format_ns(x['rtt_ns'])}, congestion window {x['cwnd']:,}, "
+        f"the other end's window {x['window']:,} bytes, {counted(x['retransmits'], 'retransmission')} "
+        f"so far; limit: {x['limit']}."
         for x in request.tcp
     ]
     about = f"{request.flow}, {request.request_bytes:,} bytes there and {request.reply_bytes:,} back"

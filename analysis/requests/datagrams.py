@@ -47,6 +47,7 @@ def pair(packets: Packets) -> tuple[Chains, Array]:
     asked, replied = np.zeros((2, len(ask), len(MORE)), np.int64)
     asked[:, BYTES], asked[:, WRITES] = packets.length[ask], 1
     replied[:, BYTES], replied[:, WRITES] = packets.length[reply] * (reply != NONE), reply != NONE
-    ends = {"first_ask": ask, "last_ask": ask, "ask": ask, "last_reply": reply, "reply": reply}
+    ends = dict.fromkeys(("first_ask", "last_ask", "ask"), ask)
+    ends |= dict.fromkeys(("first_reply", "last_reply", "reply"), reply)
     answered = got_through(packets, reply, ask)
     return Chains.of(ask, **ends, answered=answered, asked=asked, replied=replied), strays

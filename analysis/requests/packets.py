@@ -73,7 +73,10 @@ class Packets(Columns):
     """Of a drop, as the kernel numbers them."""
     thread: Array
     cpu: Array
-    """Who sent it."""
+    """Who took its first stamp."""
+    kicked: Array
+    kicker: Array
+    """For one that comes out of a VM: when the backend was told, and by which vCPU's thread. Else `start`, 0."""
     more: Array
     """[row, MORE]: the sums of rows that were left out after this one, to keep a long message short."""
 
@@ -95,6 +98,7 @@ class Chains(Columns):
     """The first copy of the last byte, which starts at its write."""
     ask: Array
     """The copy of it that got through, or else furthest."""
+    first_reply: Array
     last_reply: Array
     reply: Array
     answered: Array
@@ -111,10 +115,6 @@ class Chains(Columns):
         absent = {each.name: np.full(count, NONE) for each in fields(cls)}
         absent |= {"until": np.full(count, NEVER), "overlapped": np.zeros(count, bool)}
         return cls(**absent | {"first": first} | given)
-
-    @property
-    def rows(self) -> list[Array]:
-        return [getattr(self, each.name) for each in fields(self)[:9]]
 
     def is_provisional(self, packets: Packets) -> Array:
         """Whether the time passes through a journey that is not over."""

@@ -20,7 +20,6 @@ from timecapsule.analysis.requests.packets import (
     RESENT,
     Chains,
     Packets,
-    got_through,
 )
 
 PARTS = ("connect", "request", "server", "reply")
@@ -127,17 +126,20 @@ def split(packets: Packets, chains: Chains, machines: Machines, watched: Array) 
         walk.journey(CONNECT, chains.syn)
         walk.gap(CONNECT, far, chains.first_syn_ack)
         walk.journey(CONNECT, chains.syn_ack)
-    near = np.where(got_through(packets, chains.syn_ack, first), _LAYER[CLIENT], _LAYER[UNTRACED])
+    near = np.where(packets.local[first], _LAYER[CLIENT], _LAYER[UNTRACED])
     walk.gap(CONNECT, near, chains.first_ask)
-    held = np.minimum(walk.gap(REQUEST, _LAYER[CLIENT], chains.last_ask), chains.asked[:, HELD_NS])
-    walk.add(REQUEST, _LAYER[CLIENT], -held)
+    held = np.minimum(walk.gap(REQUEST, near, chains.last_ask), chains.asked[:, HELD_NS])
+    walk.add(REQUEST, near, -held)
     walk.add(REQUEST, home[chains.last_ask], held)
     walk.journey(REQUEST, chains.ask)
     read_ns = walk.now
-    held = np.minimum(walk.gap(SERVING, far, chains.last_reply), chains.replied[:, HELD_NS])
+    # Without the server's own record, nothing says whether it or its TCP kept the reply's later bytes.
+    writer = np.where(packets.local[chains.last_reply], chains.last_reply, chains.first_reply)
+    held = np.minimum(walk.gap(SERVING, far, writer), chains.replied[:, HELD_NS])
     walk.add(SERVING, far, -held)
     walk.add(REPLY, home[chains.last_reply], held)
     written_ns = walk.now
+    walk.gap(REPLY, _LAYER[UNTRACED], chains.last_reply)
     walk.journey(REPLY, chains.reply)
 
     seen = _first_loss(packets, chains)
@@ -149,7 +151,6 @@ def split(packets: Packets, chains: Chains, machines: Machines, watched: Array) 
     def journey(rows: Array) -> Array:
         return np.where(rows == NONE, NONE, packets.journey[rows])
 
-    writer = chains.last_reply
     columns = {
         "flow": packets.channel[first],
         "tcp": packets.tcp[first],
@@ -177,6 +178,8 @@ def split(packets: Packets, chains: Chains, machines: Machines, watched: Array) 
         ),
         "writer_site": np.where(writer == NONE, NONE, packets.first_site[writer]),
         "writer_thread": packets.thread[writer],
+        "kicked_ns": np.clip(packets.kicked[writer], read_ns, written_ns),
+        "kicker": packets.kicker[writer],
         "writer_cpu": packets.cpu[writer],
     }
     return pd.DataFrame(columns, copy=False), walk.ns

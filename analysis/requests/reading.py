@@ -37,14 +37,15 @@ class Channels:
         return np.where(asks, flow, self.flows.reverse[last_flow]), asks
 
 
-def _senders(assembly: Assembly, rows: Array) -> Array:
-    """The record of who sent each journey: its first stamp, or the kick that came before that."""
-    legs, at = assembly.legs, assembly.at[assembly.start[rows]]
+def _kicks(assembly: Assembly, rows: Array) -> tuple[Array, Array]:
+    """A journey that begins at a tap has lost the handovers before it, which may be an earlier packet's."""
+    legs, time, thread = assembly.legs, assembly.start_ns[rows], np.zeros(len(rows), np.int64)
     from_vm = np.flatnonzero(legs.entry[assembly.first_leg[rows]] == Door.BACKEND)
     opening = legs.start[assembly.first_leg[rows[from_vm]]]
-    kicked = assembly.sites.having(Trait.BY_VCPU)[legs.site[opening]]
-    at[from_vm[kicked]] = legs.at[opening[kicked]]
-    return at
+    time[from_vm] = assembly.record_ns(legs.at[opening])
+    by_vcpu = assembly.sites.having(Trait.BY_VCPU)[legs.site[opening]]
+    thread[from_vm] = assembly.batch.thread(legs.at[opening]) * by_vcpu
+    return time, thread
 
 
 def _left_socket(assembly: Assembly, first: Array, last: Array) -> Array:
@@ -78,7 +79,8 @@ def read_packets(
     first, last = assembly.start[rows], last_packet_stamps(assembly, rows)
     last_site, dst = assembly.site[last], machines_at(assembly, machines, last, sites.exit)
     dropped, read = assembly.status[rows] == DROPPED, sites.end[last_site]
-    leaves, sender = sites.exit[last_site] != Door.NONE, _senders(assembly, rows)
+    leaves, sender = sites.exit[last_site] != Door.NONE, assembly.at[first]
+    kicked, kicker = _kicks(assembly, rows)
     held = flags >> HELD_BACK_SHIFT & 7 != 0
     left = assembly.time_ns[first]
     left[held] = _left_socket(assembly, first[held], last[held])
@@ -118,6 +120,8 @@ def read_packets(
         reason=batch.records["b"][assembly.at[last]].astype(np.int64),
         thread=batch.thread(sender),
         cpu=batch.cpu[sender].astype(np.int64),
+        kicked=kicked,
+        kicker=kicker,
         more=np.zeros((len(rows), len(MORE)), np.int64),
     )
     kept = (channel >= 0) & _best_of_floods(assembly.item[rows], packets.reach)

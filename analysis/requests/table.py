@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from timecapsule.analysis.arrays import Array, labels
-from timecapsule.analysis.formats.points import Trait, has
 from timecapsule.analysis.formats.records import LOW_HALF, Name
 from timecapsule.analysis.journeys.ends import Machines
 from timecapsule.analysis.journeys.sites import UNTRACED, Segment, Sites
@@ -28,7 +27,7 @@ _PLAIN = [
 
 
 class Requests:
-    """`rows` and `layer_ns` are as `parts.split` gives them, and `rows` has each one's number as `request`."""
+    """`rows` and `layer_ns` are as `parts.split` gives them, and `rows` has their numbers as `request`."""
 
     def __init__(
         self,
@@ -95,27 +94,21 @@ class Requests:
         """What the thread that wrote each reply did since the request was read. `journey` is the request."""
         rows = rows[(rows["writer_site"] != NONE) & (rows["written_ns"] - rows["read_ns"] >= MIN_SEGMENT_NS)]
         codes, segments = self.server_segments(rows)
-        machines, site = self._machines, rows["writer_site"].to_numpy().astype(np.int64)
-        thread, cpu = rows["writer_thread"].to_numpy().copy(), rows["writer_cpu"].to_numpy().copy()
-        domain = np.full(len(rows), NONE)
-        # Of a VM that was not traced, its host knows only the vCPUs.
-        for vm, (host, device) in machines.devices.items():
-            inside, node = (rows["server"] == vm).to_numpy(), machines.nodes[host]
-            if (number := node.domain_behind(device)) is not None:
-                domain[inside], thread[inside], cpu[inside] = number, 0, 0
-            elif vcpus := node.vcpu_threads(device):
-                thread[inside & ~np.isin(thread, vcpus)] = vcpus[0] if len(vcpus) == 1 else 0
-        # A reply that was first seen coming in has no writer that we know of.
-        polled = np.array([has(name, Trait.ENTRY) for name in self._sites.name])[site]
-        thread[polled & (rows["server"] == NONE).to_numpy()] = 0
-        asked = {
-            "journey": rows["request"],
-            "segment": codes,
-            "start": rows["read_ns"],
-            "end": rows["written_ns"],
-        }
-        asked |= {"site": site, "stamp_cpu": cpu, "stamp_thread": thread, "domain": domain}
-        return self._waits().explain_spans(pd.DataFrame(asked).reset_index(drop=True), segments)
+        names = {"request": "journey", "read_ns": "start", "written_ns": "end", "writer_site": "site"}
+        names |= {"writer_cpu": "stamp_cpu", "writer_thread": "stamp_thread"}
+        asked = rows[list(names)].rename(columns=names).astype(np.int64).assign(segment=codes, domain=NONE)
+        spans = [asked[(rows["server"] != NONE) & (rows["server"] < len(self._machines.nodes))]]
+        # Of a VM that was not traced, its host knows only the vCPUs. From the kick on, it is the backend's turn.
+        for vm, (host, device) in self._machines.devices.items():
+            inside, node = rows["server"] == vm, self._machines.nodes[host]
+            own, kicked, kicker = asked[inside], rows["kicked_ns"][inside], rows["kicker"][inside]
+            vcpus, domain = node.vcpu_threads(device), node.domain_behind(device)
+            vcpu = kicker.where(kicker > 0, vcpus[0] if len(vcpus) == 1 else 0)
+            guest = own.assign(
+                end=kicked, stamp_thread=vcpu, stamp_cpu=0, domain=NONE if domain is None else domain
+            )
+            spans += [guest, own.assign(start=kicked)]
+        return self._waits().explain_spans(pd.concat(spans, ignore_index=True), segments)
 
     @cached_property
     def frame(self) -> pd.DataFrame:
@@ -141,7 +134,7 @@ def server_states(rows: pd.DataFrame, waits: pd.DataFrame) -> Array:
     Time in which TCP held the reply's earlier bytes is not the server's, and comes off its sleep first.
     """
     ns = np.zeros((len(SERVER_STATES), len(rows)), np.int64)
-    state = pd.Index(SERVER_STATES).get_indexer(waits["state"].astype(object).map(STATE_OF))
+    state = pd.Index(SERVER_STATES).get_indexer(pd.Index(waits["state"].astype(object).map(STATE_OF)))
     np.add.at(
         ns, (state, pd.Index(rows["request"]).get_indexer(waits["journey"])), waits["duration_ns"].to_numpy()
     )

@@ -90,7 +90,7 @@ class Turns:
         self.turn[copied] = self.turn[self._copy_of[copied]]
 
     def _originals(self) -> Array:
-        """For each packet of data, the one that first brought its last byte: itself, an earlier one or NONE."""
+        """For each packet of data, the first that brought its last byte, which may be itself; or NONE."""
         new, found = self._data[self.new[self._data]], np.full(len(self.packets), NONE)
         if len(new):
             holder = new[np.minimum(self._high[new].searchsorted(self._high[self._data]), len(new) - 1)]
@@ -175,11 +175,9 @@ class Turns:
         asked, replied = self._sums(asks, last_ask), self._sums(answers, last_reply)
         for repeated in (syns, syn_acks):
             asked[:, RESENT] += np.maximum(np.bincount(self.turn[repeated], minlength=len(first)) - 1, 0)
-        handshake = (np.where(shaken, rows, NONE) for rows in (syn, first_syn_ack, syn_ack))
-        return Chains(
-            *(first, *handshake, first_ask, last_ask, ask, last_reply, reply),
-            *(answered, self.closed, self.overlaps > 0, asked, replied),
-        )
+        syn, first_syn_ack, syn_ack = (np.where(shaken, rows, NONE) for rows in (syn, first_syn_ack, syn_ack))
+        steps = first, syn, first_syn_ack, syn_ack, first_ask, last_ask, ask, first_reply, last_reply, reply
+        return Chains(*steps, answered, self.closed, self.overlaps > 0, asked, replied)
 
     @property
     def is_last(self) -> Array:

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""What a report keeps about requests. The unanswered count everywhere, for as long as they were waited for."""
+"""What a report keeps about requests. The unanswered count too, for as long as they were waited for."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -34,8 +34,8 @@ class RequestSummary:
     direction: Direction | None = None
     """Its sample's `journey` is the request's number, and its waits are those of the servers.
 
-    Further columns: each part as PART_part, size, answered, example (a journey), segment (a place in
-    `segments`), and where it or a lost packet of it was last seen: node, point, reason, and `on` which machine.
+    Further columns: each part as PART_part, size, answered, example (a journey), and segment (a place in
+    `segments`). Where it or a lost packet of it was last seen: node, point, reason, and `on` which machine.
     """
     segments: list[Segment] = field(default_factory=list)
     """The servers'."""
@@ -67,7 +67,9 @@ class RequestSummary:
             (table.rows, table.layer_ns) if keep.all() else (table.rows[keep], table.layer_ns[:, :, keep])
         )
         unanswered = table.described(rows[~rows["answered"]])
-        self.counts.update(unanswered=len(unanswered), **rows[["overlapped", "tcp"]].sum().to_dict())
+        self.counts.update(
+            {name: int(rows[name].sum()) for name in ("overlapped", "tcp")}, unanswered=len(unanswered)
+        )
         places = unanswered[["last_node", "last_point", "drop_reason"]].astype(object).fillna("")
         for place, count in places.value_counts().items():
             self.last_seen[LastSeen(*map(names.name, place))] += count  # type: ignore[call-overload]

@@ -20,8 +20,8 @@ def _events(source: Source, flows: Flows, point: str, fresh: bool) -> tuple[pd.D
     records, time = batch.take(at), np.empty(len(at), np.int64)
     for node, part in batch.by_node(at):
         time[part] = source.fit.ns(node, records["tsc"][part])
-    node = labels(batch.site[at] >> 8, [each.name for each in batch.nodes])
-    return pd.DataFrame({"time_ns": time, "node": node, "flow": flows.find(records["b"])}), records
+    nodes = labels(batch.site[at] >> 8, [each.name for each in batch.nodes])
+    return pd.DataFrame({"time_ns": time, "node": nodes, "flow": flows.find(records["b"])}), records
 
 
 def tcp_states(source: Source, flows: Flows, fresh: bool = True) -> pd.DataFrame:

@@ -161,10 +161,12 @@ def variant(name: str, seed: int, path: Path, scale: float | None = None) -> Sce
     return find_scenario(str(path))
 
 
-def pack(run: Path, archive: Path) -> None:
-    """Only the captures, so that a finding can rest on nothing else."""
+def pack(run: Path, archive: Path, *others: str) -> None:
+    """Of the run's files, only the captures and these, so that a finding can rest on nothing else."""
     port = json.loads((run / "manifest.json").read_text())["clock_probe_port"]
-    files = {path.name: path.read_bytes() for path in sorted(run.glob("captures/*"))}
+    files = {
+        path.name: path.read_bytes() for path in [*sorted(run.glob("captures/*")), *map(run.joinpath, others)]
+    }
     with tarfile.open(archive, "w:xz", preset=9) as tar:
         for name, data in (
             files | {"manifest.json": json.dumps({"clock_probe_port": port}).encode()}

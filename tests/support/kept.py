@@ -7,24 +7,26 @@ from pathlib import Path
 
 TESTS = Path(__file__).parents[1]
 RECORDED = TESTS / "report/recorded"
+REQUESTS = TESTS / "report/requests"
 RUNS = {path.name: path for path in sorted(TESTS.glob("analysis/format-1/*"))} | {
     path.name.removesuffix(".tar.xz"): path for path in sorted(RECORDED.glob("*.tar.xz"))
 }
+REQUEST_RUNS = {path.name.removesuffix(".tar.xz"): path for path in sorted(REQUESTS.glob("*.tar.xz"))}
 
 
 def kept(scenario: str) -> str:
     """The name of a scenario's kept run, which has its seed."""
-    (name,) = (name for name in RUNS if name.startswith(f"{scenario}."))
+    (name,) = (name for name in RUNS | REQUEST_RUNS if f"{name}.".startswith(f"{scenario}."))
     return name
 
 
 def unpack(name: str, folder: Path) -> Path:
     folder.mkdir(exist_ok=True)
-    if RUNS[name].is_dir():
-        for path in RUNS[name].iterdir():
+    if (source := (RUNS | REQUEST_RUNS)[name]).is_dir():
+        for path in source.iterdir():
             (folder / path.stem).write_bytes(lzma.decompress(path.read_bytes()))
     else:
-        with tarfile.open(RUNS[name]) as archive:
+        with tarfile.open(source) as archive:
             for member in archive:
                 (folder / member.name).write_bytes(archive.extractfile(member).read())
     return folder
