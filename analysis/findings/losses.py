@@ -155,6 +155,10 @@ def drops(summary: Summary, waited: pd.DataFrame, cluster: Cluster) -> Iterator[
             ]
             yield _with_requests(_overflow(summary, finding), own), finding.journeys
         elif finding.journeys >= max(_FEWEST, total / 1000):
+            if len(own := waited[(waited["node"] == node) & (waited["reason"] == reason)]):
+                sized = _with_requests(finding, own)
+                cost = f"They cost {counted(sized.journeys, 'request')} {format_ns(sized.excess_ns)} at the median."
+                finding.evidence = [*sized.evidence, cost]
             yield finding, finding.journeys
 
 

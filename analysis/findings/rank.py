@@ -28,11 +28,11 @@ def find(summary: Summary, cluster: Cluster) -> list[Finding]:
     if requests.direction:
         sample = servers.judged(requests, set(cluster.network))
         waited, whole_ns = sample[sample["resend"] > sample["usual"]], sample["excess"] @ sample["weight"]
-        between += servers.slow_servers(requests, sample, cluster)
+        between += servers.slow_servers(requests, sample, summary.connections, cluster)
 
     # A loss with a known cause is told of once, under that cause.
     lost, segments = list(losses.drops(summary, waited, cluster)), summary.losses.resent
-    waited = waited[~waited["reason"].isin(OVERFLOWS)]
+    waited = waited[~waited["reason"].isin([*OVERFLOWS, *(finding.culprit for finding, _ in lost)])]
     segments = segments[~segments["drop_reason"].isin(OVERFLOWS)] if len(segments) else segments
     total = sum(summary.journeys.values())
     for finding, node, point in list(losses.size_losses(summary, waited, cluster)):

@@ -16,8 +16,10 @@ from timecapsule.analysis.findings.causes import UNEXPLAINED
 from timecapsule.analysis.findings.delays import NOISE, add_patterns, heaviest, who_ran
 from timecapsule.analysis.findings.finding import EXAMPLES, Cluster, Finding
 from timecapsule.analysis.findings.strength import LARGE_SHARE, Strength
+from timecapsule.analysis.formats.points import Point
 from timecapsule.analysis.journeys.sites import UNTRACED, Segment
 from timecapsule.analysis.requests.table import STATE_OF
+from timecapsule.analysis.summary.connections import Connections
 from timecapsule.analysis.summary.distribution import weighted_quantile
 from timecapsule.analysis.summary.requests import RequestSummary
 from timecapsule.analysis.units import format_ns
@@ -48,7 +50,9 @@ def judged(requests: RequestSummary, traced: set[str]) -> pd.DataFrame:
     return sample.assign(usual=usual, excess=excess, servers=servers, steady=steady)
 
 
-def slow_servers(requests: RequestSummary, sample: pd.DataFrame, cluster: Cluster) -> Iterator[Finding]:
+def slow_servers(
+    requests: RequestSummary, sample: pd.DataFrame, connections: Connections, cluster: Cluster
+) -> Iterator[Finding]:
     """`sample` is as `judged` gives it."""
     assert requests.direction
     slow, whole = sample[sample["servers"] >= sample["usual"]], sample["excess"] @ sample["weight"]
@@ -89,11 +93,23 @@ def slow_servers(requests: RequestSummary, sample: pd.DataFrame, cluster: Cluste
             throughout=bool(strength.throughout),
             requests=slowest["journey"].tolist(),
         )
-        if cause == SLOW_SERVER:
+        if (
+            cause == SLOW_SERVER
+            and segment.start == Point.TCP_HANDSHAKE
+            and _unaccepted(connections, finding)
+        ):
+            finding.cause = "accept-queue"
+        elif cause == SLOW_SERVER:
             _describe_server(finding, hit, waits, strength, traced=finding.node in cluster.network)
         if not strength.throughout:
             add_patterns(finding, spikes, spikes, hit["ns"].to_numpy(), requests.direction.interval_ns)
         yield finding
+
+
+def _unaccepted(connections: Connections, finding: Finding) -> bool:
+    """A server that speaks first has no request waiting in its socket to show that it was late to accept."""
+    own = (listener.waits for (node, _), listener in connections.listeners.items() if node == finding.node)
+    return any(waits.sum >= finding.time_ns / 2 and waits.max >= finding.excess_ns / 2 for waits in own)
 
 
 def _pieces(slow: pd.DataFrame, waits: pd.DataFrame, segments: list[Segment]) -> pd.DataFrame:

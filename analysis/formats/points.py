@@ -84,6 +84,7 @@ class Point(StrEnum):
     TSC_OFFSET = "tsc.offset"
     CLOCK_RESUME = "clock.resume"
     STOLEN_TIME = "stolen.time"
+    TCP_HANDSHAKE = "tcp.handshake"
     TCP_OVERFLOW = "tcp.overflow"
     TCP_ACCEPTED = "tcp.accepted"
     TCP_CLOSE = "tcp.close"

@@ -158,7 +158,9 @@ def _findings(report: Report) -> list[Section]:
         ]
         blocks.append(Bullets(items, f"({rank}) {finding.cause}: {finding.what}."))
     if len(report.findings) > MOST_FINDINGS:
-        blocks.append(f"The JSON report has {len(report.findings) - MOST_FINDINGS} weaker findings.")
+        blocks.append(
+            f"The JSON report has {counted(len(report.findings) - MOST_FINDINGS, 'weaker finding')}."
+        )
     moments = [
         f"At {change.time_ns / 1e9:.2f} s, {change.direction} went from {format_ns(change.before_ns)} "
         f"to {format_ns(change.after_ns)}, most of all in the {change.layer} layer."

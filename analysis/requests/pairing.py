@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from timecapsule.analysis.arrays import Array, firsts, largest, sort_by
+from timecapsule.analysis.arrays import Array, firsts, largest
 from timecapsule.analysis.formats.flows import Flows
 from timecapsule.analysis.formats.records import Kind
 from timecapsule.analysis.journeys.batching import MAX_WAITING, PATIENCE_NS
@@ -80,7 +80,10 @@ class Pairing:
 
     def _pair_turns(self, packets: Packets, horizon_ns: float, paired: Paired) -> Packets:
         rows = np.flatnonzero(packets.start >= self._done_until[packets.channel])
-        packets = packets.where(rows[sort_by(packets.channel[rows], packets.start[rows])])
+        # The packets of one write all start at it.
+        packets = packets.where(
+            rows[np.lexsort((packets.left[rows], packets.start[rows], packets.channel[rows]))]
+        )
         if not len(packets):
             return packets
         turns = Turns(packets)

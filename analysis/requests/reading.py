@@ -81,9 +81,8 @@ def read_packets(
     dropped, read = assembly.status[rows] == DROPPED, sites.end[last_site]
     leaves, sender = sites.exit[last_site] != Door.NONE, assembly.at[first]
     kicked, kicker = _kicks(assembly, rows)
-    held = flags >> HELD_BACK_SHIFT & 7 != 0
-    left = assembly.time_ns[first]
-    left[held] = _left_socket(assembly, first[held], last[held])
+    held, tcp, left = flags >> HELD_BACK_SHIFT & 7 != 0, channels.tcp[flow], assembly.time_ns[first]
+    left[tcp] = _left_socket(assembly, first[tcp], last[tcp])
     # Forks and merges add legs, so a copy's way is measured in the nodes that it met.
     path = assembly.path[rows]
     crossed = ((path[:, :-1] >= 0) & (legs.node[path[:, :-1]] != legs.node[path[:, 1:]])).sum(axis=1)
@@ -97,7 +96,7 @@ def read_packets(
         journey=journey,
         channel=channel,
         asks=asks,
-        tcp=channels.tcp[flow],
+        tcp=tcp,
         kind=kind,
         seq=key & LOW_HALF,
         length=high_half(key) - (kind != Kind.DATA),

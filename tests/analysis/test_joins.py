@@ -74,7 +74,7 @@ def test_a_node_that_lost_its_records_makes_the_journey_partial(scene):
     assert found["hypervisor_ns"][1] == 0
 
 
-def test_between_guests_whose_hosts_are_untraced_all_is_wire(tmp_path):
+def test_between_guests_whose_hosts_are_untraced_nothing_is_called_wire(tmp_path):
     scene = Scene(tmp_path)
     for back in (False, True):
         scene.packet(
@@ -82,7 +82,7 @@ def test_between_guests_whose_hosts_are_untraced_all_is_wire(tmp_path):
         )
     found = scene.load().journeys
     assert found["status"].tolist() == ["complete"] * 2
-    assert found["wire_ns"].sum() == 46_000
+    assert (found["untraced_ns"].sum(), found["wire_ns"].sum()) == (46_000, 0)
 
 
 def test_a_host_alone_gives_partial_journeys_without_a_stale_kick(tmp_path):
