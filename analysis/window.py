@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from timecapsule.analysis.arrays import Array, categories, labels, split_by
 from timecapsule.analysis.formats.flows import Flows
+from timecapsule.analysis.formats.points import Point
 from timecapsule.analysis.formats.records import (
     HELD_BACK,
     HELD_BACK_SHIFT,
@@ -62,6 +63,17 @@ class Context:
         self.destination = np.full(len(self.flows), -1, np.int8)
 
 
+def _has_twin(assembly: Assembly, rows: Array) -> Array:
+    """Whether another copy of each packet arrived. One that came back from an upcall need only have gone on."""
+    arrived, went_on = np.zeros((2, len(assembly.contents.leg)), bool)
+    arrived[assembly.item[assembly.status == COMPLETE]] = True
+    went_on[assembly.item[assembly.status != DROPPED]] = True
+    upcall = np.array([name == Point.OVS_UPCALL for name in assembly.sites.name])
+    before_last = assembly.site[assembly.start[rows] + np.maximum(assembly.count[rows] - 2, 0)]
+    handed_up = upcall[before_last] & (assembly.status[rows] == DROPPED)
+    return arrived[assembly.item[rows]] | handed_up & went_on[assembly.item[rows]]
+
+
 class Window:
     """See docs/python.md for the frames' columns."""
 
@@ -87,9 +99,7 @@ class Window:
         self._last_at = assembly.at[assembly.start[rows] + assembly.count[rows] - 1]
         self._busy_poll = legs.has(Flag.BUSY_POLL)[assembly.last_leg[rows]]
         complete = self._status == COMPLETE
-        arrived = np.zeros(len(assembly.contents.leg), bool)
-        arrived[assembly.item[assembly.status == COMPLETE]] = True
-        self._spare = ~complete & arrived[assembly.item[rows]]
+        self._spare = ~complete & _has_twin(assembly, rows)
         context.destination[self._flow[complete]] = self._last_site[complete] >> 8
         usual = context.destination[self._flow]
         self._src = legs.node[first_leg]

@@ -31,7 +31,7 @@ class Cost(NamedTuple):
     peak_mib: int
 
 
-# Each of the next three runs in a process of its own, and imports only what it needs.
+# Each of the next four runs in a process of its own, and imports only what it needs.
 
 
 def generate(run: str, journeys: str) -> None:
@@ -40,6 +40,12 @@ def generate(run: str, journeys: str) -> None:
 
     slow: Extra = {("host-b", "vcpu.run"): lambda trip: (trip % 100 == 0) * 100e3}
     write_run(Path(run), int(journeys), interval_ns=200_000, extra_ns=slow)
+
+
+def generate_connections(run: str, count: str) -> None:
+    from bench.connections import write_connections
+
+    write_connections(Path(run), int(count))
 
 
 def plain_pandas(table: str) -> None:
@@ -130,7 +136,11 @@ def measure(journeys: int = JOURNEYS, quick: bool = False) -> dict[str, Any]:
             return figures
         _call(f"generating {longest:,} journeys", generate, run, longest)
         long = _analyse(run)
+        shutil.rmtree(run)
+        _call(f"generating {journeys:,} connections", generate_connections, run, journeys)
+        connections = _analyse(run)
     return figures | {
+        "connections_report": connections._asdict(),
         "long_report": long._asdict(),
         "long_to_short": round(long.seconds / short.seconds, 1),
         "cpu_long_to_short": round(long.cpu_seconds / short.cpu_seconds, 1),

@@ -131,7 +131,10 @@ def _harmless(summary: Summary, ending: Ending, reason: str) -> bool:
             and max(last_reads) < summary.losses.first_ended_ns[ending]
         )
     unread = ending.segment is not None and ending.segment.start == Point.SOCKET_ENQUEUE
-    return (unread and reason not in _FULL_SOCKET) or ending.spare or reason in DUPLICATE_REASONS
+    if reason in _FULL_SOCKET:
+        # The burst that follows a stall elsewhere overflows any socket.
+        unread = 2 * summary.losses.bunched[ending] >= summary.losses.endings[ending]
+    return unread or ending.spare or reason in DUPLICATE_REASONS
 
 
 def drops(summary: Summary, waited: pd.DataFrame, cluster: Cluster) -> Iterator[tuple[Finding, int]]:

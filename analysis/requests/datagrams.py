@@ -50,4 +50,6 @@ def pair(packets: Packets) -> tuple[Chains, Array]:
     ends = dict.fromkeys(("first_ask", "last_ask", "ask"), ask)
     ends |= dict.fromkeys(("first_reply", "last_reply", "reply"), reply)
     answered = got_through(packets, reply, ask)
-    return Chains.of(ask, **ends, answered=answered, asked=asked, replied=replied), strays
+    return Chains.of(
+        ask, **ends, answered=answered, last_seen=packets.start[ask], asked=asked, replied=replied
+    ), strays

@@ -104,6 +104,8 @@ class Chains(Columns):
     answered: Array
     until: Array
     """When the client stopped waiting for an unanswered one, or NEVER."""
+    last_seen: Array
+    """Its last sign of life, which stands in where nothing shows when the client stopped."""
     overlapped: Array
     asked: Array
     replied: Array

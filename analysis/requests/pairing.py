@@ -123,8 +123,7 @@ class Pairing:
             return np.zeros(len(chains), bool)
         start = packets.start[turns.first]
         over = np.minimum(np.where(turns.is_last, NEVER, np.roll(start, -1)), turns.closed)
-        last_seen = np.zeros(len(chains), np.int64)
-        np.maximum.at(last_seen, turns.turn, packets.end)
+        last_seen = chains.last_seen
         open_ = (over >= horizon_ns) & (last_seen > horizon_ns - PATIENCE_NS) | chains.is_provisional(packets)
         # An answered turn is the likeliest to be over, and the sooner the longer it has been quiet.
         rows = np.flatnonzero(open_ & (last_seen < horizon_ns) & ~chains.is_provisional(packets))

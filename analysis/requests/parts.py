@@ -145,7 +145,8 @@ def split(packets: Packets, chains: Chains, machines: Machines, watched: Array) 
     seen = _first_loss(packets, chains)
     if not chains.answered.all():
         row, part, layer = _stuck(packets, chains, far)
-        walk.wait(part, layer, np.where(limit == NEVER, walk.now, limit))
+        until = np.where(limit == NEVER, chains.last_seen, limit)
+        walk.wait(part, layer, np.where(chains.answered, walk.now, until))
         seen = np.where(chains.answered, seen, row)
 
     def journey(rows: Array) -> Array:

@@ -176,8 +176,10 @@ class Turns:
         for repeated in (syns, syn_acks):
             asked[:, RESENT] += np.maximum(np.bincount(self.turn[repeated], minlength=len(first)) - 1, 0)
         syn, first_syn_ack, syn_ack = (np.where(shaken, rows, NONE) for rows in (syn, first_syn_ack, syn_ack))
+        last_seen = np.full(len(first), np.iinfo(np.int64).min)
+        np.maximum.at(last_seen, self.turn, packets.end)
         steps = first, syn, first_syn_ack, syn_ack, first_ask, last_ask, ask, first_reply, last_reply, reply
-        return Chains(*steps, answered, self.closed, self.overlaps > 0, asked, replied)
+        return Chains(*steps, answered, self.closed, last_seen, self.overlaps > 0, asked, replied)
 
     @property
     def is_last(self) -> Array:

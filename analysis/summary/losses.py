@@ -19,6 +19,7 @@ from timecapsule.analysis.window import Window
 
 EXAMPLES = 3
 _MOST_LINKS = 1000
+_BUNCHED = 5
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,8 @@ class Losses:
     first_ended_ns: dict[Ending, int] = field(default_factory=dict)
     callers: dict[Ending, Counter[tuple[str, ...]]] = field(default_factory=lambda: defaultdict(Counter))
     """Of the function that dropped them, innermost first."""
+    bunched: Counter[Ending] = field(default_factory=Counter)
+    """Those that ended much closer behind the one before than they began, as after a stall."""
     sizes: dict[Link, Sizes] = field(default_factory=dict)
     _resent: list[pd.DataFrame] = field(default_factory=list)
 
@@ -87,13 +90,15 @@ class Losses:
             if group.status != "complete" and keep[group.rows].any():
                 self._add_endings(window, group, keep, names)
         self._add_sizes(window, inside, flows, names)
-        self._add_resent(window.journeys, inside, names)
+        self._add_resent(window.journeys, inside, flows.are("tcp")[window.journeys["flow"]], names)
 
     def _add_endings(self, window: Window, group: Group, keep: NDArray[np.bool_], names: Names) -> None:
         last, chosen = (None, *segments_of(group, names))[-1], keep[group.rows]
         ended = window.journeys.iloc[group.rows[chosen]]
         words = ended[["drop_reason", "drop_place"]].astype(object).fillna("")
-        ended = words.assign(**ended[["journey", "spare", "end_ns"]], callers=group.value()[chosen, -1])
+        ended = words.assign(
+            **ended[["journey", "spare", "start_ns", "end_ns"]], callers=group.value()[chosen, -1]
+        )
         for (*why, spare), found in ended.groupby(["drop_reason", "drop_place", "spare"]):
             node, reason, function = (names.name(str(text)) for text in (group.nodes[-1], *why))
             segment = last if reason else None
@@ -105,6 +110,7 @@ class Losses:
                 :EXAMPLES
             ]
             self.first_ended_ns.setdefault(ending, int(found["end_ns"].min()))
+            self.bunched[ending] += int((found["start_ns"].diff() > _BUNCHED * found["end_ns"].diff()).sum())
             for key, count in Counter(found["callers"].tolist() if reason else ()).items():
                 if text := group.source.sites.node(group.sites[-1]).text(Name.CALLERS, key):
                     self.callers[ending][tuple(names.name(text).split(","))] += count
@@ -134,14 +140,23 @@ class Losses:
                         if not segment:
                             sizes.examples.setdefault(size, int(journeys["journey"].iat[row]))
 
-    def _add_resent(self, journeys: pd.DataFrame, keep: NDArray[np.bool_], names: Names) -> None:
-        again = journeys["retransmit"].to_numpy(bool)
+    def _add_resent(
+        self, journeys: pd.DataFrame, keep: NDArray[np.bool_], tcp: NDArray[np.bool_], names: Names
+    ) -> None:
+        again, complete = journeys["retransmit"].to_numpy(bool), (journeys["status"] == "complete").to_numpy()
+        # Without both ends, no journey is complete and none may be marked. Most of a flow's still get through.
+        unsure = np.flatnonzero(tcp & keep & ~np.isin(journeys["flow"], journeys["flow"][complete]))
+        if len(unsure):
+            own, again, complete = journeys.iloc[unsure], again.copy(), complete.copy()
+            ends = own.groupby(["flow", "last_node"], observed=True)["seq"].transform("size")
+            complete[unsure] = (ends == ends.groupby(own["flow"]).transform("max")) & (
+                own["status"] != "dropped"
+            )
+            again[unsure] |= own.duplicated(["flow", "seq"]).to_numpy()
         if not again.any():
             return
-        complete = (journeys["status"] == "complete").to_numpy()
-        lost = journeys[keep & ~again & ~complete & (journeys["kind"] != "reset")].sort_values(
-            "seq", kind="stable"
-        )
+        lost = keep & ~again & ~complete & (journeys["kind"] != "reset") & ~journeys["spare"]
+        lost = journeys[lost].sort_values("seq", kind="stable")
         arrived = journeys.loc[again & complete, ["flow", "seq", "start_ns"]].sort_values(["seq", "start_ns"])
         arrived = arrived.assign(seq_again=arrived["seq"]).rename(columns={"start_ns": "again_ns"})
         pairs = pd.merge_asof(lost, arrived, on="seq", by="flow", direction="forward")

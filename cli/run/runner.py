@@ -5,6 +5,7 @@ import functools
 import shlex
 import subprocess
 import sys
+import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,7 +61,7 @@ def _execute(run: Run, options: RunOptions) -> None:
     run.claim_folder(options.force)
     if source:
         (run.out / "experiment.toml").write_bytes(source)
-    run.journal.step(f"{load.client}: {shlex.join(load.command)}")
+    run.journal.step(f"{load.client}: {textwrap.shorten(shlex.join(load.command), 160)}")
     run.driver.drive(options.during and functools.partial(options.during, run.shells))
 
 

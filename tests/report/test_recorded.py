@@ -83,10 +83,10 @@ def test_the_readme_quotes_a_kept_run(cli, tmp_path):
     assert set(textwrap.dedent(quoted).splitlines()) - set(printed) == {"..."}
 
 
-def test_a_fault_of_no_known_kind_is_placed_and_left_unexplained(tmp_path):
-    """The server was stopped for 100 ms at a time, mostly between its read and its reply."""
+def test_a_server_that_is_stopped(tmp_path):
+    """It was stopped for 100 ms at a time, mostly between its read and its reply."""
     first = findings_of(unpack("stopped-server", tmp_path))[0]
-    assert (first.cause, first.segment) == ("unexplained", "guest-b: socket.read → socket.send")
+    assert (first.cause, first.segment) == ("slow-server", "guest-b: socket.read → socket.send")
     assert first.excess_ns == pytest.approx(100e6, rel=0.1)
 
 

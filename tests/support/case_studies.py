@@ -37,6 +37,11 @@ CASES = {
         "A CPU quota",
         "Nobody else ran: the VM had used up its cgroup's quota, and stood still until the next period.",
     ),
+    "nginx-limit-req": (
+        "A slow page from nginx",
+        "curl fetches 80 pages on one connection. Every packet is quick, but `limit_req` holds some requests "
+        "back inside nginx, which sleeps between its read and its reply. No payload was recorded.",
+    ),
 }
 # Each image, and the run whose latency it shows.
 IMAGES = {f"{name}.png": name for name in CASES} | {"latency.png": "bufferbloat"}
