@@ -11,7 +11,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from timecapsule.analysis.arrays import Array, categories, labels, split_by
 from timecapsule.analysis.formats.flows import Flows
-from timecapsule.analysis.formats.points import Point
 from timecapsule.analysis.formats.records import (
     HELD_BACK,
     HELD_BACK_SHIFT,
@@ -24,12 +23,12 @@ from timecapsule.analysis.formats.records import (
     kind_of,
 )
 from timecapsule.analysis.journeys import roundtrips
-from timecapsule.analysis.journeys.assembly import COMPLETE, DROPPED, STATUSES, Assembly
+from timecapsule.analysis.journeys.assembly import COMPLETE, DROPPED, PARTIAL, STATUSES, Assembly
 from timecapsule.analysis.journeys.batching import Assembled
 from timecapsule.analysis.journeys.ends import Machines, last_packet_stamps, machines_at
 from timecapsule.analysis.journeys.groups import Group, Source
 from timecapsule.analysis.journeys.joins import By
-from timecapsule.analysis.journeys.sites import LAYERS, UNTRACED
+from timecapsule.analysis.journeys.sites import LAYERS, UNTRACED, Door
 from timecapsule.analysis.journeys.tcp import socket_stamps
 from timecapsule.analysis.requests.follow import Follower
 from timecapsule.analysis.requests.table import Requests
@@ -64,14 +63,15 @@ class Context:
 
 
 def _has_twin(assembly: Assembly, rows: Array) -> Array:
-    """Whether another copy of each packet arrived. One that came back from an upcall need only have gone on."""
-    arrived, went_on = np.zeros((2, len(assembly.contents.leg)), bool)
+    """Whether another copy of each packet arrived, as far as the traced nodes can tell."""
+    arrived, delivered = np.zeros((2, len(assembly.contents.leg)), bool)
     arrived[assembly.item[assembly.status == COMPLETE]] = True
-    went_on[assembly.item[assembly.status != DROPPED]] = True
-    upcall = np.array([name == Point.OVS_UPCALL for name in assembly.sites.name])
-    before_last = assembly.site[assembly.start[rows] + np.maximum(assembly.count[rows] - 2, 0)]
-    handed_up = upcall[before_last] & (assembly.status[rows] == DROPPED)
-    return arrived[assembly.item[rows]] | handed_up & went_on[assembly.item[rows]]
+    cut = assembly.real[assembly.status[assembly.real] == PARTIAL]
+    last = assembly.site[last_packet_stamps(assembly, cut)]
+    delivered[assembly.item[cut[assembly.sites.end[last] | (assembly.sites.exit[last] == Door.BACKEND)]]] = (
+        True
+    )
+    return arrived[assembly.item[rows]] | delivered[assembly.item[rows]] & (assembly.status[rows] == DROPPED)
 
 
 class Window:

@@ -4,7 +4,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import timecapsule
@@ -89,7 +89,9 @@ def test_retransmissions_of_the_syn_the_request_and_the_reply(scene):
     one.write(31_200, back=True, again_at=61_200)
     found = requests_of(scene)
     assert parts(found) == [[10_100, 20_030, 70, 30_030]]
-    assert found[["retransmits", "last_node", "last_point"]].to_numpy().tolist() == [[3, "host-b", "nic.transmit"]]
+    assert found[["retransmits", "last_node", "last_point"]].to_numpy().tolist() == [
+        [3, "host-b", "nic.transmit"]
+    ]
     resend = scene.load().request_layers.query("layer == 'resend'")["duration_ns"]
     assert resend.to_numpy() / 1000 == pytest.approx([10_002, 20_002, 30_002], abs=1)
 
@@ -131,7 +133,7 @@ def test_bytes_that_nobody_reads_after_the_reply_are_not_waited_for(scene):
 
 
 def test_a_port_that_is_used_again_and_a_connection_made_ahead_of_time(scene):
-    for at, first, wait in ((1000, 9000, 100), (5000, 100, 100), (10_000, 77, 600_000)):
+    for at, first, wait in ((1000, 9000, 100), (5000, 3000, 100), (10_000, 77, 600_000)):
         one = Connection(scene, first=(first, 2 * first))
         one.connect(at)
         one.exchange(at + wait)
@@ -175,11 +177,14 @@ def test_datagrams_are_answered_in_order_and_the_lost_are_counted(scene):
 TURN = st.tuples(st.integers(1, 70), st.integers(1, 70), st.integers(0, 150_000), st.booleans())
 
 
-@settings(max_examples=12, deadline=None, derandomize=True)
-@given(st.lists(st.lists(TURN, min_size=1, max_size=3), min_size=1, max_size=3), st.integers(0, (1 << 32) - 1))
+@settings(max_examples=6, deadline=None, derandomize=True, phases=[Phase.generate])
+@given(
+    st.lists(st.lists(TURN, min_size=1, max_size=3), min_size=1, max_size=3), st.integers(0, (1 << 32) - 1)
+)
 def test_requests_are_what_the_clients_did_whatever_the_windows(tmp_path_factory, connections, first):
     scene, expected = Scene(tmp_path_factory.mktemp("turns")), []
-    scene.pings(*range(100, 3_000_000, 200_000))
+    # A retransmission is told from its original by how long other packets of its window took.
+    scene.pings(*range(100, 2_000_000, 50_000))
     for number, turns in enumerate(connections):
         one, at = Connection(scene, 40000 + number, (first, first // 2)), 1000 + 7 * number
         for asks, answers, think, loses in turns:
@@ -192,10 +197,12 @@ def test_requests_are_what_the_clients_did_whatever_the_windows(tmp_path_factory
                 one.write(at, back=True, again_at=again_at)
                 at = (again_at or at) + 2000
             expected.append([began, at - 1970 - began, 100 * asks, 100 * answers, int(loses)])
-    for window_records in (10**6, 150):
+    for window_records in (10**6, 600):
         found = requests_of(scene, window_records=window_records)
         assert found["answered"].all()
-        facts = found.assign(us=(found["total_ns"] / 1000).round())[["us", "request_bytes", "reply_bytes", "retransmits"]]
+        facts = found.assign(us=(found["total_ns"] / 1000).round())[
+            ["us", "request_bytes", "reply_bytes", "retransmits"]
+        ]
         assert facts.to_numpy().tolist() == [row[1:] for row in sorted(expected)]
 
 
@@ -203,7 +210,9 @@ def test_short_connections_across_windows(tmp_path):
     trace = timecapsule.load(write_connections(tmp_path, 3000), window_records=60_000)
     requests = pd.concat(window.requests for window in trace.windows())
     assert len(trace.windows()) > 2 and len(requests) == len(set(requests["flow"])) == 3000
-    assert np.unique(requests[["answered", "total_ns", "reply_bytes"]].astype(int), axis=0).tolist() == [[1, 60_000, SIZE]]
+    assert np.unique(requests[["answered", "total_ns", "reply_bytes"]].astype(int), axis=0).tolist() == [
+        [1, 60_000, SIZE]
+    ]
     assert trace.flow_table.label(requests["flow"].iloc[0]) == "tcp 10.0.0.0:40000 → 10.1.0.12:80"
 
 

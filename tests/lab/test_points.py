@@ -282,8 +282,9 @@ def test_sampling_picks_the_same_packets_on_every_node(ready, tmp_path):
         )
     run.assert_complete()
     picked = run.journeys.groupby("port").size()
-    # 200 packets each, so 50 are expected, and these bounds are five standard deviations away.
-    assert picked[[7000, 7001, 7002, 7003]].between(20, 80).all(), picked
+    # 200 packets each, so 50 are expected. A datagram and its echo have one key, and are picked together.
+    # That makes 100 draws, from which these bounds are five standard deviations away.
+    assert picked[[7000, 7001, 7002, 7003]].between(7, 93).all(), picked
     assert picked[7004] > 0
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import timecapsule
 from tests.lab.programs import connections as ports
+from tests.support.faults import findings_of
 from tests.support.lab import HOST_NODES, KVM, KVM_612, XEN, on, run_in
 from tests.support.requests import CASES, objection
 from timecapsule.analysis.report.model import build
@@ -82,6 +83,20 @@ def test_how_connections_begin_and_end(lab, tmp_path):
 def test_a_real_server_under_a_real_client(lab, tmp_path):
     run_scenario(lab, find_scenario("nginx-backlog"), tmp_path, report=False)
     assert not objection("nginx-backlog", tmp_path)
+
+
+@pytest.mark.soak
+@on(XEN)
+def test_a_dom0_that_waits_for_its_own_guest_is_not_the_wire(lab, tmp_path):
+    weight = "xl sched-credit -d 0 -w {}"
+    prepare = [{"node": "host-b", "command": weight.format(16), "undo": weight.format(256)}]
+    busy = [{"client": "guest-b", "server": "guest-a", "command": "exec chrt --idle 0 md5sum /dev/zero"}]
+    workload = {"tool": "sockperf", "duration": "5s", "rate": 23}
+    run = run_in(lab, tmp_path, workload=workload, prepare=prepare, background=busy, path_probe=False)
+    first = findings_of(run)[0]
+    assert (first.cause, first.node, first.layer) == ("vcpu-wait", "host-b", "wire")
+    (run / "captures/host-b.xentrace").unlink()
+    assert findings_of(run)[0].cause == "untraced"
 
 
 @pytest.mark.soak

@@ -75,7 +75,7 @@ def capsules(pcap: Path, port: int) -> list[tuple[int, bytes]]:
 
 def journeys_of(trace: Any, port: int) -> Any:
     flows = trace.flows[(trace.flows.sport == port) | (trace.flows.dport == port)]
-    return trace.journeys[trace.journeys.flow.isin(flows.index)].set_index("journey")
+    return trace.journeys[trace.journeys.flow.isin(flows.index)].query("kind == 'data'").set_index("journey")
 
 
 def assert_whole(trace: Any, port: int, at_least: int = 30) -> None:

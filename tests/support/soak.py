@@ -33,7 +33,7 @@ PARTS = {
     "findings-queues": _RATE.format("colocated-bulk|bufferbloat|tap-overflow|ovs-upcalls"),
     "findings-ends": _RATE.format("slow-reader|lossy-tcp|wire-spikes|quiet"),
     "findings-rest": _RATE.format("cpu-hog-xen") + r"|findings.py::test_(a_live|two_faults|compare)",
-    "connections": r"requests.py::test_(how|a_real)",
+    "connections": r"requests.py::test_(how|a_)",
     "requests": r"requests.py::test_ten.*\[(?!nginx|redis)",
     "requests-real": r"requests.py::test_ten.*\[(nginx|redis)",
     "survival": r"survival",

@@ -140,8 +140,10 @@ class Recording:
 
     @functools.cached_property
     def journeys(self):
-        """With their flow's columns, and `port`: the server's, or 0 for ping."""
-        journeys = self.trace.journeys.join(self.trace.flows, on="flow").set_index("journey")
+        """Those with data, and their flow's columns, and `port`: the server's, or 0 for ping."""
+        journeys = (
+            self.trace.journeys.query("kind == 'data'").join(self.trace.flows, on="flow").set_index("journey")
+        )
         port = journeys.dport.where(journeys.dport.between(7000, SINK), journeys.sport)
         return journeys.assign(port=port.where(journeys.protocol != "icmp", 0))
 
