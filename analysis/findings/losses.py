@@ -160,7 +160,7 @@ def drops(summary: Summary, waited: pd.DataFrame, cluster: Cluster) -> Iterator[
         elif finding.journeys >= max(_FEWEST, total / 1000):
             if len(own := waited[(waited["node"] == node) & (waited["reason"] == reason)]):
                 sized = _with_requests(finding, own)
-                cost = f"They cost {counted(sized.journeys, 'request')} {format_ns(sized.excess_ns)} at the median."
+                cost = f"They cost {counted(sized.journeys, 'request')} {format_ns(sized.excess_ns)} each."
                 finding.evidence = [*sized.evidence, cost]
             yield finding, finding.journeys
 

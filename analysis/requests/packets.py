@@ -76,7 +76,7 @@ class Packets(Columns):
     """Who took its first stamp."""
     kicked: Array
     kicker: Array
-    """For one that comes out of a VM: when the backend was told, and by which vCPU's thread. Else `start`, 0."""
+    """If it comes out of a VM: when the backend was told, and by which vCPU's thread. Else `start`, 0."""
     more: Array
     """[row, MORE]: the sums of rows that were left out after this one, to keep a long message short."""
 

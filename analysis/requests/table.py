@@ -98,7 +98,7 @@ class Requests:
         names |= {"writer_cpu": "stamp_cpu", "writer_thread": "stamp_thread"}
         asked = rows[list(names)].rename(columns=names).astype(np.int64).assign(segment=codes, domain=NONE)
         spans = [asked[(rows["server"] != NONE) & (rows["server"] < len(self._machines.nodes))]]
-        # Of a VM that was not traced, its host knows only the vCPUs. From the kick on, it is the backend's turn.
+        # Of a VM that was not traced, its host knows only the vCPUs. After the kick it is the backend's turn.
         for vm, (host, device) in self._machines.devices.items():
             inside, node = rows["server"] == vm, self._machines.nodes[host]
             own, kicked, kicker = asked[inside], rows["kicked_ns"][inside], rows["kicker"][inside]

@@ -144,7 +144,7 @@ class Losses:
         self, journeys: pd.DataFrame, keep: NDArray[np.bool_], tcp: NDArray[np.bool_], names: Names
     ) -> None:
         again, complete = journeys["retransmit"].to_numpy(bool), (journeys["status"] == "complete").to_numpy()
-        # Without both ends, no journey is complete and none may be marked. Most of a flow's still get through.
+        # Without both ends, no journey is complete and none may be marked. Most of a flow's get through.
         unsure = np.flatnonzero(tcp & keep & ~np.isin(journeys["flow"], journeys["flow"][complete]))
         if len(unsure):
             own, again, complete = journeys.iloc[unsure], again.copy(), complete.copy()

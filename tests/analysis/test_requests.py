@@ -218,7 +218,8 @@ def test_short_connections_across_windows(tmp_path):
 
 def test_connections_that_share_a_hash_are_counted_and_not_called_unanswered(scene, monkeypatch):
     one = Connection(scene)
-    monkeypatch.setattr("zlib.crc32", lambda name, hashes=iter((7, one.flows[1])): next(hashes))
+    hashes = iter((7, one.flows[1]))
+    monkeypatch.setattr("zlib.crc32", lambda name: next(hashes))
     other = Connection(scene, port=40001, first=(1 << 20, 1 << 21))
     one.exchange(1000)
     other.exchange(2000)

@@ -79,6 +79,25 @@ def test_how_connections_begin_and_end(lab, tmp_path):
     assert old or "OUTPUT hook" in said["host-a", "NETFILTER_DROP"]
 
 
+@pytest.mark.soak
+def test_a_full_conntrack_table_is_told_from_a_rule(scratch_lab, tmp_path):
+    rules = """table ip t {
+        chain i { type filter hook prerouting priority raw; tcp dport != 12007 notrack; }
+        chain o { type filter hook output priority raw; tcp sport != 12007 notrack; }
+        chain c { type filter hook input priority 0; ct state invalid counter; }
+    }"""
+    prepare = [{"node": "host-b", "command": f"nft '{rules}' && sysctl net.netfilter.nf_conntrack_max=3"}]
+    address = scratch_lab.address("host-b")
+    client = f"for n in $(seq 9); do sleep 2 | timeout 2 socat - TCP:{address}:12007 & done; wait"
+    workload = {"client": "host-a", "server": "host-b", "protocol": "tcp", "port": 12007, "command": client}
+    workload["server_command"] = "exec socat TCP-LISTEN:12007,fork PIPE"
+    first = findings_of(run_in(scratch_lab, tmp_path, nodes=HOST_NODES, workload=workload, prepare=prepare))[
+        0
+    ]
+    assert (first.cause, first.node, first.culprit) == ("drops", "host-b", "NETFILTER_DROP")
+    assert "PREROUTING hook. It was conntrack, as its table was full" in " ".join(first.evidence)
+
+
 @on(KVM, soak=(XEN,))
 def test_a_real_server_under_a_real_client(lab, tmp_path):
     run_scenario(lab, find_scenario("nginx-backlog"), tmp_path, report=False)

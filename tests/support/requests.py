@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""The lab's scenarios of slow requests, what each must be found to be, and how the client's own times compare.
+"""The lab's scenarios of slow requests, the finding of each, and how the client's own times compare.
 
     python -m tests.support.requests NAME
 
