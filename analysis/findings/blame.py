@@ -186,7 +186,7 @@ def _by_segment(
         cause = "slow-reader"
     elif segment.layer == "wire":
         # Packets that the link held back arrive together, so those ahead are no evidence of a queue here.
-        return np.where(_receiver_waited(direction, column, segment, rows), "vcpu-wait", "wire")
+        return np.full(len(rows), "wire")
     queued = direction.ahead[rows, column] >= _LEAST_AHEAD
     return np.where(queued & (not _stalled(direction, column, rows[queued])), "queueing", cause)
 
@@ -201,21 +201,3 @@ def _stalled(direction: Direction, column: int, rows: NDArray[np.intp]) -> bool:
     later = np.diff(direction.sample["start_ns"].to_numpy()[rows])
     shorter = -np.diff(direction.durations[rows, column]) > later / 2
     return bool(np.mean(shorter & (np.diff(direction.ahead[rows, column]) > 0)) > 0.6)
-
-
-def _receiver_waited(
-    direction: Direction, column: int, segment: Segment, rows: NDArray[np.intp]
-) -> NDArray[np.bool_]:
-    """A dom0 that is not running cannot take a packet off the wire, even if its own guest has the CPU."""
-    waits = direction.waits
-    if waits.empty:
-        return np.zeros(len(rows), bool)
-    waits = waits[
-        (waits["segment"] == segment.name) & (waits["kind"] == "vcpu") & (waits["state"] == "runnable")
-    ]
-    waited = (
-        waits.groupby("journey")["duration_ns"]
-        .sum()
-        .reindex(direction.sample["journey"].iloc[rows], fill_value=0)
-    )
-    return waited.to_numpy() >= direction.durations[rows, column] / 2

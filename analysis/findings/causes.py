@@ -57,7 +57,7 @@ CAUSES = {
     ),
     "slow-server": (
         "the server on {node} was slow to reply",
-        "Profile the server, and see what it waits for or what shares its CPU.",
+        "Profile the server, and see what stops it or shares its CPU.",
     ),
     "accept-queue": (
         "connections waited for the listener on {node} to accept them",

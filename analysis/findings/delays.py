@@ -54,9 +54,6 @@ def _labelled(at: int, one: Blame, stalls: Stalls) -> pd.DataFrame:
     where = pieces["node"].mask(
         pieces["cause"].isin([UNEXPLAINED, "queueing"]), np.array([s.name for s in segments])[column]
     )
-    # A dom0's wait for its own guest is not that guest's wait for a neighbour.
-    own_guest = np.array([s.layer == "wire" for s in segments])[column] & (pieces["thread"] == "")
-    where = where.mask(own_guest & (pieces["cause"] == "vcpu-wait"), where + " dom0")
     links = np.array([" ".join(sorted((s.start_node, s.end_node))) for s in segments])
     weight = one.direction.sample["weight"].to_numpy()[pieces["row"].to_numpy(int)]
     took = one.direction.durations[pieces["row"].to_numpy(int), column]
@@ -119,6 +116,8 @@ def _finding(
         return None
     segment, ahead = list(direction.segments)[column], direction.ahead[rows, column]
     states = _states(direction, column, rows)
+    if cause == "wire" and (holder := _kept_dom0_off(direction, column, rows)) is not None:
+        cause, culprit = "vcpu-wait", holder or None
     if not strength.bears_out(cause, culprit or (fired and cause == "slow-reader" and states)):
         cause = UNEXPLAINED
     evidence = who_ran(part) or ([] if cause.startswith("tcp-") else states)
@@ -142,6 +141,22 @@ def _finding(
         anywhere = pd.concat([*onsets.values(), *_stalls_after_reading(finding, trips)])
         add_patterns(finding, onsets[at], anywhere, own.to_numpy(), direction.interval_ns)
     return finding
+
+
+def _kept_dom0_off(direction: Direction, column: int, rows: np.ndarray) -> str | None:
+    """Who ran while the receiving dom0 waited, if that is most of the time. It may be dom0's own guest."""
+    waits = _waits_in(direction, column, rows)
+    waits = waits[(waits["kind"] == "vcpu") & (waits["state"] == "runnable")] if len(waits) else waits
+    if waits.empty or waits["duration_ns"].sum() < np.nansum(direction.durations[rows, column]) / 2:
+        return None
+    return str(waits.groupby("culprit")["duration_ns"].sum().idxmax())
+
+
+def _waits_in(direction: Direction, column: int, rows: np.ndarray) -> pd.DataFrame:
+    waits, name = direction.waits, list(direction.segments)[column].name
+    if waits.empty:
+        return waits
+    return waits[(waits["segment"] == name) & waits["journey"].isin(direction.sample["journey"].iloc[rows])]
 
 
 def _stalls_after_reading(finding: Finding, trips: Direction | None) -> list[pd.DataFrame]:
@@ -175,10 +190,8 @@ def who_ran(part: pd.DataFrame) -> list[str]:
 
 def _states(direction: Direction, column: int, rows: np.ndarray) -> list[str]:
     """What the thread that ends the segment was doing, where no other task was in its way."""
-    waits, name = direction.waits, list(direction.segments)[column].name
-    if waits.empty:
+    if (waits := _waits_in(direction, column, rows)).empty:
         return []
-    waits = waits[(waits["segment"] == name) & waits["journey"].isin(direction.sample["journey"].iloc[rows])]
     sums = waits.groupby(["thread", "state", "culprit", "detail"], as_index=False)[["duration_ns"]].sum()
     sums["share"] = sums["duration_ns"] / max(np.nansum(direction.durations[rows, column]), 1)
     return [
