@@ -9,7 +9,6 @@ where a machine stops as a whole (an SMI, or a hypervisor below the host): the p
 the packet was in.
 """
 
-from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,22 +49,21 @@ class Blame:
     """row (of the sample), column (the segment), cause, node, thread, culprit, detail, ns"""
 
 
-def blame(direction: Direction, lossy: bool, blind: Collection[str]) -> list[Blame]:
+def blame(direction: Direction, lossy: bool) -> list[Blame]:
     """One for each size of message, since a large reply is not slow for taking longer than a small one.
 
-    `lossy` says that TCP segments were lost, which is then why a congestion window is small. `blind` are the
-    dom0s of which nothing shows whether they were running.
+    `lossy` says that TCP segments were lost, which is then why a congestion window is small.
     """
     size, decides = direction.sample["size"].to_numpy(), direction.sample["decides"].to_numpy()
     # The first packets of a large message are always quicker than its last, and nothing waits for them.
     alike = [rows for each in np.unique(size) if (rows := (size == each) & (decides | (each == 0))).any()]
     return [
-        _blame(direction if rows.all() else direction.only(rows), lossy, blind, smallest=at == 0)
+        _blame(direction if rows.all() else direction.only(rows), lossy, smallest=at == 0)
         for at, rows in enumerate(alike)
     ]
 
 
-def _blame(direction: Direction, lossy: bool, blind: Collection[str], smallest: bool) -> Blame:
+def _blame(direction: Direction, lossy: bool, smallest: bool) -> Blame:
     totals, weights = direction.sample["total_ns"].to_numpy(), direction.sample["weight"].to_numpy()
     fast_share = fast_share_of(totals, weights)
     fast = totals <= weighted_quantile(totals, weights, fast_share)
@@ -91,7 +89,7 @@ def _blame(direction: Direction, lossy: bool, blind: Collection[str], smallest: 
     for column, segment in enumerate(direction.segments):
         # Crumbs would only make every segment a small finding.
         rows = np.flatnonzero(excess[:, column] > usual / 20)
-        causes = _by_segment(direction, column, segment, rows, blind)
+        causes = _by_segment(direction, column, segment, rows)
         found = {
             "row": rows,
             "column": column,
@@ -172,7 +170,7 @@ def _scheduled(direction: Direction, excess: NDArray[np.float64]) -> pd.DataFram
 
 
 def _by_segment(
-    direction: Direction, column: int, segment: Segment, rows: NDArray[np.intp], blind: Collection[str]
+    direction: Direction, column: int, segment: Segment, rows: NDArray[np.intp]
 ) -> NDArray[np.str_]:
     """The cause that the segment itself, or its queue, gives for each of those rows."""
     cause = UNEXPLAINED
@@ -180,7 +178,7 @@ def _by_segment(
         cause = _CAUSE_AFTER[segment.start]
     elif segment.end == Point.SOCKET_ACCEPT:
         cause = "accept-queue"
-    elif segment.layer == UNTRACED or (segment.layer == "wire" and segment.end_node in blind):
+    elif segment.layer == UNTRACED:
         return np.full(len(rows), UNTRACED)
     elif has(segment.start, Trait.READABLE) and has(segment.end, Trait.BY_READER):
         cause = "slow-reader"

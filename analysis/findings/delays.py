@@ -120,6 +120,8 @@ def _finding(
         cause, culprit = "vcpu-wait", holder or None
     if not strength.bears_out(cause, culprit or (fired and cause == "slow-reader" and states)):
         cause = UNEXPLAINED
+    if cause == "wire" and segment.end_node in cluster.blind:
+        cause = UNTRACED
     evidence = who_ran(part) or ([] if cause.startswith("tcp-") else states)
     evidence += ["It fired the flight recorder."] * fired
     node = heaviest(part[part["direction"] == at], "node") or segment.node

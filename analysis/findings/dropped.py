@@ -28,7 +28,6 @@ _CLUES = [
     _Clue("_*udp(v6)?_queue_rcv.*", "Udp6?RcvbufErrors", "SOCKET_RCVBUFF"),
     _Clue("_*udp(v6|[46]_lib)?_.*rcv.*", "Udp6?InCsumErrors", "UDP_CSUM"),
     _Clue("_*udp(v6|[46]_lib)?_rcv", "Udp6?NoPorts", "NO_SOCKET"),
-    _Clue("tcp_v[46]_(do_)?rcv", "TcpExtListenOverflows", OVERFLOWS[0]),
     _Clue("tcp_v[46]_rcv", "TcpExtTCPBacklogDrop", "SOCKET_BACKLOG"),
     _Clue("tcp_v[46]_(do_)?rcv", "TcpInCsumErrors", "TCP_CSUM"),
     _Clue("tcp_(drop|data_queue).*", "TcpExtTCPZeroWindowDrop", "TCP_ZEROWINDOW"),

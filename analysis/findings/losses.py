@@ -153,9 +153,7 @@ def drops(summary: Summary, waited: pd.DataFrame, cluster: Cluster) -> Iterator[
             findings.setdefault((ending.node, why.reason), new).journeys += count
     for (node, reason), finding in findings.items():
         if reason in dropped.OVERFLOWS:
-            own = waited[
-                (waited["node"] == node) & waited["reason"].isin([*dropped.OVERFLOWS, "NOT_SPECIFIED"])
-            ]
+            own = waited[(waited["node"] == node) & waited["reason"].isin(dropped.OVERFLOWS)]
             yield _with_requests(_overflow(summary, finding), own), finding.journeys
         elif finding.journeys >= max(_FEWEST, total / 1000):
             if len(own := waited[(waited["node"] == node) & (waited["reason"] == reason)]):

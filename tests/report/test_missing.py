@@ -22,8 +22,8 @@ FORWARD = ("nf_hook_slow", "ip_forward.cold", "ip_rcv")
     ("function", "callers", "network", "reason", "said"),
     [
         ("tun_net_xmit [tun]", (), {"device tap0 tx_dropped": 9}, "FULL_RING", "tap0 tx_dropped rose by 9"),
-        ("tcp_v4_rcv", (), {"TcpExtListenOverflows": 10}, "TCP_LISTEN_OVERFLOW", "gave no reason"),
-        ("tcp_v4_rcv", (), {"TcpExtListenOverflows": 1}, "NOT_SPECIFIED", "NOT_SPECIFIED in tcp_v4_rcv"),
+        ("tcp_v4_rcv", (), {"TcpExtTCPBacklogDrop": 10}, "SOCKET_BACKLOG", "gave no reason"),
+        ("tcp_v4_rcv", (), {"TcpExtTCPBacklogDrop": 1}, "NOT_SPECIFIED", "NOT_SPECIFIED in tcp_v4_rcv"),
         ("udp_queue_rcv_one_skb", (), {"UdpRcvbufErrors": 10}, "SOCKET_RCVBUFF", "UdpRcvbufErrors"),
         ("enqueue_to_backlog", (), {"UdpRcvbufErrors": 10}, "NOT_SPECIFIED", "enqueue_to_backlog"),
         ("nf_hook_slow", FORWARD, {"IpInReceives": 10}, "NETFILTER_DROP", "FORWARD hook. conntrack's"),
