@@ -7,6 +7,7 @@
 #include <linux/ftrace.h>
 #include <linux/netdevice.h>
 #include <linux/sched.h>
+#include <linux/stacktrace.h>
 #include <linux/uaccess.h>
 
 #include "tc_features.h"
@@ -98,6 +99,10 @@
 
 #if !defined(TC_HAVE_COPY_NOFAULT) && !defined(copy_from_kernel_nofault)
 #define copy_from_kernel_nofault probe_kernel_read
+#endif
+
+#ifndef TC_HAVE_STACK_TRACE_SAVE
+#define stack_trace_save(entries, size, skip) 0
 #endif
 
 /* Packets that wait for the qdisc's lock. */

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
 #include <linux/jhash.h>
-#include <linux/stacktrace.h>
 
 #include "drop.h"
 #include "leg.h"

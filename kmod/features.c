@@ -19,6 +19,7 @@
 #include <linux/proc_fs.h>
 #include <linux/sched.h>
 #include <linux/skbuff.h>
+#include <linux/stacktrace.h>
 #include <linux/tracepoint.h>
 #include <linux/uaccess.h>
 #include <net/icmp.h>
@@ -56,6 +57,10 @@ int tc_proc_ops = sizeof(struct proc_ops);
 /* 4.19, "tracepoint: Fix tracepoint array element size mismatch" */
 #line 1 "TC_HAVE_TRACEPOINT_PTR"
 int tc_tracepoint_ptr = sizeof(&tracepoint_ptr_deref);
+
+/* 5.2, "stacktrace: Provide helpers for common stack trace operations" */
+#line 1 "TC_HAVE_STACK_TRACE_SAVE"
+int tc_stack_trace_save = sizeof(&stack_trace_save);
 
 /* 5.8, "maccess: rename probe_kernel_{read,write} to copy_{from,to}_kernel_nofault" */
 #line 1 "TC_HAVE_COPY_NOFAULT"

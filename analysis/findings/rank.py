@@ -32,7 +32,7 @@ def find(summary: Summary, cluster: Cluster) -> list[Finding]:
 
     # A loss with a known cause is told of once, under that cause.
     lost, segments = list(losses.drops(summary, waited, cluster)), summary.losses.resent
-    waited = waited[~waited["reason"].isin([*OVERFLOWS, *(finding.culprit for finding, _ in lost)])]
+    waited = waited[(waited["reason"] == "") | ~waited["node"].isin([finding.node for finding, _ in lost])]
     segments = segments[~segments["drop_reason"].isin(OVERFLOWS)] if len(segments) else segments
     total = sum(summary.journeys.values())
     for finding, node, point in list(losses.size_losses(summary, waited, cluster)):

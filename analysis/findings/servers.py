@@ -46,7 +46,8 @@ def judged(requests: RequestSummary, traced: set[str]) -> pd.DataFrame:
         steady[own] = (base[own] >= max(2 * rest, LEAST_STEADY_NS)) & seen[sample["segment"][own]]
         usual[own] = np.where(steady[own], rest, bound)
     excess = (total - usual) * (total > usual + np.maximum(usual, LEAST_EXCESS_NS))
-    servers = np.clip(server - base * ~steady, 0, excess)
+    # The writer of a stream mostly waits for room in its socket.
+    servers = np.clip(server - base * ~steady, 0, excess) * ~sample["stream"].to_numpy()
     return sample.assign(usual=usual, excess=excess, servers=servers, steady=steady)
 
 

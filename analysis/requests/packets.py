@@ -45,10 +45,9 @@ class Packets(Columns):
     length: Array
     again: Array
     """Its sender marked it as a retransmission."""
-    held: Array
-    """TCP held it back in the socket, until `left`."""
     start: Array
     left: Array
+    """When it left its socket."""
     end: Array
     """Of its last stamp that is no handover, as are `layers`, `last_site` and `dst`."""
     layers: Array

@@ -8,7 +8,7 @@ import numpy as np
 from timecapsule.analysis.arrays import Array, firsts
 from timecapsule.analysis.formats.flows import Flows
 from timecapsule.analysis.formats.points import Point, Trait
-from timecapsule.analysis.formats.records import HELD_BACK_SHIFT, LOW_HALF, Flag, Kind, high_half, kind_of
+from timecapsule.analysis.formats.records import LOW_HALF, Flag, Kind, high_half, kind_of
 from timecapsule.analysis.journeys.assembly import DROPPED, Assembly
 from timecapsule.analysis.journeys.ends import Machines, last_packet_stamps, machines_at
 from timecapsule.analysis.journeys.roundtrips import Roles
@@ -81,7 +81,7 @@ def read_packets(
     dropped, read = assembly.status[rows] == DROPPED, sites.end[last_site]
     leaves, sender = sites.exit[last_site] != Door.NONE, assembly.at[first]
     kicked, kicker = _kicks(assembly, rows)
-    held, tcp, left = flags >> HELD_BACK_SHIFT & 7 != 0, channels.tcp[flow], assembly.time_ns[first]
+    tcp, left = channels.tcp[flow], assembly.time_ns[first]
     left[tcp] = _left_socket(assembly, first[tcp], last[tcp])
     # Forks and merges add legs, so a copy's way is measured in the nodes that it met.
     path = assembly.path[rows]
@@ -101,7 +101,6 @@ def read_packets(
         seq=key & LOW_HALF,
         length=high_half(key) - (kind != Kind.DATA),
         again=flags & Flag.RETRANSMIT.value != 0,
-        held=held,
         start=assembly.time_ns[first],
         left=left,
         end=end,

@@ -130,9 +130,7 @@ class Turns:
         since = np.where(opens, start, np.maximum(start, np.roll(left, 1)))
         own = self.own[rows]
         own[:, BYTES], own[:, WRITES] = packets.length[rows], opens | firsts(start)
-        own[:, HELD_NS] = packets.held[rows] * np.maximum(
-            np.minimum(left, packets.start[last[turn]]) - since, 0
-        )
+        own[:, HELD_NS] = np.maximum(np.minimum(left, packets.start[last[turn]]) - since, 0)
         own[:, RESENT] = np.bincount(self._copy_of[self._copy_of != NONE], minlength=len(packets))[rows] - 1
         self.own[rows] = own = own + packets.more[rows]
         sums = np.zeros((len(self.first), len(MORE)), np.int64)

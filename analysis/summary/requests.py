@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from timecapsule.analysis.journeys.sites import Segment
+from timecapsule.analysis.requests.pairing import STREAM_BYTES
 from timecapsule.analysis.requests.parts import PARTS, REQUEST_LAYERS, SERVER
 from timecapsule.analysis.requests.table import SERVER_STATES, server_states
 from timecapsule.analysis.summary.anonymize import Names
@@ -34,13 +35,13 @@ class RequestSummary:
     direction: Direction | None = None
     """Its sample's `journey` is the request's number, and its waits are those of the servers.
 
-    Further columns: each part as PART_part, size, answered, example (a journey), and segment (a place in
-    `segments`). Where it or a lost packet of it was last seen: node, point, reason, and `on` which machine.
+    Further columns: each part as PART_part, size, stream, answered, example (a journey), and segment (a place
+    in `segments`). Where it or a lost packet of it was last seen: node, point, reason, `on` which machine.
     """
     segments: list[Segment] = field(default_factory=list)
     """The servers'."""
     counts: Counter[str] = field(default_factory=Counter)
-    """unanswered, overlapped, tcp"""
+    """unanswered, overlapped, datagrams, and tcp, which leaves out those that are whole streams"""
     unpaired: Counter[str] = field(default_factory=Counter)
     parts: dict[str, Distribution] = field(default_factory=lambda: defaultdict(Distribution))
     layer_sums: NDArray[np.int64] = field(
@@ -67,8 +68,10 @@ class RequestSummary:
             (table.rows, table.layer_ns) if keep.all() else (table.rows[keep], table.layer_ns[:, :, keep])
         )
         unanswered = table.described(rows[~rows["answered"]])
+        tcp, stream = rows["tcp"], rows["request_bytes"] + rows["reply_bytes"] > STREAM_BYTES
+        kinds = {"overlapped": rows["overlapped"], "tcp": tcp & ~stream, "datagrams": ~tcp}
         self.counts.update(
-            {name: int(rows[name].sum()) for name in ("overlapped", "tcp")}, unanswered=len(unanswered)
+            {name: int(each.sum()) for name, each in kinds.items()}, unanswered=len(unanswered)
         )
         places = unanswered[["last_node", "last_point", "drop_reason"]].astype(object).fillna("")
         for place, count in places.value_counts().items():
@@ -103,6 +106,7 @@ class RequestSummary:
             + (rows["connect_ns"] > 0).to_numpy(),
             segment=np.array([self.segments.index(each) for each in segments])[codes],
             on=machines[rows["seen_on"]],
+            stream=(rows["reply_bytes"] > STREAM_BYTES).to_numpy(),
             error_ns=0.0,
             **{f"{part}_part": rows[f"{part}_ns"].to_numpy() for part in PARTS},
             **{key: _texts(described[column], names) for key, column in seen.items()},

@@ -81,7 +81,7 @@ class Summary:
             requests.unpaired["overlapping"] > requests.count and trips > requests.count
         ):
             return False
-        return 2 * requests.counts["tcp"] > requests.count or 2 * trips < requests.count
+        return 2 * requests.counts["tcp"] > requests.count or 2 * trips < requests.counts["datagrams"]
 
 
 def summarize(trace: Trace, selection: Selection, names: Names) -> Summary:

@@ -30,6 +30,8 @@ KVM_EXITS |= {24: "SYSTEM_EVENT", 26: "IOAPIC_EOI", 29: "X86_RDMSR", 30: "X86_WR
 ASKED = ["journey", "segment", "start", "end", "site", "stamp_cpu", "stamp_thread", "domain"]
 """`domain` is that of a Xen guest which is meant in place of its dom0, or else -1."""
 STEAL = "steal"
+_STOLEN_PART = 0.25
+"""Less than this of a segment may well have been stolen just before it or after it."""
 FOUND = ["journey", "segment", "start", "end", "state", "cpu"]
 TEXTS = ["node", "thread", "kind", "culprit", "own", "detail"]
 
@@ -112,13 +114,14 @@ class Waits:
     def _on_node(self, index: int, asked: pd.DataFrame) -> None:
         node, names = self.nodes[index], [each.name for each in self.nodes]
         host = index if node.role == "host" else names.index(node.host) if node.host in names else None
+        under_xen = node.header.get("hypervisor") == "xen"
         if host is not None and names[host] in self.xen.traces:
             domain = self.domains.at(np.full(len(asked), index), asked["end"].to_numpy())["domain"]
             domain[domain == UNKNOWN] = 0 if host == index else self.xen.domain_of(node)
             domain = np.where(asked["domain"] == UNKNOWN, domain, asked["domain"])
             waiter = np.where(domain == UNKNOWN, UNKNOWN, domain << 16 | asked["stamp_cpu"].to_numpy())
             asked = self._under_xen(host, asked.assign(waiter=waiter))
-        elif host is not None and host != index and self.threads(host):
+        elif host is not None and host != index and not under_xen and self.threads(host):
             asked = self._under_kvm(host, index, asked)
         elif host != index:
             asked = self._stolen(index, asked)
@@ -130,7 +133,7 @@ class Waits:
         """Where the hypervisor's scheduler was not recorded: keep the stolen time, and return the rest."""
         start, end, cpu = (asked[name].to_numpy() for name in ("start", "end", "stamp_cpu"))
         stolen, name = stolen_ns(self.source, guest, cpu, start, end), self.nodes[guest].name
-        held = stolen >= MIN_SEGMENT_NS
+        held = stolen >= np.maximum((end - start) * _STOLEN_PART, MIN_SEGMENT_NS)
         pieces = asked.assign(end=start + stolen, state=RUNNABLE, cpu=cpu)[held]
         self._describe(pieces, [cpu[held]], lambda cpu: (name, f"vCPU {cpu} of {name}", STEAL, "", False, ""))
         return asked.assign(start=start + stolen * held)

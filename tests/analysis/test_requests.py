@@ -78,7 +78,7 @@ def test_many_writes_each_way_are_one_request(scene):
     for at, back in ((1100, False), (1200, False), (1300, True), (1700, True), (2000, False), (2050, True)):
         one.write(at, back)
     found = requests_of(scene)
-    assert parts(found) == [[100, 130, 470, 30], [0, 30, 20, 30]]
+    assert parts(found) == [[100, 130, 468, 32], [0, 30, 20, 30]]  # the first write took 2 µs to leave
     assert found[["request_bytes", "reply_bytes"]].to_numpy().tolist() == [[200, 200], [100, 100]]
 
 
