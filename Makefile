@@ -4,9 +4,8 @@ KDIR ?= /lib/modules/$(shell uname -r)/build
 BUILD ?= build
 BIN := .venv/bin
 UNIT_TESTS := $(BIN)/pytest -m "not lab and not soak" --numprocesses auto --maxprocesses 4 --dist loadfile
-FIRST_RUN := tests/lab/test_first_run.py
 
-.PHONY: help setup demo test test-first-run test-without-lab quick soak bench lint modules recorder deb clean
+.PHONY: help setup demo test quick soak bench lint modules recorder deb clean
 
 help: ## list the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10
@@ -17,21 +16,9 @@ setup: ## install Debian's packages (with sudo) and .venv, for the demo
 demo: setup ## trace sockperf across the lab; leaves a run and its report in out/demo
 	$(BIN)/timecapsule lab run quiet -o out/demo --force
 
-# The first run builds the modules inside an emulated node, which keeps one core busy for minutes.
-test: ## lint, unit tests and lab tests
-	@scripts/setup --tests
-	$(MAKE) --no-print-directory --jobs=2 --output-sync=target test-first-run test-without-lab
-	$(BIN)/pytest -m "lab and not soak" --ignore $(FIRST_RUN)
-
-# What these start must not take the jobs of the make above for its own.
-test-first-run test-without-lab: export MAKEFLAGS :=
-
-test-first-run:
-	$(BIN)/pytest -m "not soak" $(FIRST_RUN)
-
-test-without-lab:
-	nice scripts/lint
-	nice $(UNIT_TESTS)
+test: lint ## lint, unit tests and lab tests
+	$(UNIT_TESTS)
+	$(BIN)/pytest -m "lab and not soak"
 
 quick: ## unit tests only
 	@scripts/setup --tests
