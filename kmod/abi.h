@@ -14,6 +14,9 @@
  * with TC_IOC_CHECK. After the first answer, only allowed hooks are attached.
  * When a module arrives with hooks that have no answer, `unchecked` goes up in
  * the first ring's page, and poll() says readable.
+ *
+ * With TC_GROUP_STACKS, the reader issues TC_IOC_TEND at least once a second.
+ * That names the functions on new stacks, and ends an alert that has run out.
  */
 #ifndef TC_ABI_H
 #define TC_ABI_H
@@ -34,6 +37,8 @@
 #define TC_MAX_SAMPLE	1000000
 #define TC_NAME_LEN	64
 #define TC_SAFE_MTU	1280
+#define TC_MIN_LATE_NS	50000
+#define TC_MAX_LATE_NS	1000000000
 
 struct tc_record {
 	__u64 tsc;
@@ -57,7 +62,20 @@ enum tc_record_type {
 	TC_RECORD_NAME,
 };
 
-enum tc_name_kind { TC_NAME_TASK = 1, TC_NAME_REASON, TC_NAME_PLACE, TC_NAME_FLOW, TC_NAME_CALLERS };
+enum tc_name_kind {
+	TC_NAME_TASK = 1, TC_NAME_REASON, TC_NAME_PLACE, TC_NAME_FLOW, TC_NAME_CALLERS, TC_NAME_STACK, TC_NAME_FRAME,
+	TC_NAME_CGROUP,
+};
+
+enum tc_mode { TC_MODE_KERNEL, TC_MODE_USER, TC_MODE_GUEST, TC_MODE_SOFTIRQ, TC_MODE_INTERRUPT };
+#define TC_MODE_IRQS_OFF	0x10
+#define TC_MODE_SOFTIRQS_OFF	0x20
+#define TC_MODE_UNPREEMPTED	0x40
+
+enum tc_exit_reason {
+	TC_EXIT_PORT, TC_EXIT_MMIO, TC_EXIT_MSR, TC_EXIT_CPUID, TC_EXIT_HYPERCALL, TC_EXIT_PAGE_FAULT, TC_EXIT_USER,
+	TC_EXIT_REASONS = 8,
+};
 
 #define TC_LEG_LOCAL		0x001
 #define TC_LEG_CAPSULE		0x002
@@ -84,7 +102,7 @@ enum tc_room { TC_ROOM_NONE, TC_ROOM_LAST, TC_ROOM_FULL };
 	X(capsules_sent) X(capsules_lifted) X(capsules_invalid) X(capsules_foreign) \
 	X(no_room) X(no_memory) X(keyed_gso) X(keyed_fragment) X(keyed_tcp) X(keyed_unsafe) \
 	X(context_full) X(batch_full) X(crowded) X(displaced) X(keyed_order) X(lifted_early) \
-	X(searches) X(wakeups)
+	X(searches) X(wakeups) X(stacks_skipped) X(frames_full)
 
 #define TC_COUNTER_INDEX(name) TC_COUNTER_##name,
 enum tc_counter { TC_COUNTERS(TC_COUNTER_INDEX) TC_COUNTER_COUNT };
@@ -129,7 +147,8 @@ struct tc_config {
 	__u64 lifted;		/* address of struct in6_addr[lifted_count], IPv4 as ::ffff:a.b.c.d */
 	__u32 lifted_count;
 	__s32 vhost_work;	/* from wait to work in struct vhost_poll, in bytes; 0 if unknown */
-	__u64 reserved[5];	/* zeros */
+	__u64 late_ns;		/* for TC_GROUP_STACKS */
+	__u64 reserved[4];	/* zeros */
 };
 
 /* Whether this kernel's function or tracepoint takes what a hook expects. */
@@ -143,5 +162,6 @@ struct tc_check {
 #define TC_IOC_START	_IOW(0xc7, 1, struct tc_config)
 #define TC_IOC_STOP	_IO(0xc7, 2)
 #define TC_IOC_CHECK	_IOW(0xc7, 3, struct tc_check)
+#define TC_IOC_TEND	_IO(0xc7, 4)
 
 #endif

@@ -5,6 +5,7 @@
 
 #include <linux/filter.h>
 #include <linux/ftrace.h>
+#include <linux/hrtimer.h>
 #include <linux/netdevice.h>
 #include <linux/sched.h>
 #include <linux/stacktrace.h>
@@ -103,6 +104,36 @@
 
 #ifndef TC_HAVE_STACK_TRACE_SAVE
 #define stack_trace_save(entries, size, skip) 0
+#endif
+
+#ifdef CONFIG_SMP
+#define tc_task_on_cpu(task) READ_ONCE((task)->on_cpu)
+#else
+#define tc_task_on_cpu(task) false
+#endif
+
+#ifdef TC_HAVE_HARD_TIMERS
+#define TC_TIMER_MODE HRTIMER_MODE_REL_PINNED_HARD
+#else
+#define TC_TIMER_MODE HRTIMER_MODE_REL_PINNED
+#endif
+
+#ifndef TC_HAVE_HRTIMER_SETUP
+static inline void hrtimer_setup(struct hrtimer *timer, enum hrtimer_restart (*function)(struct hrtimer *),
+				 clockid_t clock, enum hrtimer_mode mode)
+{
+	hrtimer_init(timer, clock, mode);
+	timer->function = function;
+}
+#define tc_timer_function(timer) ((timer)->function)
+#else
+#define tc_timer_function(timer) ACCESS_PRIVATE(timer, function)
+#endif
+
+#ifdef TC_HAVE_NAPI_FLUSH_TIMEOUT
+#define tc_flush_timeout(napi) READ_ONCE((napi)->gro_flush_timeout)
+#else
+#define tc_flush_timeout(napi) READ_ONCE((napi)->dev->gro_flush_timeout)
 #endif
 
 /* Packets that wait for the qdisc's lock. */

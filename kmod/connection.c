@@ -158,7 +158,7 @@ static void tc_on_accept(const struct tc_hook *hook, const struct pt_regs *regs)
 			 now, tc_thread());
 	if (stream->unaccepted_since) {
 		tc_event(TC_POINT_TCP_ACCEPTED, tc_thread(), 0, stream->in_flow, now - stream->unaccepted_since);
-		tc_check_trigger(stream->unaccepted_since, now);
+		tc_check_wait(stream->unaccepted_since, now);
 	}
 	stream->unaccepted_since = 0;
 }

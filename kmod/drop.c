@@ -45,14 +45,6 @@ static void tc_name_reason(u32 reason)
 	tc_name_write(TC_NAME_REASON, reason, 0, name, strlen(name));
 }
 
-/* Never an address. Returns the length. */
-static int tc_print_function(char *text, size_t size, const void *address)
-{
-	int length = scnprintf(text, size, "%ps", address);
-
-	return *text == '0' ? scnprintf(text, size, "unknown") : length;
-}
-
 static u32 tc_name_place(void *place)
 {
 	char text[TC_NAME_LEN];

@@ -16,6 +16,7 @@
 #endif
 
 #include <linux/ftrace.h>
+#include <linux/hrtimer.h>
 #include <linux/proc_fs.h>
 #include <linux/sched.h>
 #include <linux/skbuff.h>
@@ -26,12 +27,14 @@
 #include <net/sch_generic.h>
 #include <net/tcp.h>
 #include <net/udp.h>
+#include <trace/events/irq.h>
 #include <trace/events/napi.h>
 #include <trace/events/net.h>
 #include <trace/events/power.h>
 #include <trace/events/sched.h>
 #include <trace/events/skb.h>
 #include <trace/events/tcp.h>
+#include <trace/events/timer.h>
 
 /* 5.11, "ftrace: Have the callbacks receive a struct ftrace_regs instead of pt_regs" */
 #line 1 "TC_HAVE_FTRACE_REGS"
@@ -69,3 +72,15 @@ int tc_copy_nofault = sizeof(&copy_from_kernel_nofault);
 /* 6.19, "net: dev_queue_xmit() llist adoption" */
 #line 1 "TC_HAVE_QDISC_DEFER"
 int tc_qdisc_defer = sizeof(((struct Qdisc *)0)->defer_count);
+
+/* 5.4, "hrtimer: Introduce HARD expiry mode" */
+#line 1 "TC_HAVE_HARD_TIMERS"
+int tc_hard_timers = HRTIMER_MODE_REL_PINNED_HARD;
+
+/* 6.13, "hrtimers: Introduce hrtimer_setup() to replace hrtimer_init()" */
+#line 1 "TC_HAVE_HRTIMER_SETUP"
+int tc_hrtimer_setup = sizeof(&hrtimer_setup);
+
+/* 6.13, "net: napi: Make gro_flush_timeout per-NAPI" */
+#line 1 "TC_HAVE_NAPI_FLUSH_TIMEOUT"
+int tc_napi_flush_timeout = sizeof(((struct napi_struct *)0)->gro_flush_timeout);

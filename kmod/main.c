@@ -6,6 +6,7 @@
 #include "fingerprint.h"
 #include "flight.h"
 #include "hook.h"
+#include "late.h"
 #include "lift.h"
 #include "names.h"
 #include "napi.h"
@@ -14,6 +15,7 @@
 #include "proc.h"
 #include "ring.h"
 #include "sender.h"
+#include "stack.h"
 #include "stream.h"
 #include "verdict.h"
 
@@ -23,6 +25,8 @@ static const struct {
 } tc_setups[] = {
 	{ tc_ring_init, tc_ring_uninit },
 	{ tc_names_init, tc_names_uninit },
+	{ tc_stack_init, tc_stack_uninit },
+	{ tc_late_init, tc_late_uninit },
 	{ tc_verdicts_init, tc_verdicts_uninit },
 	{ tc_flight_init, tc_flight_uninit },
 	{ tc_fingerprints_init, tc_fingerprints_uninit },

@@ -14,6 +14,13 @@ u32 tc_name_address(const void *address)
 	return siphash_1u64((unsigned long)address, &tc_secret);
 }
 
+int tc_print_function(char *text, size_t size, const void *address)
+{
+	int length = scnprintf(text, size, "%ps", address);
+
+	return *text == '0' ? scnprintf(text, size, "unknown") : length;
+}
+
 void tc_name_write(u8 kind, u32 key, u64 variant, const void *text, size_t size)
 {
 	unsigned long flags;

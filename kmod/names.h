@@ -18,6 +18,8 @@ int tc_names_init(void);
 void tc_names_uninit(void);
 void tc_names_reset(void);
 u32 tc_name_address(const void *address);
+/* Never an address. Returns the length. */
+int tc_print_function(char *text, size_t size, const void *address);
 void __cold tc_name_write(u8 kind, u32 key, u64 variant, const void *text, size_t size);
 tc_rare void tc_name_write_task(const struct task_struct *task);
 tc_rare void tc_name_write_flow(const struct tc_packet *packet);

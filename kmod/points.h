@@ -24,6 +24,7 @@
 #define TC_GROUP_FINE		0x04
 #define TC_GROUP_PROBE		0x08
 #define TC_GROUP_SCHED		0x10
+#define TC_GROUP_STACKS		0x20
 
 enum tc_point_kind { TC_KIND_packet, TC_KIND_handover, TC_KIND_socket, TC_KIND_aside, TC_KIND_event };
 
@@ -114,7 +115,12 @@ enum tc_point_kind { TC_KIND_packet, TC_KIND_handover, TC_KIND_socket, TC_KIND_a
 	X(138, TCP_OVERFLOW, "tcp.overflow", BOUNDARY, event, node, node) \
 	X(139, TCP_ACCEPTED, "tcp.accepted", BOUNDARY, event, node, node, THREAD_IN_ID) \
 	X(140, TCP_CLOSE, "tcp.close", BOUNDARY, event, node, node, THREAD_IN_ID) \
-	X(141, TCP_STATE, "tcp.state", DEFAULT, event, node, node)
+	X(141, TCP_STATE, "tcp.state", DEFAULT, event, node, node) \
+	X(142, CPU_SAMPLE, "cpu.sample", STACKS, event, node, node, THREAD_IN_B) \
+	X(143, THREAD_SLEPT, "thread.slept", STACKS, event, node, node, THREAD_IN_B) \
+	X(144, VCPU_OUTSIDE, "vcpu.outside", STACKS, event, node, node, THREAD_IN_B) \
+	X(145, NIC_DEFERRED, "nic.deferred", DEFAULT, event, node, node) \
+	X(146, NEIGHBOUR_SOUGHT, "neighbour.sought", DEFAULT, event, node, node)
 
 /* Points added with --probe take the numbers from here up. */
 #define TC_POINT_PROBE	224

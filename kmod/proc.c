@@ -17,6 +17,7 @@ struct tc_point_row {
 #define TC_NAME_DEFAULT		"default"
 #define TC_NAME_FINE		"fine"
 #define TC_NAME_SCHED		"sched"
+#define TC_NAME_STACKS		"stacks"
 #define TC_POINT_ROW(number, symbol, name, group, kind, layer, across, ...) \
 	{ number, name, TC_NAME_##group, #kind, #layer, #across },
 static const struct tc_point_row tc_point_rows[] = { TC_POINTS(TC_POINT_ROW) };
@@ -98,6 +99,10 @@ static long tc_rings_ioctl(struct file *file, unsigned int command, unsigned lon
 
 	if (command == TC_IOC_STOP) {
 		tc_session_stop();
+		return 0;
+	}
+	if (command == TC_IOC_TEND) {
+		tc_session_tend();
 		return 0;
 	}
 	if (command == TC_IOC_CHECK)

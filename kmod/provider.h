@@ -11,7 +11,7 @@ struct tc_device;
 
 /* A module that knows some kinds of device. Removing it ends the recording. */
 struct tc_provider {
-	struct tc_hook *hooks[2];	/* the second may be NULL */
+	struct tc_hook *hooks[3];	/* the second may be NULL */
 	/* Fills in device and returns true if dev is one of its own. */
 	bool (*classify)(const struct net_device *dev, struct tc_device *device);
 	/* Optional. Forgets the last recording. No hook is attached. */

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+#include "busy.h"
 #include "capsule.h"
 #include "leg.h"
 #include "napi.h"
@@ -93,6 +94,7 @@ static __always_inline void tc_receive_parsed(struct sk_buff *skb, struct tc_dev
 		ahead = device->received(skb, flight);
 		__tc_flight_stamp(flight, device->receive_point, now, tc_thread(), ahead.packets,
 				  tc_stamp_detail(skb->dev, ahead.bytes));
+		__tc_busy_received();
 	} else {
 		tc_receive_untraced(skb, device);
 	}
@@ -217,6 +219,16 @@ TC_HANDLER(tc_on_poll_end, (void *hook, struct napi_struct *napi, int work, int 
 	if (state)
 		state->interrupt = 0;
 	tc_napi_polling(0);
+	tc_busy_polled();
+}
+
+/* The timer of gro_flush_timeout has run out. Since it was started, no interrupt has asked for a poll. */
+static void tc_on_deferral_end(const struct tc_hook *hook, const struct pt_regs *regs)
+{
+	const struct napi_struct *napi = container_of(tc_argument(regs, 1), struct napi_struct, timer);
+
+	if (napi->dev)
+		tc_event(TC_POINT_NIC_DEFERRED, tc_flush_timeout(napi), 0, napi->dev->ifindex, 0);
 }
 
 /* The skb is freed, and the packet comes back from user space in a new one. */
@@ -249,6 +261,7 @@ static void tc_on_execute(const struct tc_hook *hook, const struct pt_regs *regs
 struct tc_hook tc_receive_hooks[] = {
 	TC_FUNCTION("__napi_schedule", "napi_struct", tc_on_napi_schedule, DEFAULT, .points = { TC_POINT_NIC_INTERRUPT }),
 	TC_FUNCTION("__napi_schedule_irqoff", "napi_struct", tc_on_napi_schedule, DEFAULT),
+	TC_FUNCTION("napi_watchdog", "hrtimer", tc_on_deferral_end, DEFAULT, .points = { TC_POINT_NIC_DEFERRED }),
 	TC_TRACEPOINT("napi_poll", "napi_struct,number,number", tc_on_poll_end, BOUNDARY),
 	TC_FUNCTION("ovs_dp_upcall", "_,sk_buff", tc_on_upcall, BOUNDARY, .module = "openvswitch",
 		    .points = { TC_POINT_OVS_UPCALL }),

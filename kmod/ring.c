@@ -38,7 +38,7 @@ static void tc_ring_wake_soon(void)
  * On a congested node every stamp is late, and must not cost an interrupt too.
  * The reader goes by the counter, so a trigger that wakes no one is still seen.
  */
-tc_rare void tc_ring_trigger(void)
+void tc_ring_trigger(void)
 {
 	tc_count(triggers);
 	if (time_before(jiffies, __this_cpu_read(tc_rings.quiet_until)))
@@ -47,7 +47,6 @@ tc_rare void tc_ring_trigger(void)
 	if (!atomic_xchg(&tc_urgent, 1))
 		tc_ring_wake_soon();
 }
-EXPORT_SYMBOL_GPL(tc_ring_trigger);
 
 void tc_ring_ask_for_checks(void)
 {

@@ -36,7 +36,7 @@ void tc_ring_ask_for_checks(void);
 void tc_ring_mark_stopped(void);
 int tc_ring_mmap(struct file *file, struct vm_area_struct *vma);
 __poll_t tc_ring_poll(struct file *file, poll_table *wait);
-tc_rare void tc_ring_trigger(void);
+void tc_ring_trigger(void);
 tc_rare struct tc_record *tc_ring_make_room(void);
 
 #define tc_count(name) \

@@ -3,6 +3,7 @@
 #include <linux/module.h>
 #include <linux/seq_file.h>
 
+#include "busy.h"
 #include "connection.h"
 #include "device.h"
 #include "drop.h"
@@ -10,6 +11,7 @@
 #include "fine.h"
 #include "fingerprint.h"
 #include "flight.h"
+#include "late.h"
 #include "leg.h"
 #include "lift.h"
 #include "names.h"
@@ -23,14 +25,16 @@
 #include "sender.h"
 #include "session.h"
 #include "settings.h"
+#include "sleep.h"
 #include "socket.h"
+#include "stack.h"
 #include "stream.h"
 #include "tcp.h"
 #include "transmit.h"
 #include "verdict.h"
 
 #define TC_ALL_GROUPS \
-	(TC_GROUP_BOUNDARY | TC_GROUP_DEFAULT | TC_GROUP_FINE | TC_GROUP_PROBE | TC_GROUP_SCHED)
+	(TC_GROUP_BOUNDARY | TC_GROUP_DEFAULT | TC_GROUP_FINE | TC_GROUP_PROBE | TC_GROUP_SCHED | TC_GROUP_STACKS)
 #define TC_MAX_TRIGGER_NS (3600 * NSEC_PER_SEC)
 
 DEFINE_MUTEX(tc_session_lock);
@@ -38,7 +42,7 @@ static DECLARE_WAIT_QUEUE_HEAD(tc_closed);
 static bool tc_opened, tc_running;
 
 static struct tc_hook *const tc_core_hooks[] = {
-	tc_sched_hooks, tc_drop_hooks, tc_socket_hooks, tc_tcp_hooks, tc_connection_hooks, tc_fine_hooks,
+	tc_sched_hooks, tc_busy_hooks, tc_drop_hooks, tc_socket_hooks, tc_tcp_hooks, tc_connection_hooks, tc_fine_hooks,
 	tc_probe_hooks, tc_receive_hooks, tc_transmit_hooks, tc_lift_hooks,
 };
 
@@ -72,7 +76,16 @@ static int tc_config_check(const struct tc_config *config)
 	    config->carry > TC_ROOM_FULL || config->trigger_ns > TC_MAX_TRIGGER_NS ||
 	    config->count > S64_MAX)
 		return -EINVAL;
+	if (config->groups & TC_GROUP_STACKS &&
+	    (!(config->groups & TC_GROUP_SCHED) || config->late_ns < TC_MIN_LATE_NS || config->late_ns > TC_MAX_LATE_NS))
+		return -EINVAL;
 	return 0;
+}
+
+/* 0 stands for never. */
+static u64 tc_limit_in_cycles(u64 ns)
+{
+	return ns ? ns / 1000 * tsc_khz / 1000 : S64_MAX;
 }
 
 static void tc_session_reset(const struct tc_config *config)
@@ -80,7 +93,9 @@ static void tc_session_reset(const struct tc_config *config)
 	struct tc_provider *provider;
 
 	tc_settings = (struct tc_settings){
-		.trigger = config->trigger_ns ? config->trigger_ns / 1000 * tsc_khz / 1000 : S64_MAX,
+		.trigger = tc_limit_in_cycles(config->trigger_ns),
+		.late = tc_limit_in_cycles(config->groups & TC_GROUP_STACKS ? config->late_ns : 0),
+		.late_ns = config->late_ns,
 		.sample = config->sample,
 		.path_mtu = config->path_mtu,
 		.vhost_work = config->vhost_work ?: sizeof(wait_queue_entry_t),
@@ -91,7 +106,12 @@ static void tc_session_reset(const struct tc_config *config)
 		.limited = config->count,
 		.budget = ATOMIC64_INIT(config->count),
 	};
+	tc_settings.notable = min(tc_settings.trigger, tc_settings.late);
 	tc_ring_reset();
+	tc_late_reset();
+	tc_stack_reset();
+	tc_sleep_reset();
+	tc_busy_start();
 	tc_flight_reset();
 	tc_leg_reset();
 	tc_names_reset();
@@ -155,6 +175,7 @@ static int tc_session_start_locked(const struct tc_config *config)
 
 detach:
 	tc_hooks_detach_all();
+	tc_busy_stop();
 	tc_fingerprints_stop();
 	tc_devices_stop();
 stop_filter:
@@ -168,6 +189,8 @@ static void tc_session_stop_locked(void)
 		return;
 	WRITE_ONCE(tc_settings.live, false);
 	tc_hooks_detach_all();
+	tc_busy_stop();
+	tc_stack_name_frames(true);
 	tc_fingerprints_stop();
 	tc_devices_stop();
 	tc_filter_stop();
@@ -183,6 +206,16 @@ int tc_session_start(const struct tc_config *config)
 	err = tc_session_start_locked(config);
 	mutex_unlock(&tc_session_lock);
 	return err;
+}
+
+void tc_session_tend(void)
+{
+	mutex_lock(&tc_session_lock);
+	if (tc_running) {
+		tc_late_expire();
+		tc_stack_name_frames(false);
+	}
+	mutex_unlock(&tc_session_lock);
 }
 
 void tc_session_stop(void)

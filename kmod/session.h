@@ -13,6 +13,7 @@ extern struct mutex tc_session_lock;
 int tc_session_open(void);
 void tc_session_close(void);
 int tc_session_start(const struct tc_config *config);
+void tc_session_tend(void);
 void tc_session_stop(void);
 bool tc_session_running(void);
 void tc_session_show_hooks(struct seq_file *file);

@@ -7,7 +7,10 @@
 
 /* Written only while no hook reads it, but for live, splits_rewritten and budget. */
 struct tc_settings {
-	u64 trigger;		/* in cycles */
+	u64 trigger;		/* these three in cycles */
+	u64 late;
+	u64 notable;		/* the shorter of those */
+	u32 late_ns;
 	u32 sample;
 	u32 path_mtu;
 	s32 vhost_work;

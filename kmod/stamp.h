@@ -4,6 +4,7 @@
 #define TC_STAMP_H
 
 #include "flight.h"
+#include "late.h"
 #include "points.h"
 #include "ring.h"
 #include "settings.h"
@@ -34,12 +35,6 @@ static inline u64 tc_stamp_detail(const struct net_device *dev, u32 bytes)
 	return (u64)bytes << 32 | (u32)dev->ifindex;
 }
 
-static __always_inline void tc_check_trigger(u64 from, u64 to)
-{
-	if (unlikely((s64)(to - from) > (s64)tc_settings.trigger) && from)
-		tc_rarely0(tc_ring_trigger);
-}
-
 static __always_inline bool tc_flight_wants(const struct tc_flight *flight, u8 point)
 {
 	if (__builtin_constant_p(point) && tc_point_groups[point] == TC_GROUP_BOUNDARY)
@@ -60,7 +55,7 @@ static __always_inline void __tc_flight_log(struct tc_flight *flight, u8 point, 
 		return;
 	flight->last = tsc;
 	__tc_ring_write(TC_RECORD_STAMP, point, flight->id, tsc, min_t(u32, count, U16_MAX), thread, detail);
-	tc_check_trigger(last, tsc);
+	tc_check_wait(last, tsc);
 }
 
 static __always_inline void __tc_flight_stamp(struct tc_flight *flight, u8 point, u64 tsc, u32 thread,

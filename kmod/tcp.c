@@ -216,7 +216,7 @@ TC_HANDLER(tc_on_tcp_read, (void *hook, struct sock *sk), (hook, sk))
 
 	if (stream) {
 		if (stream->unread_since)
-			tc_check_trigger(stream->unread_since, tc_now());
+			tc_check_wait(stream->unread_since, tc_now());
 		stream->unread_since = 0;
 		tc_stream_advance(TC_POINT_SOCKET_READ, stream->in_flow, &stream->read, tp->copied_seq,
 				  tc_thread());

@@ -323,14 +323,21 @@ static void tc_on_neighbour(const struct tc_hook *hook, const struct pt_regs *re
 	const struct neighbour *neighbour = tc_argument(regs, 1);
 	struct sk_buff *skb = tc_argument(regs, 2);
 	struct tc_flight *flight;
+	u64 address[2] = {}, now;
+	unsigned int length;
 
 	if (!skb || !skb->dev || READ_ONCE(neighbour->nud_state) & NUD_VALID || !tc_is_live())
 		return;
 	flight = tc_leg_find(skb) ?: tc_transmit_begin_early(skb);
 	if (unlikely(tc_settings.prelude))
 		tc_prelude_flush(skb, flight);
-	if (flight)
-		tc_flight_stamp_now(flight, TC_POINT_NEIGHBOUR_WAIT);
+	if (!flight || !tc_flight_wants(flight, TC_POINT_NEIGHBOUR_WAIT))
+		return;
+	length = min_t(unsigned int, neighbour->tbl->key_len, sizeof(address));
+	memcpy(address, neighbour->primary_key, length);
+	now = tc_now();
+	tc_flight_stamp(flight, TC_POINT_NEIGHBOUR_WAIT, now, tc_thread(), 0, 0);
+	tc_ring_write(TC_RECORD_EVENT, TC_POINT_NEIGHBOUR_SOUGHT, address[0], now, length, skb->dev->ifindex, address[1]);
 }
 
 /* Such a packet may have no device yet, by which to tell whether it is in scope. */
@@ -343,7 +350,7 @@ struct tc_hook tc_transmit_hooks[] = {
 	TC_TRACEPOINT("net_dev_start_xmit", "sk_buff,net_device", tc_on_transmit, BOUNDARY, .essential = true,
 		      .points = { TC_POINT_NIC_TRANSMIT }),
 	TC_FUNCTION("__neigh_event_send", "neighbour,sk_buff", tc_on_neighbour, BOUNDARY),
-	{ .groups = TC_GROUP_DEFAULT, .points = { TC_POINT_NEIGHBOUR_WAIT } },
+	{ .groups = TC_GROUP_DEFAULT, .points = { TC_POINT_NEIGHBOUR_WAIT, TC_POINT_NEIGHBOUR_SOUGHT } },
 	{}
 };
 

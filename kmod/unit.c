@@ -5,6 +5,7 @@
  * on a node several times quicker. Each file also compiles by itself.
  */
 #include "main.c"
+#include "busy.c"
 #include "capsule.c"
 #include "connection.c"
 #include "device.c"
@@ -14,6 +15,7 @@
 #include "fingerprint.c"
 #include "flight.c"
 #include "hook.c"
+#include "late.c"
 #include "leg.c"
 #include "lift.c"
 #include "names.c"
@@ -31,8 +33,10 @@
 #include "sender.c"
 #include "session.c"
 #include "settings.c"
+#include "sleep.c"
 #include "slots.c"
 #include "socket.c"
+#include "stack.c"
 #include "stamp.c"
 #include "stream.c"
 #include "table.c"

@@ -241,6 +241,7 @@ static void record(int news, int signals)
 {
 	while (monotonic_ns() < run.stop_at) {
 		await_news(news, signals, earlier(run.stop_at, run.save_at));
+		rings_tend();
 		(options.window_ns ? serve_window : serve_file)(monotonic_ns());
 		check_new_hooks();
 		node_ftrace_was_off();
@@ -284,7 +285,7 @@ static void finish(int news)
 
 static int list_points(void)
 {
-	options.config.groups |= TC_GROUP_DEFAULT | TC_GROUP_FINE | TC_GROUP_SCHED;
+	options.config.groups |= TC_GROUP_DEFAULT | TC_GROUP_FINE | TC_GROUP_SCHED | TC_GROUP_STACKS;
 	/* Attaching is the only test of a point. This filter matches nothing. */
 	options.config.carry = TC_ROOM_NONE;
 	filter_compile("len = 0", &options.config);

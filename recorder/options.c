@@ -32,6 +32,8 @@ static const char usage[] =
 	"  --points PROFILE         boundary, default or fine\n"
 	"  --no-sched               leave out the scheduler's events\n"
 	"  --sched-cpus LIST        record the scheduler only on these CPUs, such as 0-3,8\n"
+	"  --late TIME              gather stacks where something takes longer than TIME (1ms)\n"
+	"  --no-stacks              leave out kernel stacks and a vCPU's exits\n"
 	"  --probe FUNCTION[:ARG]   add a point at a kernel function that takes an skb\n"
 	"  --list-points            print the points and exit\n"
 	"  --carry ROOM             auto, full, last or none: cap what capsules carry\n"
@@ -194,9 +196,9 @@ static int cgroup_of(const char *path)
 	return folder;
 }
 
-static unsigned int groups_of(const char *profile, bool sched)
+static unsigned int groups_of(const char *profile, unsigned int unwanted)
 {
-	unsigned int groups = TC_GROUP_BOUNDARY | TC_GROUP_DEFAULT | (sched ? TC_GROUP_SCHED : 0);
+	unsigned int groups = TC_GROUP_BOUNDARY | TC_GROUP_DEFAULT | ((TC_GROUP_SCHED | TC_GROUP_STACKS) & ~unwanted);
 
 	if (!strcmp(profile, "boundary"))
 		return TC_GROUP_BOUNDARY;
@@ -213,7 +215,8 @@ static unsigned int groups_of(const char *profile, bool sched)
 	X(CARRY, "carry", 1) X(ARM, "arm", 1) X(PATH_MTU, "path-mtu", 1) X(INTERFACE, "interface", 1) \
 	X(NETNS, "netns", 1) X(PID, "pid", 1) X(CGROUP, "cgroup", 1) X(ROTATE, "rotate", 1) \
 	X(WINDOW, "window", 1) X(TRIGGER, "trigger", 1) X(DAEMON, "daemon", 1) X(FLUSH, "flush", 1) \
-	X(VERSION, "version", 0) X(SCHED_CPUS, "sched-cpus", 1) X(LIFTED_TO, "lifted-to", 1) X(BUFFER, "buffer", 1)
+	X(VERSION, "version", 0) X(SCHED_CPUS, "sched-cpus", 1) X(LIFTED_TO, "lifted-to", 1) X(BUFFER, "buffer", 1) \
+	X(LATE, "late", 1) X(NO_STACKS, "no-stacks", 0)
 #define OPTION_CODE(code, name, takes_value) OPT_##code,
 #define OPTION_ROW(code, name, takes_value) { name, takes_value, NULL, OPT_##code },
 enum { OPT_FIRST = 255, OPTIONS(OPTION_CODE) };
@@ -261,6 +264,9 @@ static void apply(struct options *options, int code, char *value)
 	case OPT_TRIGGER:
 		config->trigger_ns = quantity("--trigger", value, times, 1e3, 3600e9, "a time from 1us to 1h");
 		break;
+	case OPT_LATE:
+		config->late_ns = quantity("--late", value, times, TC_MIN_LATE_NS, TC_MAX_LATE_NS, "a time from 50us to 1s");
+		break;
 	case OPT_FLUSH:
 		options->flush_ns = quantity("--flush", value, times, 1e6, 60e9, "a time from 1ms to 1m");
 		break;
@@ -277,12 +283,12 @@ void options_parse(struct options *options, int argc, char **argv)
 {
 	static struct utsname system;
 	struct tc_config *config = &options->config;
-	bool sched = true;
+	unsigned int unwanted = 0;
 	int code, room;
 
 	uname(&system);
 	*options = (struct options){
-		.config = { .abi = TC_ABI, .sample = 1, .path_mtu = TC_SAFE_MTU, .cgroup_fd = -1 },
+		.config = { .abi = TC_ABI, .sample = 1, .path_mtu = TC_SAFE_MTU, .cgroup_fd = -1, .late_ns = NS_PER_S / 1000 },
 		.node = system.nodename, .profile = "default", .carry = "auto", .filter = "",
 		.flush_ns = NS_PER_S / 4, .buffer_bytes = default_buffer(),
 	};
@@ -291,7 +297,8 @@ void options_parse(struct options *options, int argc, char **argv)
 		if (code == '?' || code == ':')
 			die(EXIT_USAGE, "%s: %s; see --help", argv[optind - 1],
 			    code == '?' ? "no such option" : "needs a value");
-		sched &= code != OPT_NO_SCHED;
+		if (code == OPT_NO_SCHED || code == OPT_NO_STACKS)
+			unwanted |= TC_GROUP_STACKS | (code == OPT_NO_SCHED ? TC_GROUP_SCHED : 0);
 		apply(options, code, optarg);
 	}
 	options->command = optind < argc ? argv + optind : NULL;
@@ -300,7 +307,7 @@ void options_parse(struct options *options, int argc, char **argv)
 	if (room < 0)
 		die(EXIT_USAGE, "--carry %s: give auto, full, last or none", options->carry);
 	config->carry = room;
-	config->groups |= groups_of(options->profile, sched);
+	config->groups |= groups_of(options->profile, unwanted);
 	/* An interface's number means something only in its own namespace. */
 	if (config->ifindex && !config->netns)
 		config->netns = namespace_of("/proc/self/ns/net");

@@ -84,6 +84,11 @@ void rings_start(const struct options *options)
 	}
 }
 
+void rings_tend(void)
+{
+	ioctl(file, TC_IOC_TEND);
+}
+
 void rings_stop(void)
 {
 	ioctl(file, TC_IOC_STOP);

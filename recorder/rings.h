@@ -11,6 +11,7 @@ typedef void (*ring_sink)(unsigned int cpu, const struct tc_record *records, siz
 int rings_open(void);
 void rings_answer(const struct hook_line *hook, bool allowed);
 void rings_start(const struct options *options);
+void rings_tend(void);
 void rings_stop(void);
 void rings_close(void);
 void rings_drain(const struct cpus *cpus, ring_sink sink);

@@ -1,7 +1,12 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
+#include <net/if.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
 #include "json.h"
 #include "status.h"
@@ -120,6 +125,20 @@ void status_json_points(FILE *out)
 	fputs("], ", out);
 }
 
+/* The longest that a NIC of our own namespace is set to hold its interrupt back; 0 if it does not say. */
+static unsigned int coalescing_us(const char *name, unsigned int ifindex)
+{
+	struct ethtool_coalesce settings = { .cmd = ETHTOOL_GCOALESCE };
+	struct ifreq request = { .ifr_data = (void *)&settings };
+	int file = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	bool known = file >= 0 && if_indextoname(ifindex, request.ifr_name) && !strcmp(request.ifr_name, name) &&
+		     !ioctl(file, SIOCETHTOOL, &request);
+
+	if (file >= 0)
+		close(file);
+	return known ? settings.rx_coalesce_usecs : 0;
+}
+
 void status_json_devices(FILE *out)
 {
 	const char *separator = "";
@@ -131,6 +150,8 @@ void status_json_devices(FILE *out)
 		json_field(out, "kind", line->word[DEVICE_KIND]);
 		json_field(out, "room", line->word[DEVICE_ROOM]);
 		json_field(out, "mac", line->word[DEVICE_MAC]);
+		if (!strcmp(line->word[DEVICE_KIND], "nic"))
+			fprintf(out, "\"rx_usecs\": %u, ", coalescing_us(line->word[DEVICE_NAME], number(line, DEVICE_IFINDEX)));
 		fprintf(out, "\"ifindex\": %lu, \"netns\": %lu}", number(line, DEVICE_IFINDEX),
 			number(line, DEVICE_NETNS));
 		separator = ", ";

@@ -17,6 +17,7 @@ ORDER = {
         "features compat rare abi points capsule_format",  # the kernels, and the formats
         "table packet ring slots names hook",  # the ground
         "settings provider",  # what a recording was started with
+        "stack late sleep busy",  # evidence of what held a packet up
         "filter sample verdict",  # choosing packets
         "flight stamp fingerprint leg napi prelude sender stream",  # what is remembered between hooks
         "device order capsule",  # where capsules may go, and putting them on

@@ -2,6 +2,7 @@
 #include <linux/kvm_host.h>
 #include <linux/uaccess.h>
 
+#include "exits.h"
 #include "vcpu.h"
 
 struct tc_vcpu {
@@ -9,6 +10,7 @@ struct tc_vcpu {
 	unsigned long busy;
 	const int *mode;	/* in the kvm_vcpu that last entered, which may be gone */
 	struct tc_batch waiting;
+	struct tc_exits exits;
 };
 
 static struct tc_slots tc_vcpus __read_mostly;
@@ -85,7 +87,7 @@ static noinline void tc_vcpu_runs(struct tc_vcpu *vcpu, unsigned int vcpu_id)
 	if (test_and_set_bit_lock(0, &vcpu->busy))
 		return;
 	now = tc_now();
-	tc_check_trigger(vcpu->waiting.since, now);
+	tc_check_wait(vcpu->waiting.since, now);
 	tc_batch_stamp(&vcpu->waiting, TC_POINT_VCPU_RUN, now, vcpu_id);
 	vcpu->waiting.count = 0;
 	clear_bit_unlock(0, &vcpu->busy);
@@ -99,6 +101,7 @@ TC_HANDLER(tc_on_vcpu_entry, (void *hook, struct kvm_vcpu *entering), (hook, ent
 	if (!vcpu)
 		return;
 	WRITE_ONCE(vcpu->mode, &entering->mode);
+	tc_exits_enter(&vcpu->exits);
 	if (READ_ONCE(vcpu->waiting.count))
 		tc_vcpu_runs(vcpu, entering->vcpu_id);
 }
@@ -107,11 +110,15 @@ TC_HANDLER(tc_on_vcpu_entry, (void *hook, struct kvm_vcpu *entering), (hook, ent
 TC_HANDLER(tc_on_vcpu_wakeup, (void *hook, u64 ns, bool waited), (hook, ns, waited))
 {
 	tc_event(TC_POINT_VCPU_HALT, ns, waited, current->pid, 0);
+	tc_exit_was_a_halt();
 }
 
 TC_HANDLER(tc_on_vcpu_exit, (void *hook, u32 reason, int error), (hook, reason, error))
 {
-	tc_event(TC_POINT_VCPU_EXIT, 0, error == -EINTR ? KVM_EXIT_INTR : reason, current->pid, 0);
+	if (error == -EINTR)
+		reason = KVM_EXIT_INTR;
+	tc_event(TC_POINT_VCPU_EXIT, 0, reason, current->pid, 0);
+	tc_exit_begins(TC_EXIT_USER, reason);
 }
 
 TC_HANDLER(tc_on_tsc_offset, (void *hook, unsigned int vcpu_id, u64 before, u64 after),
@@ -136,6 +143,7 @@ struct tc_hook tc_vcpu_hooks[] = {
 void tc_vcpu_reset(void)
 {
 	tc_slots_clear(&tc_vcpus);
+	tc_exits_reset();
 }
 
 int tc_vcpu_init(void)

@@ -10,6 +10,7 @@
 #include <net/rtnetlink.h>
 
 #include "device.h"
+#include "exits.h"
 #include "leg.h"
 #include "session.h"
 #include "vcpu.h"
@@ -127,7 +128,7 @@ static noinline void tc_signal_traced(struct tc_worker *worker)
 {
 	u64 now = tc_now();
 
-	tc_check_trigger(worker->batch.since, now);
+	tc_check_wait(worker->batch.since, now);
 	tc_batch_stamp(&worker->batch, TC_POINT_VHOST_SIGNAL, now, tc_batch_count(&worker->batch));
 	worker->batch.since = now;
 	worker->signalled = true;
@@ -202,7 +203,7 @@ static struct tc_hook tc_vhost_hooks[] = {
 };
 
 static struct tc_provider tc_vhost = {
-	.hooks = { tc_vhost_hooks, tc_vcpu_hooks },
+	.hooks = { tc_vhost_hooks, tc_vcpu_hooks, tc_exit_hooks },
 	.classify = tc_tap_classify,
 	.reset = tc_vhost_reset,
 };
