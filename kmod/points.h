@@ -35,11 +35,12 @@ enum tc_point_kind { TC_KIND_packet, TC_KIND_handover, TC_KIND_socket, TC_KIND_a
 	X(3, DRIVER_TRANSMIT, "driver.transmit", BOUNDARY, packet, node, node, EXIT, FRONTEND) \
 	X(4, NIC_TRANSMIT, "nic.transmit", BOUNDARY, packet, node, node, EXIT, NIC) \
 	X(5, DEVICE_TRANSMIT, "device.transmit", DEFAULT, packet, node, node) \
-	X(6, NIC_INTERRUPT, "nic.interrupt", DEFAULT, handover, node, wire, TURN(6), POLL_START) \
+	X(6, NIC_INTERRUPT, "nic.interrupt", DEFAULT, handover, node, wire, \
+	  TURN(6), POLL_START, IN_INTERRUPT) \
 	X(7, NIC_RECEIVE, "nic.receive", BOUNDARY, packet, node, wire, \
 	  ENTRY, NIC, QUEUE_END, POLLED) \
 	X(8, GUEST_INTERRUPT, "guest.interrupt", DEFAULT, handover, node, hypervisor, \
-	  TURN(5), POLL_START, WAKES_GUEST) \
+	  TURN(5), POLL_START, WAKES_GUEST, IN_INTERRUPT) \
 	X(9, DRIVER_RECEIVE, "driver.receive", BOUNDARY, packet, node, hypervisor, \
 	  ENTRY, FRONTEND, QUEUE_END, POLLED, WAKES_GUEST) \
 	X(10, DEVICE_RECEIVE, "device.receive", FINE, packet, node, wire) \
@@ -72,7 +73,8 @@ enum tc_point_kind { TC_KIND_packet, TC_KIND_handover, TC_KIND_socket, TC_KIND_a
 	  TURN(2), SIGNAL, BY_BACKEND) \
 	X(38, VCPU_INTERRUPT, "vcpu.interrupt", FINE, handover, hypervisor, hypervisor, TURN(3)) \
 	X(39, VCPU_RUN, "vcpu.run", DEFAULT, handover, hypervisor, hypervisor, TURN(4), BY_VCPU) \
-	X(48, NETBACK_EVENT, "netback.event", BOUNDARY, handover, hypervisor, hypervisor, TURN(0)) \
+	X(48, NETBACK_EVENT, "netback.event", BOUNDARY, handover, hypervisor, hypervisor, \
+	  TURN(0), IN_INTERRUPT) \
 	X(49, NETBACK_POLL, "netback.poll", DEFAULT, handover, backend, backend, \
 	  TURN(1), POLL_START) \
 	X(50, VIF_RECEIVE, "vif.receive", BOUNDARY, packet, backend, backend, \

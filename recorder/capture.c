@@ -15,6 +15,7 @@
 #include "json.h"
 #include "network.h"
 #include "node.h"
+#include "points.h"
 #include "queue.h"
 #include "rings.h"
 #include "status.h"
@@ -171,6 +172,8 @@ static void header_members(FILE *out, const void *unused)
 	json_field(out, "filter", options->filter);
 	json_field(out, "profile", options->profile);
 	json_field(out, "carry", options->carry);
+	if (options->config.groups & TC_GROUP_STACKS)
+		fprintf(out, "\"late_ns\": %llu, ", options->config.late_ns);
 	if (options->sched_cpus)
 		json_field(out, "sched_cpus", options->sched_cpus);
 	if (options->config.trigger_ns)

@@ -2,11 +2,11 @@
 """Perfetto: a track for each node, a slice for each segment, and arrows along each journey.
 
 Slices on one track must nest, so overlapping ones go to lanes: tracks of the same name, which Perfetto shows
-as one. Beside the journeys are each CPU's tasks and each thread's waits.
+as one. Beside the journeys are each CPU's tasks and each thread's waits, with their stacks.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, BinaryIO
 
 from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as protos
@@ -16,9 +16,10 @@ from timecapsule.analysis.formats.points import Point
 from timecapsule.analysis.journeys.groups import Group
 from timecapsule.analysis.requests.parts import PARTS
 from timecapsule.analysis.summary.anonymize import Names
-from timecapsule.analysis.summary.detail import packets_ahead, waits_of
+from timecapsule.analysis.summary.detail import held_by, packets_ahead, waits_of
 from timecapsule.analysis.trace import Trace
 from timecapsule.analysis.units import printable
+from timecapsule.analysis.waits import functions
 
 _SEQUENCE = 1
 # Stamps from just before a recording began have negative times, which Perfetto drops.
@@ -43,7 +44,17 @@ class _Writer:
             self._trace.packet.add(trusted_packet_sequence_id=_SEQUENCE, track_descriptor=track)
         return self._tracks[node, name, lane]
 
-    def slice(self, node: str, track: str, start: int, end: int, notes: dict[str, Any], **event: Any) -> None:
+    def slice(
+        self,
+        node: str,
+        track: str,
+        start: int,
+        end: int,
+        notes: dict[str, Any],
+        inside: Sequence[str] = (),
+        **event: Any,
+    ) -> None:
+        """`inside` are functions, outermost first, which become slices within this one."""
         end, lanes = max(start, end), self._lanes[node, track]
         lane = next((at for at, free in enumerate(lanes) if free <= start), len(lanes))
         lanes[lane : lane + 1] = [end]
@@ -52,7 +63,9 @@ class _Writer:
             {"name": key, "string_value" if isinstance(value, str) else "int_value": value}
             for key, value in notes.items()
         ]
-        for time, kind, fields in ((start, "TYPE_SLICE_BEGIN", event), (end, "TYPE_SLICE_END", {})):
+        nested = [event, *({"name": function, "categories": ["stack"]} for function in inside)]
+        begins = [(start, "TYPE_SLICE_BEGIN", fields) for fields in nested]
+        for time, kind, fields in begins + [(end, "TYPE_SLICE_END", {})] * len(nested):
             self._trace.packet.add(
                 timestamp=max(time + SHIFT_NS, 0),
                 trusted_packet_sequence_id=_SEQUENCE,
@@ -73,11 +86,19 @@ def write(trace: Trace, parts: Iterable[Part], file: BinaryIO) -> None:
         _journeys(writer, groups)
         waits = waits_of(part.window, groups, Names()).sort_values("start_ns", kind="stable")
         for wait in waits.to_dict("records"):
-            name = wait["state"] + (f" while {wait['culprit']} ran" if wait["culprit"] else "")
+            name = wait["state"] + held_by(wait["state"], wait["culprit"])
             notes = {key: wait[key] for key in ("journey", "segment", "detail")}
+            notes |= {key: wait[key] for key in ("activity", "stack", "waker", "exit") if wait[key]}
             span = wait["start_ns"], wait["start_ns"] + wait["duration_ns"]
+            inside = functions.split(wait["stack"])[::-1]
             writer.slice(
-                wait["node"], f"waits of {wait['thread']}", *span, notes, name=name, categories=["wait"]
+                wait["node"],
+                f"waits of {wait['thread']}",
+                *span,
+                notes,
+                inside,
+                name=name,
+                categories=["wait"],
             )
         for node in trace.nodes:
             _tasks(writer, part, node)

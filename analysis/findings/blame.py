@@ -4,9 +4,9 @@
 A segment's excess is what it took beyond its median in the fastest quarter (or tenth) of the journeys. One
 that dwarfs the others even there, or has a long queue there, is slow throughout, and all of it is excess.
 TCP's reason for holding a send back has the first claim on an excess, and the scheduler's record the next.
-What is left goes to the segment's own rule if it has one, and is otherwise unexplained. This can be wrong
-where a machine stops as a whole (an SMI, or a hypervisor below the host): the pause lands in whatever segment
-the packet was in.
+What is left goes to a queue, then to what the kernel's stacks show, then to the segment's own rule if it has
+one, and is otherwise unexplained. This can be wrong where a machine stops as a whole (an SMI, or a hypervisor
+below the host): the pause lands in whatever segment the packet was in.
 """
 
 from dataclasses import dataclass
@@ -16,26 +16,27 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from timecapsule.analysis.findings.causes import UNEXPLAINED
+from timecapsule.analysis.findings.holdups import COUNTED, SEEN, explain_rest, seen_in, wait_causes
 from timecapsule.analysis.formats.points import Point, Trait, has
 from timecapsule.analysis.journeys.sites import UNTRACED, Segment
 from timecapsule.analysis.summary.direction import Direction
 from timecapsule.analysis.summary.distribution import weighted_quantile
 from timecapsule.analysis.waits.explain import STEAL
 
-WAIT_CAUSES = {
-    "vcpu": "vcpu-wait",
-    "backend": "backend-wait",
-    "softirq": "softirq-wait",
-    "reader": "slow-reader",
-}
 LEAST_EXCESS_NS = 20_000
 LEAST_STEADY_NS = 200_000
 _UNTRACED_STEADY = 10
 _STOLEN_PART = 1 / 3
 _LEAST_AHEAD = 3
 _LEAST_STANDING = 10
-_CAUSE_AFTER: dict[str, str] = {Point.TCP_OUT_OF_ORDER: "tcp-loss", Point.OVS_UPCALL: "ovs-upcall"}
-_PIECE = ["row", "column", "cause", "node", "thread", "culprit", "detail", "ns"]
+_CAUSE_AFTER: dict[str, str] = {
+    Point.TCP_OUT_OF_ORDER: "tcp-loss",
+    Point.OVS_UPCALL: "ovs-upcall",
+    Point.NEIGHBOUR_WAIT: "neighbour-wait",
+}
+_PIECE = ["row", "column", "cause", "node", "thread", "culprit", "detail", "ns", *SEEN, *COUNTED]
+_BY_PLACE = [UNEXPLAINED, "slow-reader", "wire", UNTRACED]
+"""These say only where the time went, so what a thread or a CPU did there goes before them."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,8 @@ class Blame:
     steady: NDArray[np.bool_]
     """By segment: whether it is slow throughout."""
     pieces: pd.DataFrame
-    """row (of the sample), column (the segment), cause, node, thread, culprit, detail, ns"""
+    """row (of the sample), column (the segment), cause, node, thread, culprit, detail, ns, SEEN, COUNTED"""
+    fast_stacks: pd.Series
 
 
 def blame(direction: Direction, lossy: bool) -> list[Blame]:
@@ -81,24 +83,34 @@ def _blame(direction: Direction, lossy: bool, smallest: bool) -> Blame:
     excess *= direction.sample["decides"].to_numpy()[:, None]
     held = _held_back(direction, excess, lossy)
     excess[held["row"], held["column"]] = 0
-    scheduled = _scheduled(direction, excess)
+    waits = first = _placed(direction)
+    if len(waits):
+        waits = waits[excess[waits["row"], waits["column"]] > 0]
+        causes = wait_causes(waits)
+        first, waits = waits.assign(cause=causes)[causes.notna()], waits[causes.isna()]
+    scheduled = _scheduled(first, excess)
     np.subtract.at(
         excess, (scheduled["row"].to_numpy(int), scheduled["column"].to_numpy(int)), scheduled["ns"]
     )
-    pieces = [found for found in (held, scheduled) if len(found)]
+    parts = []
     for column, segment in enumerate(direction.segments):
         # Crumbs would only make every segment a small finding.
         rows = np.flatnonzero(excess[:, column] > usual / 20)
-        causes = _by_segment(direction, column, segment, rows)
         found = {
             "row": rows,
             "column": column,
-            "cause": causes,
+            "cause": _by_segment(direction, column, segment, rows),
             "node": segment.node,
             "ns": excess[rows, column],
         }
-        pieces.append(pd.DataFrame(found).assign(thread="", culprit="", detail=""))
-    return Blame(direction, usual, steady, pd.concat(pieces, ignore_index=True)[_PIECE])
+        parts.append(pd.DataFrame(found))
+    left = pd.concat(parts, ignore_index=True)
+    left = explain_rest(left.assign(settled=~left["cause"].isin(_BY_PLACE)), waits, ["row", "column"])
+    pieces = [found for found in (held.assign(**SEEN, **COUNTED), scheduled) if len(found)]
+    usual_stacks = fast_stacks(direction.waits, direction.sample["journey"][fast])
+    return Blame(
+        direction, usual, steady, pd.concat([*pieces, left], ignore_index=True)[_PIECE], usual_stacks
+    )
 
 
 def fast_share_of(totals: NDArray[np.int64], weights: NDArray[np.float64]) -> float:
@@ -141,32 +153,39 @@ def _held_back(direction: Direction, excess: NDArray[np.float64], lossy: bool) -
     )
 
 
-def wait_causes(waits: pd.DataFrame) -> pd.Series:
-    """The cause that each wait gives, where it gives one."""
-    foreign = (waits["culprit"] != "") & ~waits["own"]
-    cause = waits["kind"].map(WAIT_CAUSES).fillna(UNEXPLAINED).where((waits["state"] == "runnable") & foreign)
-    cause = cause.mask(waits["detail"].str.startswith("idle") & ~foreign, "idle-exit")
-    return cause.mask(waits["state"] == "throttled", "cpu-throttled").mask(waits["kind"] == STEAL, STEAL)
-
-
-def _scheduled(direction: Direction, excess: NDArray[np.float64]) -> pd.DataFrame:
-    """The waits that the scheduler's record explains, cut down to the excess of their segments."""
+def _placed(direction: Direction) -> pd.DataFrame:
+    """The waits, each with its `row` and `column`."""
     waits = direction.waits
     if waits.empty:
-        return pd.DataFrame({name: np.zeros(0) for name in _PIECE})
+        return waits
     columns = {segment.name: at for at, segment in enumerate(direction.segments)}
-    pieces = waits.assign(
+    waits = waits.assign(
         row=pd.Index(direction.sample["journey"]).get_indexer(waits["journey"]),
         column=waits["segment"].map(columns),
-        cause=wait_causes(waits),
-    ).dropna(subset=["cause", "column"])
-    pieces = pieces.astype({"column": int})
+    )
+    return waits.dropna(subset="column").astype({"column": int})
+
+
+def _scheduled(pieces: pd.DataFrame, excess: NDArray[np.float64]) -> pd.DataFrame:
+    """The waits that have a cause, cut down to the excess of their segments."""
+    if pieces.empty:
+        return pd.DataFrame({name: np.zeros(0) for name in _PIECE})
     claimed = pieces.groupby(["row", "column"])["duration_ns"].transform("sum").clip(lower=1)
     room = excess[pieces["row"], pieces["column"]]
     # A halted vCPU counts nothing as stolen until it is woken, though its backend is kept off the CPU too.
     stolen = (pieces["cause"] == STEAL) & (pieces["layer"] == UNTRACED) & (claimed >= room * _STOLEN_PART)
-    pieces["ns"] = pieces["duration_ns"] * np.where(stolen, room / claimed, np.minimum(room / claimed, 1))
+    pieces = seen_in(
+        pieces, pieces["duration_ns"] * np.where(stolen, room / claimed, np.minimum(room / claimed, 1))
+    )
     return pieces.loc[pieces["ns"] > 0, _PIECE]
+
+
+def fast_stacks(waits: pd.DataFrame, fast: pd.Series) -> pd.Series:
+    """The time that one of these journeys or requests spends on each stack."""
+    if waits.empty:
+        return pd.Series(dtype=float)
+    own = waits[waits["journey"].isin(fast) & (waits["stack"] != "")]
+    return own.groupby("stack")["duration_ns"].sum() / max(len(fast), 1)
 
 
 def _by_segment(

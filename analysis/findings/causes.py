@@ -1,27 +1,37 @@
 # SPDX-License-Identifier: MIT
-"""Each cause that a finding can have: what happened, and what to try."""
+"""Each cause that a finding can have: what happened, what to try, and perhaps words for a culprit."""
 
 from timecapsule.analysis.journeys.sites import UNTRACED
 
-UNEXPLAINED = "unexplained"
+UNEXPLAINED, KERNEL_BUSY = "unexplained", "kernel-busy"
 DUPLICATE_REASONS = ("TCP_OLD_DATA", "TCP_OLD_SEQUENCE", "TCP_INVALID_SEQUENCE")
 """Why TCP drops bytes that it has already. Older kernels use the last for the second."""
-CAUSES = {
+_RAN = " while {culprit} ran"
+VM_THROTTLED = (
+    "a cgroup's CPU quota stopped the VM on {node}",
+    "Raise or remove cpu.max (libvirt: cputune quota), or shorten its period.",
+    " ({culprit})",
+)
+CAUSES: dict[str, tuple[str, ...]] = {
     "vcpu-wait": (
         "a vCPU waited for a CPU on {node}",
         "Pin the vCPU and the task or domain that ran to different CPUs, or raise the VM's weight.",
+        _RAN,
     ),
     "backend-wait": (
         "the backend's worker waited for a CPU on {node}",
         "Give the worker a CPU of its own (libvirt: emulatorpin), or move the task that ran.",
+        _RAN,
     ),
     "softirq-wait": (
         "ksoftirqd or a NAPI thread waited for a CPU on {node}",
         "Steer the interrupt or the task that ran to another CPU, or raise the thread's priority with chrt.",
+        _RAN,
     ),
     "cpu-throttled": (
-        "a cgroup's CPU quota stopped the VM on {node}",
-        "Raise or remove cpu.max (libvirt: cputune quota), or shorten its period.",
+        "a cgroup's CPU quota stopped the application on {node}",
+        "Raise or remove its cpu.max (a container's CPU limit), or move out whatever uses the quota up.",
+        " ({culprit})",
     ),
     "idle-exit": (
         "a CPU of {node} was slow to leave an idle state",
@@ -70,6 +80,36 @@ CAUSES = {
     "steal": (
         "the hypervisor of {node} kept a vCPU off the CPU",
         "Trace the host to see what ran there, or ask its operator for dedicated CPUs.",
+    ),
+    KERNEL_BUSY: (
+        "a CPU of {node} was busy in the kernel",
+        "Give that code less to do, or keep it and the packet's interrupt and threads on different CPUs.",
+        ", in {culprit}",
+    ),
+    "host-memory": (
+        "a VM waited for {node} to bring its memory in",
+        "Keep guest memory resident (mlock, huge pages), and check the host for swap and reclaim.",
+        ", in {culprit}",
+    ),
+    "vm-paused": (
+        "the VMM on {node} held a vCPU outside its guest",
+        "Look in the VMM's log for a pause, a snapshot or a migration, or for a slow emulated device. "
+        "Xen also parks a domain at its cap.",
+    ),
+    "blocked": (
+        "a thread on {node} that had to act was asleep on something else",
+        "Take that lock or file off the packet's path, or find what holds it so long.",
+        ", in {culprit}",
+    ),
+    "neighbour-wait": (
+        "{node} waited for ARP or neighbour discovery",
+        "See who answers for it and how fast (proxy_delay), and why its entry went (ip monitor neigh).",
+        " to find {culprit}",
+    ),
+    "interrupt-deferred": (
+        "packets lay in a NIC's ring on {node} with its interrupt held back",
+        "Lower that setting (ethtool -C, or gro_flush_timeout and napi_defer_hard_irqs in sysfs).",
+        " by {culprit}",
     ),
     UNTRACED: (
         "the time is in a stretch that holds {node}, of which there is no record",

@@ -6,11 +6,13 @@ import pandas as pd
 
 from timecapsule.analysis.findings import patterns
 from timecapsule.analysis.findings.blame import Blame
-from timecapsule.analysis.findings.causes import UNEXPLAINED
+from timecapsule.analysis.findings.causes import KERNEL_BUSY, UNEXPLAINED
+from timecapsule.analysis.findings.evidence import add_stacks, has_one_place, heaviest, ticks_bear_out
 from timecapsule.analysis.findings.finding import EXAMPLES, Cluster, Finding
 from timecapsule.analysis.findings.strength import LEAST_SHARE, Strength
 from timecapsule.analysis.journeys.sites import UNTRACED, Segment
 from timecapsule.analysis.requests.parts import SERVER
+from timecapsule.analysis.summary.detail import held_by
 from timecapsule.analysis.summary.direction import Direction
 from timecapsule.analysis.summary.distribution import weighted_quantile
 from timecapsule.analysis.summary.stalls import Stalls
@@ -118,6 +120,8 @@ def _finding(
     states = _states(direction, column, rows)
     if cause == "wire" and (holder := _kept_dom0_off(direction, column, rows)) is not None:
         cause, culprit = "vcpu-wait", holder or None
+    if cause == KERNEL_BUSY and not is_busy(part, strength):
+        cause, culprit = UNEXPLAINED, None
     if not strength.bears_out(cause, culprit or (fired and cause == "slow-reader" and states)):
         cause = UNEXPLAINED
     if cause == "wire" and segment.end_node in cluster.blind:
@@ -129,7 +133,7 @@ def _finding(
         cause=cause,
         segment=segment.name,
         layer=segment.layer,
-        node=cluster.unseen_in(segment) if cause == UNTRACED else node,
+        node=cluster.at_fault(cause, segment, node),
         culprit=culprit,
         excess_ns=round(excess),
         share=round(float(share), 4),
@@ -139,10 +143,16 @@ def _finding(
         throughout=strength.throughout,
         ahead_packets=None if segment.counts_a_run else round(np.median(ahead)) or None,
     )
+    add_stacks(finding, part, main.fast_stacks * (not strength.throughout), cluster)
     if not strength.throughout:
         anywhere = pd.concat([*onsets.values(), *_stalls_after_reading(finding, trips)])
         add_patterns(finding, onsets[at], anywhere, own.to_numpy(), direction.interval_ns)
     return finding
+
+
+def is_busy(part: pd.DataFrame, strength: Strength) -> bool:
+    """A packet's path is all kernel code, so any pause of the machine is sampled in some function."""
+    return has_one_place(part) and (strength.has_a_pattern or (strength.is_long and ticks_bear_out(part)))
 
 
 def _kept_dom0_off(direction: Direction, column: int, rows: np.ndarray) -> str | None:
@@ -170,18 +180,16 @@ def _stalls_after_reading(finding: Finding, trips: Direction | None) -> list[pd.
     return [patterns.onsets(stalls)] if len(stalls) else []
 
 
-def heaviest(part: pd.DataFrame, column: str) -> str | None:
-    """The value that goes with the most time, unless most of the time goes with none."""
-    sums = part.groupby(column)["weighted"].sum()
-    named = sums.drop("", errors="ignore")
-    return str(named.idxmax()) if named.sum() >= sums.sum() / 2 > 0 else None
-
-
 def who_ran(part: pd.DataFrame) -> list[str]:
     evidence = []
-    if thread := heaviest(part, "thread"):
-        evidence.append(f"The thread that waited was {thread}.")
-    if thread and heaviest(part, "culprit"):
+    if (thread := heaviest(part, "thread")) and thread not in Cluster.NO_THREADS:
+        state = heaviest(part, "state")
+        evidence.append(
+            f"The time is that of {thread}."
+            if state == "running"
+            else f"The thread that waited was {thread}."
+        )
+    if thread and heaviest(part, "culprit") and heaviest(part, "state") in ("runnable", "running"):
         shares = part[part["culprit"] != ""].groupby("culprit")["weighted"].sum() / part["weighted"].sum()
         ran = ", ".join(f"{name} ({format_share(share)})" for name, share in shares.nlargest(3).items())
         evidence.append(f"The CPU was held by {ran}.")
@@ -198,7 +206,7 @@ def _states(direction: Direction, column: int, rows: np.ndarray) -> list[str]:
     sums["share"] = sums["duration_ns"] / max(np.nansum(direction.durations[rows, column]), 1)
     return [
         f"For {format_share(wait['share'])} of the segment, {wait['thread']} was {wait['state']}"
-        + (f" while {wait['culprit']} ran" if wait["culprit"] else "")
+        + (held_by(wait["state"], wait["culprit"]))
         + (f" ({wait['detail']})." if wait["detail"] else ".")
         for wait in sums[sums["share"] >= 0.25].nlargest(2, "share").to_dict("records")
     ]

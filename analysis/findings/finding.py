@@ -2,15 +2,28 @@
 """What a finding says, and what it may know beyond the journeys."""
 
 from dataclasses import dataclass, field
+from typing import ClassVar
 
-from timecapsule.analysis.findings.causes import CAUSES, UNEXPLAINED
+from timecapsule.analysis.findings.causes import CAUSES, UNEXPLAINED, VM_THROTTLED
 from timecapsule.analysis.formats.points import Trait, has
-from timecapsule.analysis.journeys.sites import Segment
+from timecapsule.analysis.journeys.sites import UNTRACED, Segment
 from timecapsule.analysis.requests.parts import SERVER
 from timecapsule.analysis.summary.anonymize import Names
 from timecapsule.analysis.trace import Trace
+from timecapsule.analysis.waits.devices import DISCOVERY, INTERRUPT
 
 EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A part of a finding's excess. Any of the words may be empty."""
+
+    node: str
+    thread: str
+    state: str
+    stack: list[str]
+    ns: int
 
 
 @dataclass
@@ -35,6 +48,11 @@ class Finding:
     stack: list[str] = field(default_factory=list)
     requests: list[int] = field(default_factory=list)
     """Examples, where the finding is about whole requests. `journeys` then counts requests."""
+    accounted: float | None = None
+    """The share of its excess that has a thread, a state, and a stack where the kernel ran or slept."""
+    profile: list[Profile] = field(default_factory=list)
+    of_a_vm: bool = False
+    """The thread that waited is a vCPU or a backend."""
 
     @property
     def time_ns(self) -> int:
@@ -42,12 +60,20 @@ class Finding:
 
     @property
     def what(self) -> str:
-        held = f" while {self.culprit} ran" if self.culprit and self.cause.endswith("-wait") else ""
-        return CAUSES[self.cause][0].format(node=self.node, culprit=self.culprit) + held
+        what, _, *named = self._words
+        return (what + "".join(named) * bool(self.culprit)).format(node=self.node, culprit=self.culprit)
+
+    @property
+    def _words(self) -> tuple[str, ...]:
+        if self.cause == "cpu-throttled" and self.of_a_vm:
+            return VM_THROTTLED
+        return CAUSES[self.cause]
 
     @property
     def advice(self) -> str:
-        return CAUSES["slow-server" if (self.cause, self.layer) == (UNEXPLAINED, SERVER) else self.cause][1]
+        return (CAUSES["slow-server"] if (self.cause, self.layer) == (UNEXPLAINED, SERVER) else self._words)[
+            1
+        ]
 
 
 @dataclass(frozen=True)
@@ -60,6 +86,9 @@ class Cluster:
     """How each traced node's own counters rose."""
     blind: set[str]
     """Xen's dom0s without xentrace data."""
+    late_ns: dict[str, int] = field(default_factory=dict)
+    """From what length up each node took stacks."""
+    NO_THREADS: ClassVar = (DISCOVERY, INTERRUPT)
 
     @classmethod
     def of(cls, trace: Trace, names: Names) -> "Cluster":
@@ -68,7 +97,15 @@ class Cluster:
             hosts={guest: name(node.host_name) for guest, node in nodes.items() if node.role == "guest"},
             network={key: {name(k): rise for k, rise in node.network.items()} for key, node in nodes.items()},
             blind={name(each) for each in trace.dom0s_without_xentrace},
+            late_ns={key: node.header.get("late_ns", 0) for key, node in nodes.items()},
         )
+
+    def at_fault(self, cause: str, segment: Segment, node: str) -> str:
+        """`node` is the one whose record shows the cause."""
+        inside_a_guest = segment.layer != UNTRACED and node in self.hosts
+        if cause in ("host-memory", UNTRACED) and inside_a_guest:
+            return self.hosts[node]
+        return self.unseen_in(segment) if cause == UNTRACED else node
 
     def unseen_in(self, segment: Segment) -> str:
         """What a segment passes of which there is no record."""

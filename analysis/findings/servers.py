@@ -11,10 +11,12 @@ import numpy as np
 import pandas as pd
 
 from timecapsule.analysis.findings import patterns
-from timecapsule.analysis.findings.blame import LEAST_EXCESS_NS, LEAST_STEADY_NS, fast_share_of, wait_causes
-from timecapsule.analysis.findings.causes import UNEXPLAINED
-from timecapsule.analysis.findings.delays import NOISE, add_patterns, heaviest, who_ran
+from timecapsule.analysis.findings.blame import LEAST_EXCESS_NS, LEAST_STEADY_NS, fast_share_of, fast_stacks
+from timecapsule.analysis.findings.causes import KERNEL_BUSY, UNEXPLAINED
+from timecapsule.analysis.findings.delays import NOISE, add_patterns, is_busy, who_ran
+from timecapsule.analysis.findings.evidence import add_stacks, heaviest
 from timecapsule.analysis.findings.finding import EXAMPLES, Cluster, Finding
+from timecapsule.analysis.findings.holdups import explain_rest, seen_in, wait_causes
 from timecapsule.analysis.findings.strength import LARGE_SHARE, Strength
 from timecapsule.analysis.formats.points import Point
 from timecapsule.analysis.journeys.sites import UNTRACED, Segment
@@ -60,6 +62,7 @@ def slow_servers(
     if slow.empty or not whole:
         return
     waits = requests.direction.waits
+    fast = fast_stacks(waits, sample["journey"][sample["total_ns"] <= sample["usual"]])
     waits = waits[waits["journey"].isin(slow["journey"])] if len(waits) else waits
     for (cause, node), part in _pieces(slow, waits, requests.segments).groupby(["cause", "node"]):
         ns = part.groupby("journey")["ns"].sum()
@@ -84,7 +87,7 @@ def slow_servers(
             cause=str(cause),
             segment=segment.name,
             layer=segment.layer,
-            node=cluster.unseen_in(segment) if cause == UNTRACED else str(node),
+            node=cluster.at_fault(str(cause), segment, str(node)),
             culprit=heaviest(part, "culprit"),
             excess_ns=round(excess),
             share=None,
@@ -102,6 +105,9 @@ def slow_servers(
             finding.cause = "accept-queue"
         elif cause == SLOW_SERVER:
             _describe_server(finding, hit, waits, strength, traced=finding.node in cluster.network)
+        elif cause == KERNEL_BUSY and not is_busy(part, strength):
+            finding.cause, finding.culprit = UNEXPLAINED, None
+        add_stacks(finding, part, fast * (not strength.throughout), cluster)
         if not strength.throughout:
             add_patterns(finding, spikes, spikes, hit["ns"].to_numpy(), requests.direction.interval_ns)
         yield finding
@@ -121,18 +127,21 @@ def _pieces(slow: pd.DataFrame, waits: pd.DataFrame, segments: list[Segment]) ->
             "cause": [UNTRACED if segments[at].layer == UNTRACED else SLOW_SERVER for at in own["segment"]],
             "node": [segments[at].node for at in own["segment"]],
             "ns": own["servers"],
+            "settled": False,
         }
-    ).assign(thread="", culprit="", detail="")
-    found = [rest]
+    )
+    found = []
     if len(waits):
-        below = waits.assign(cause=wait_causes(waits)).dropna(subset="cause")
-        below = below[below["cause"] != UNEXPLAINED].set_index("journey")
-        claimed = below["duration_ns"].groupby("journey").sum().reindex(own.index, fill_value=0)
+        causes = wait_causes(waits)
+        first = causes.notna() & (causes != UNEXPLAINED)
+        below, waits = waits.assign(cause=causes)[first], waits[~first]
+        claimed = below.groupby("journey")["duration_ns"].sum().reindex(own.index, fill_value=0)
         scale = np.minimum(own["servers"] / claimed.clip(lower=1), 1)
         rest["ns"] -= claimed * scale
-        found.append(below.assign(ns=below["duration_ns"] * scale[below.index])[rest.columns])
-    pieces = pd.concat(found)
-    return pieces.assign(weighted=pieces["ns"] * own["weight"][pieces.index]).reset_index()
+        found.append(seen_in(below, below["duration_ns"] * below["journey"].map(pd.Series(scale))))
+    left = explain_rest(rest.reset_index(), waits, ["journey"]).drop(columns="settled")
+    pieces = pd.concat([left, *(each[left.columns] for each in found if len(each))], ignore_index=True)
+    return pieces.assign(weighted=pieces["ns"] * own["weight"][pieces["journey"]].to_numpy())
 
 
 def _describe_server(

@@ -27,6 +27,14 @@ class Strength:
     def recurs(self) -> bool:
         return self.spikes >= RECURRING_SPIKES or self.journeys >= RECURRING_JOURNEYS
 
+    @property
+    def has_a_pattern(self) -> bool:
+        return self.throughout or (self.recurs and self.times_usual >= CLEAR and self.share >= LARGE_SHARE)
+
+    @property
+    def is_long(self) -> bool:
+        return self.fired or self.times_usual >= CLEAR
+
     def worth_showing(self, cause: str) -> bool:
         if self.fired:
             return True
@@ -38,6 +46,4 @@ class Strength:
 
     def bears_out(self, cause: str, evidence: object) -> bool:
         """A pause of the whole machine can land in any segment, so a segment alone must show a pattern."""
-        if cause not in BY_SEGMENT_ALONE or evidence or self.throughout:
-            return True
-        return self.recurs and self.times_usual >= CLEAR and self.share >= LARGE_SHARE
+        return cause not in BY_SEGMENT_ALONE or bool(evidence) or self.has_a_pattern

@@ -41,6 +41,7 @@ class Device(_Document):
     ifindex: Id
     name: str
     kind: NotRequired[str]
+    rx_usecs: NotRequired[Id]
 
 
 class Vcpu(_Document):
@@ -80,6 +81,7 @@ class _Options(Tables, total=False):
     carry: str
     flight_recorder: bool
     trigger_ns: Count
+    late_ns: Count
     keys: Id
     sched_cpus: str
     devices: list[Device]

@@ -11,7 +11,7 @@ import numpy as np
 
 from timecapsule.analysis.formats.capture import Block, Capture, read_block
 from timecapsule.analysis.formats.header import Status, Tables, Vm
-from timecapsule.analysis.formats.records import RECORD, Name
+from timecapsule.analysis.formats.records import LOW_HALF, RECORD, Name
 from timecapsule.analysis.units import counted
 from timecapsule.calib.model import signed
 from timecapsule.errors import UserError
@@ -57,6 +57,7 @@ class Node:
         self.truncated = not self.captures[-1].finished or any(c.unreadable_bytes for c in self.captures)
         self.devices = {each["ifindex"]: each["name"] for each in self.header.get("devices", [])}
         self.blocks = [block for capture in self.captures for block in capture.blocks]
+        self._stacks: dict[int, tuple[str, ...]] = {}
         self._lay_out_ticks()
         if np.abs(self.block_ticks / self.tsc_hz).max(initial=0) > MAX_DAYS * 86_400:
             raise UserError(
@@ -137,6 +138,14 @@ class Node:
             return reason
         name = self.names[kind].get(what)
         return None if name is None else name.partition(b"\0")[0].decode(errors="replace")
+
+    def stack(self, stack: int) -> tuple[str, ...]:
+        """The functions of an event's `id`, innermost first, without their modules and GCC's suffixes."""
+        if stack not in self._stacks:
+            callers = np.frombuffer(self.names[Name.STACK].get(stack & LOW_HALF, b""), "<u2").tolist()
+            texts = (self.text(Name.FRAME, frame) for frame in (stack >> 32, *callers) if frame)
+            self._stacks[stack] = tuple(re.split(r"[. ]", text or "")[0] or "unknown" for text in texts)
+        return self._stacks[stack]
 
     def kept(self, kind: str) -> np.ndarray:
         """The records that the captures kept as `begins` or `clock_events`, in ticks of the first base."""

@@ -52,6 +52,8 @@ class Trait(Flag):
     """The stamp's thread is a vCPU."""
     BY_BACKEND = auto()
     BY_READER = auto()
+    IN_INTERRUPT = auto()
+    """The stamp is taken in an interrupt's handler, which no softirq can keep waiting."""
     WAKES_GUEST = auto()
     """A guest's first sight of the packet, so its vCPU may have slept until then."""
 
@@ -89,6 +91,12 @@ class Point(StrEnum):
     TCP_ACCEPTED = "tcp.accepted"
     TCP_CLOSE = "tcp.close"
     TCP_STATE = "tcp.state"
+    CPU_SAMPLE = "cpu.sample"
+    THREAD_SLEPT = "thread.slept"
+    VCPU_OUTSIDE = "vcpu.outside"
+    NIC_DEFERRED = "nic.deferred"
+    NEIGHBOUR_WAIT = "neighbour.wait"
+    NEIGHBOUR_SOUGHT = "neighbour.sought"
 
 
 FIRES_WITH = {

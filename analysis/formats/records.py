@@ -38,6 +38,23 @@ class Name(IntEnum):
     PLACE = 3
     FLOW = 4
     CALLERS = 5
+    STACK = 6
+    FRAME = 7
+    CGROUP = 8
+
+
+class Mode(IntEnum):
+    """Of a CPU's sample: one of the first five, and flags."""
+
+    KERNEL = 0
+    USER = 1
+    GUEST = 2
+    SOFTIRQ = 3
+    INTERRUPT = 4
+    MASK = 0x0F
+    IRQS_OFF = 0x10
+    SOFTIRQS_OFF = 0x20
+    UNPREEMPTED = 0x40
 
 
 class Flag(IntEnum):

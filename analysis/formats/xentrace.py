@@ -33,7 +33,16 @@ CREDIT_EVENTS = {
     0x22005: "CPU picked",
     0x22007: "boost",
     0x22008: "unboost",
+    0x22202: "put in the run queue",
+    0x22207: "credit reset",
+    0x2220D: "woken, and looked for a CPU to preempt",
+    0x2220F: "moved to another run queue",
+    0x22214: "picked for having the most credit",
+    0x22216: "kept on its CPU by the rate limit",
 }
+CREDIT2 = 0x22200
+"""Its records begin here, and name a vCPU in one word."""
+FAVOURS = {0x22007: "was boosted", 0x22214: "had the most credit", 0x22216: "was kept on by the rate limit"}
 MAX_BYTES = 2 << 30
 _MAX_WORDS = 7
 _WINDOW_HEAD = WINDOW | 2 << 28

@@ -86,11 +86,14 @@ class Sites:
         self.entry = np.array([_door(name, Trait.ENTRY) for name in self.name], np.int8)
         turns = {name: row.turn for name, row in TABLE.items() if row.turn is not None}
         self.turn = np.array([turns.get(name, ANY_TURN) for name in self.name], np.int8)
+        self._having: dict[Trait, np.ndarray] = {}
         self.drop, self.end = self.having(Trait.DROPPED), self.having(Trait.DELIVERED)
         self._segments: dict[tuple[int, int], Segment] = {}
 
     def having(self, trait: Trait) -> np.ndarray:
-        return np.array([has(name, trait) for name in self.name])
+        if trait not in self._having:
+            self._having[trait] = np.array([has(name, trait) for name in self.name])
+        return self._having[trait]
 
     def node(self, site: int) -> Node:
         return self.nodes[site >> 8]

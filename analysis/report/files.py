@@ -12,7 +12,7 @@ from typing import Any
 import jinja2
 
 from timecapsule.analysis.output import replacing
-from timecapsule.analysis.report import document, plots, sections
+from timecapsule.analysis.report import document, flames, plots, sections
 from timecapsule.analysis.report.model import Report
 from timecapsule.analysis.report.requests import request_section
 from timecapsule.analysis.summary.direction import Direction
@@ -74,8 +74,8 @@ def save(files: dict[str, bytes], folder: Path) -> None:
     for name, content in files.items():
         with replacing(folder / name) as temporary:
             temporary.write_bytes(content)
-    # An earlier report may have had more directions, or TCP.
-    for old in [*folder.glob("cdf-[1-9].[ps][nv]g"), *folder.glob("tcp.[ps][nv]g")]:
+    # An earlier report may have had more directions, stacks or TCP.
+    for old in (path for stem in ("cdf-[1-9]", "flames", "tcp") for path in folder.glob(f"{stem}.[ps][nv]g")):
         if "report.html" in files and old.name not in files:
             old.unlink()
 
@@ -96,6 +96,12 @@ def _plots(report: Report) -> list[plots.Plot]:
             partial(plots.breakdown, directions),
         ),
     ]
+    if stacks := flames.paths(report.findings[: sections.MOST_FINDINGS]):
+        caption = (
+            "The excess time of each finding, by thread and kernel stack, with callers above. Orange ran, "
+            "blue slept, and yellow ran while the thread waited for the CPU."
+        )
+        drawn.append(plots.render("flames", caption, partial(flames.flames, stacks)))
     for number, direction in enumerate((d for d in directions if d.segments), 1):
         panels = plots.segment_curves(direction, sections.common_segments(direction))
         caption = f"The CDF of each segment of {direction.name}, with the tail stretched."

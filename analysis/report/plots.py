@@ -48,7 +48,7 @@ _LINES = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#33
 _MARKS = "#222222"
 
 _DPI = 120
-_WIDTH = 1200
+WIDTH = 1200
 _COLUMNS = 1092
 """The width of the axes over time."""
 _TOP = 78
@@ -60,7 +60,7 @@ _HAIRLINE = 72 / _DPI
 _HEADING: dict[str, Any] = {"size": 11, "weight": "bold"}
 _TITLE: dict[str, Any] = {"size": 10, "weight": "bold"}
 _NOTE: dict[str, Any] = {"size": 8.5, "weight": "normal"}
-_SMALL: dict[str, Any] = {"size": 8}
+SMALL: dict[str, Any] = {"size": 8}
 _STYLE: dict[Any, Any] = {
     "figure.dpi": _DPI,
     "font.size": 9,
@@ -110,16 +110,16 @@ def render(name: str, caption: str, draw: Callable[[], Figure]) -> Plot:
     return Plot(name, caption, svg.getvalue(), png.getvalue())
 
 
-def _figure(height: int) -> Figure:
-    return Figure((_WIDTH / _DPI, height / _DPI))
+def new_figure(height: int) -> Figure:
+    return Figure((WIDTH / _DPI, height / _DPI))
 
 
-def _axes(figure: Figure, left: int, top: int, width: int, height: int) -> Axes:
+def new_axes(figure: Figure, left: int, top: int, width: int, height: int) -> Axes:
     wide, tall = figure.bbox.size
     return figure.add_axes((left / wide, 1 - (top + height) / tall, width / wide, height / tall))
 
 
-def _text_width(text: str, font: dict[str, Any]) -> float:
+def text_width(text: str, font: dict[str, Any]) -> float:
     """With a margin, since the PNG rounds each letter to whole pixels."""
     points, _, _ = text_to_path.get_text_width_height_descent(text, FontProperties(**font), ismath=False)
     return 1.05 * points * _DPI / 72
@@ -130,7 +130,7 @@ def _fitted(text: str, font: dict[str, Any], width: float) -> str:
     text = printable(text)
     for letters in range(min(len(text), 160), 0, -1):
         lines = textwrap.wrap(text, letters, max_lines=4, placeholder="…", break_on_hyphens=False)
-        if all(_text_width(line, font) <= width for line in lines):
+        if all(text_width(line, font) <= width for line in lines):
             return "\n".join(lines)
     return text
 
@@ -172,15 +172,15 @@ def over_time(directions: Sequence[Direction], changes: Sequence[Change]) -> Fig
     span = int(max(last - first, 1000) * (1 + 1 / min(len(directions[0].sample), 500)))
     panels = [_bars(direction, first, span) for direction in directions]
     titles = [
-        _fitted(direction.name, _TITLE, _COLUMNS - _text_width(bars.note, _NOTE) - 30)
+        _fitted(direction.name, _TITLE, _COLUMNS - text_width(bars.note, _NOTE) - 30)
         for direction, bars in zip(directions, panels, strict=True)
     ]
     headroom = _headroom(titles)
     pitch = 270 + headroom
-    figure = _figure(_TOP + pitch * len(directions))
+    figure = new_figure(_TOP + pitch * len(directions))
     _layer_legend(figure, directions)
     for row, (direction, bars, title) in enumerate(zip(directions, panels, titles, strict=True)):
-        axes = _axes(figure, 84, _TOP + headroom + pitch * row, _COLUMNS, 204)
+        axes = new_axes(figure, 84, _TOP + headroom + pitch * row, _COLUMNS, 204)
         axes.set_title(title, **_TITLE)
         _draw_bars(axes, bars)
         for change in changes:
@@ -243,10 +243,10 @@ def breakdown(directions: Sequence[Direction]) -> Figure:
     titles = [_fitted(direction.name, _TITLE, width) for direction in directions]
     headroom = _headroom(titles)
     pitch = 192 + headroom
-    figure = _figure(48 + pitch * len(directions))
+    figure = new_figure(48 + pitch * len(directions))
     _layer_legend(figure, directions)
     for row, (direction, title) in enumerate(zip(directions, titles, strict=True)):
-        axes = _axes(figure, left, _TOP + headroom + pitch * row, width, 144)
+        axes = new_axes(figure, left, _TOP + headroom + pitch * row, width, 144)
         axes.set_title(title, **_TITLE)
         _draw_stacks(axes, direction)
     return figure
@@ -261,7 +261,7 @@ def _draw_stacks(axes: Axes, direction: Direction) -> None:
         bars = axes.barh(rows, widths, 0.78, ends, color=COLOURS[layer])
         labels = [format_ns(ns) if ns > longest / 14 else "" for ns in widths]
         ink = "white" if layer in _DARK_LAYERS else "black"
-        axes.bar_label(bars, labels, label_type="center", color=ink, **_SMALL)
+        axes.bar_label(bars, labels, label_type="center", color=ink, **SMALL)
         ends = ends + widths
     for row, ns in enumerate(ends):
         axes.text(max(ns, 0) + longest / 120, row, format_ns(ns), va="center", weight="bold")
@@ -273,10 +273,10 @@ def _draw_stacks(axes: Axes, direction: Direction) -> None:
 def cdfs(title: str, panels: dict[str, list[Curve]]) -> Figure:
     """A panel for each list of curves, two abreast, with its legend below."""
     width = 480
-    heading = _fitted(title, _HEADING, _WIDTH - 36)
+    heading = _fitted(title, _HEADING, WIDTH - 36)
     titles = [_fitted(name, _TITLE, width) for name, curves in panels.items() if curves]
     groups = [
-        [Curve(_fitted(curve.label, _SMALL, width), curve.distribution) for curve in curves]
+        [Curve(_fitted(curve.label, SMALL, width), curve.distribution) for curve in curves]
         for curves in panels.values()
         if curves
     ]
@@ -284,12 +284,12 @@ def cdfs(title: str, panels: dict[str, list[Curve]]) -> Figure:
     heights = [
         280 + headroom + max(map(_legend_height, groups[at : at + 2])) for at in range(0, len(groups), 2)
     ]
-    figure = _figure(54 + _headroom([heading]) + sum(heights))
-    figure.text(12 / _WIDTH, 1 - 14 / figure.bbox.height, heading, va="top", **_HEADING)
+    figure = new_figure(54 + _headroom([heading]) + sum(heights))
+    figure.text(12 / WIDTH, 1 - 14 / figure.bbox.height, heading, va="top", **_HEADING)
     for at, (name, curves) in enumerate(zip(titles, groups, strict=True)):
         row, column = divmod(at, 2)
         top = _TOP + _headroom([heading]) + headroom + sum(heights[:row])
-        axes = _axes(figure, 84 + column * _WIDTH // 2, top, width, 186)
+        axes = new_axes(figure, 84 + column * WIDTH // 2, top, width, 186)
         axes.set_title(name, **_TITLE)
         _draw_curves(axes, curves)
     return figure
@@ -311,7 +311,7 @@ def _draw_curves(axes: Axes, curves: list[Curve]) -> None:
     _nines_axis(axes, max(1, *reaches))
     axes.grid()
     legend = axes.legend(
-        axes.lines, ["-"] * len(curves), loc="upper left", bbox_to_anchor=(-0.03, -0.14), prop=_SMALL
+        axes.lines, ["-"] * len(curves), loc="upper left", bbox_to_anchor=(-0.03, -0.14), prop=SMALL
     )
     # Given to legend() itself, a label that begins with "_" is left out before matplotlib 3.10.
     for text, curve in zip(legend.get_texts(), curves, strict=True):
@@ -368,12 +368,12 @@ def tcp_over_time(states: dict[str, pd.DataFrame]) -> Figure:
     """For each flow, three panels abreast. Dots mark what held the sender back, and lines retransmissions."""
     titles = [_fitted(label, _TITLE, _COLUMNS) for label in states]
     pitch = 220 + _headroom(titles)
-    figure = _figure(_TOP + pitch * len(states))
+    figure = new_figure(_TOP + pitch * len(states))
     limits = dict(zip(LIMITS[1:], _LINES[1:], strict=False))
     keys = [Patch(color=colour, label=f"held back: {limit}") for limit, colour in limits.items()]
     keys.append(Patch(color=_MARKS, label="retransmission"))
     figure.legend(
-        handles=keys, loc="upper center", ncols=len(keys), handlelength=1, columnspacing=1, prop=_SMALL
+        handles=keys, loc="upper center", ncols=len(keys), handlelength=1, columnspacing=1, prop=SMALL
     )
     for row, (title, own) in enumerate(zip(titles, states.values(), strict=True)):
         (unit, size), seconds = unit_for(own["rtt_ns"].max()), own["time_ns"] / 1e9
@@ -383,7 +383,7 @@ def tcp_over_time(states: dict[str, pd.DataFrame]) -> Figure:
             "receiver's window (KiB)": own["window"] / 1024,
         }
         for column, (name, values) in enumerate(panels.items()):
-            axes = _axes(figure, 84 + 394 * column, _TOP + _headroom(titles) + pitch * row, 304, 150)
+            axes = new_axes(figure, 84 + 394 * column, _TOP + _headroom(titles) + pitch * row, 304, 150)
             axes.plot(seconds, values, drawstyle="steps-post", color=_LINES[0], linewidth=1)
             for limit, colour in limits.items():
                 held = own["limit"] == limit

@@ -339,4 +339,5 @@ def journey_section(journey: Journey) -> Section:
         table.rows.append([stamp.node, stamp.point, stamp.layer or "", cpu, format_ns(since), took, bar])
         if stamp.notes and stamp.duration_ns * 20 >= journey.total_ns:
             notes.append(f"Before {stamp.node} {stamp.point}: {'; '.join(stamp.notes)}.")
+            notes += [f"In the kernel: {' < '.join(stamp.stack)}."] * bool(stamp.stack)
     return Section(journey.title(), [journey.flow, table, *([Bullets(notes)] if notes else [])])

@@ -69,6 +69,7 @@ def requests(trace: Trace, selection: Selection, numbers: list[int], count: int,
         long = [
             f"Journey {number}: {format_ns(stamp.duration_ns)} before {stamp.node} {stamp.point}"
             + (f": {'; '.join(stamp.notes)}." if stamp.notes else ".")
+            + (f" In the kernel: {' < '.join(stamp.stack)}." if stamp.stack else "")
             for number, stamp in stamps
             if stamp.duration_ns >= _NOTABLE * one.total_ns > 0
         ]

@@ -96,7 +96,12 @@ class Requests:
         codes, segments = self.server_segments(rows)
         names = {"request": "journey", "read_ns": "start", "written_ns": "end", "writer_site": "site"}
         names |= {"writer_cpu": "stamp_cpu", "writer_thread": "stamp_thread"}
-        asked = rows[list(names)].rename(columns=names).astype(np.int64).assign(segment=codes, domain=NONE)
+        asked = (
+            rows[list(names)]
+            .rename(columns=names)
+            .astype(np.int64)
+            .assign(segment=codes, domain=NONE, device=NONE)
+        )
         spans = [asked[(rows["server"] != NONE) & (rows["server"] < len(self._machines.nodes))]]
         # Of a VM that was not traced, its host knows only the vCPUs. After the kick it is the backend's turn.
         for vm, (host, device) in self._machines.devices.items():

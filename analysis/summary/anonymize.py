@@ -15,10 +15,11 @@ from collections.abc import Iterator
 from timecapsule.analysis.formats.manifest import Manifest
 from timecapsule.analysis.trace import Trace
 from timecapsule.analysis.units import printable
+from timecapsule.analysis.waits.devices import DISCOVERY, INTERRUPT
 
 _KERNEL_TASK = re.compile(
     r"(ksoftirqd|swapper|migration|cpuhp)/\d+|kworker/[\w:+-]+|vhost(-\d+)?|CPU \d+/KVM|rcu_\w+"
-    r"|(domain|vCPU|thread) \d+|idle|"
+    rf"|(domain|v?CPU|thread) \d+|idle|{DISCOVERY}|{INTERRUPT}|"
 )
 _WAKER = re.compile(
     r"((?:(?:idle state|halt polling|not halted|asleep in the host's)[^;]*; )?"
@@ -158,6 +159,13 @@ class Anonymous(Names):
         return _DOMAIN_NAME.sub("", detail)
 
     def task(self, name: str) -> str:
+        """Or whatever else a wait's culprit is: an address, a device's setting or a cgroup."""
+        if re.fullmatch(_IP, name):
+            return self._address(name)
+        if setting := re.fullmatch(r"(\S{1,15})('s (?:gro_flush_timeout|rx-usecs))", name):
+            return self.name(setting[1]) + setting[2]
+        if name.startswith("/"):
+            return self._replace(name, "cgroup")
         task, of, vm = _DOMAIN_NAME.sub("", name).partition(" of ")
         task = task if _KERNEL_TASK.fullmatch(task) else self._replace(task, "task")
         return task + of + (vm if _KERNEL_TASK.fullmatch(vm) else self._replace(vm, "vm"))

@@ -16,7 +16,8 @@ from timecapsule.analysis.journeys.groups import Group
 from timecapsule.analysis.journeys.sites import Segment
 from timecapsule.analysis.summary.anonymize import Names
 from timecapsule.analysis.trace import Trace
-from timecapsule.analysis.units import counted, format_ns
+from timecapsule.analysis.units import counted, format_ns, printable
+from timecapsule.analysis.waits import functions
 from timecapsule.analysis.window import Window
 
 # Ranks a journey that did not arrive below all that did: the longest is often a reply that nobody read.
@@ -35,6 +36,8 @@ class Stamp:
     """None where nothing bounds it."""
     cpu: int
     notes: list[str]
+    stack: list[str]
+    """The kernel's, for the most time in the segment, if that has stacks for a good part."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +110,13 @@ def renamed_waits(waits: pd.DataFrame, segments: dict[str, str], names: Names) -
         return waits
     renames: dict[str, Callable[[str], str | None]] = {"segment": segments.get, "kind": str, "state": str}
     renames |= {"node": names.name, "thread": names.task, "culprit": names.task, "detail": names.detail}
+    renames |= {
+        "waker": names.task,
+        "activity": str,
+        "exit": str,
+        "stack": printable,
+        "waker_stack": printable,
+    }
     for column, rename in renames.items():
         codes, used = pd.factorize(waits[column].cat.codes.to_numpy())
         texts = [*waits[column].cat.categories, ""]
@@ -190,10 +200,8 @@ def _stamps(group: Group, waits: pd.DataFrame, names: Names) -> Iterator[tuple[i
                 )
             if has(point, Trait.SIGNAL) and values[cell] > 1:
                 notes.append(f"in a batch of {values[cell]}")
-            if segment:
-                notes += wait_notes(
-                    [wait for wait in own if wait["segment"] == segment.name], durations[cell]
-                )
+            inside = [wait for wait in own if segment and wait["segment"] == segment.name]
+            notes += wait_notes(inside, durations[cell])
             error = round(float(errors[cell]), 1) if np.isfinite(errors[cell]) else None
             times = int(group.time_ns[cell]), int(durations[cell])
             stamps.append(
@@ -205,21 +213,36 @@ def _stamps(group: Group, waits: pd.DataFrame, names: Names) -> Iterator[tuple[i
                     error,
                     int(cpus[cell]),
                     notes,
+                    main_stack(inside, durations[cell]),
                 )
             )
         yield number, stamps
+
+
+def held_by(state: str, culprit: str) -> str:
+    if not culprit:
+        return ""
+    return f" while {culprit} ran" if state in ("runnable", "running") else f" by {culprit}"
+
+
+def main_stack(waits: list[dict[Any, Any]], duration_ns: int) -> list[str]:
+    summed: Counter[str] = Counter()
+    for wait in waits:
+        summed[wait["stack"]] += wait["duration_ns"]
+    del summed[""]
+    return list(functions.split(summed.most_common(1)[0][0])) if summed.total() > duration_ns / 4 > 0 else []
 
 
 def wait_notes(waits: list[dict[Any, Any]], duration_ns: int) -> list[str]:
     """The waits that make up a tenth of the segment or more."""
     summed: Counter[tuple[str, ...]] = Counter()
     for wait in waits:
-        if wait["state"] != "running" or wait["detail"]:
-            summed[wait["thread"], wait["state"], wait["culprit"], wait["detail"]] += wait["duration_ns"]
+        woken = wait["waker"] and f"woken by {wait['waker']}"
+        facts = wait["activity"], wait["exit"] and f"exit for {wait['exit']}", wait["detail"], woken
+        if (detail := "; ".join(filter(None, facts))) or wait["state"] != "running":
+            summed[wait["thread"], wait["state"], wait["culprit"], detail] += wait["duration_ns"]
     return [
-        f"{thread} {state} for {format_ns(ns)}"
-        + (f" while {culprit} ran" if culprit else "")
-        + (f" ({detail})" if detail else "")
+        f"{thread} {state} for {format_ns(ns)}{held_by(state, culprit)}" + (f" ({detail})" if detail else "")
         for (thread, state, culprit, detail), ns in summed.most_common()
         if ns >= duration_ns / 10
     ]

@@ -13,7 +13,7 @@ from timecapsule.analysis.arrays import largest
 from timecapsule.analysis.requests.parts import PARTS, REQUEST_LAYERS
 from timecapsule.analysis.requests.table import SERVER_STATES, server_states
 from timecapsule.analysis.summary.anonymize import Names
-from timecapsule.analysis.summary.detail import renamed_waits, wait_notes
+from timecapsule.analysis.summary.detail import main_stack, renamed_waits, wait_notes
 from timecapsule.analysis.trace import Trace
 from timecapsule.analysis.units import counted, format_ns
 from timecapsule.analysis.waits import sockets
@@ -80,6 +80,8 @@ def slowest_requests(
             sampled["flow"].isin([row["flow"], flows.reverse[row["flow"]]]) & (sampled["flow"] >= 0)
         ]
         notes = [f"In the server: {'; '.join(said)}."] if (said := wait_notes(own, row["server_ns"])) else []
+        if stack := main_stack(own, row["server_ns"]):
+            notes.append(f"In the kernel: {' < '.join(stack)}.")
         plain = ("request", "answered", "start_ns", "total_ns", "request_bytes", "reply_bytes", "retransmits")
         found.append(
             Request(

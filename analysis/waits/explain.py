@@ -7,35 +7,51 @@ still. This can be wrong where the stamp was taken by a thread that had no part 
 as when a timer releases a packet from a qdisc; the pieces then say only that the thread slept.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 
 import numpy as np
 import pandas as pd
 
-from timecapsule.analysis.arrays import Array, labels, mix
+from timecapsule.analysis.arrays import Array
 from timecapsule.analysis.formats import xentrace
 from timecapsule.analysis.formats.points import Point, Trait, has
+from timecapsule.analysis.formats.records import LOW_HALF, Name
 from timecapsule.analysis.journeys.groups import Group, Source
 from timecapsule.analysis.journeys.sites import Segment
+from timecapsule.analysis.waits import devices, functions
 from timecapsule.analysis.waits.events import task_name
+from timecapsule.analysis.waits.pieces import Pieces, Words
+from timecapsule.analysis.waits.stacks import KEEPS_INTERRUPTS_OFF, KEEPS_SOFTIRQS_OFF, Activity, Stacks
 from timecapsule.analysis.waits.steal import stolen_ns
 from timecapsule.analysis.waits.threads import SOFTIRQ_THREADS, Threads
-from timecapsule.analysis.waits.tracks import ASLEEP, RUNNABLE, RUNNING, STATES, THROTTLED, UNKNOWN
-from timecapsule.analysis.waits.vcpus import BOOST, Vcpus, XenTraces, guest_domains
+from timecapsule.analysis.waits.tracks import ASLEEP, RUNNABLE, RUNNING, THROTTLED, UNKNOWN
+from timecapsule.analysis.waits.vcpus import Vcpus, XenTraces, guest_domains
+from timecapsule.analysis.waits.vmm import KVM_EXITS, Vmms, exit_name
 
 MIN_SEGMENT_NS = 20_000
-KVM_EXITS = {2: "IO", 3: "HYPERCALL", 5: "HLT", 6: "MMIO", 7: "IRQ_WINDOW_OPEN", 8: "SHUTDOWN", 10: "INTR"}
-KVM_EXITS |= {24: "SYSTEM_EVENT", 26: "IOAPIC_EOI", 29: "X86_RDMSR", 30: "X86_WRMSR", 31: "DIRTY_RING_FULL"}
-ASKED = ["journey", "segment", "start", "end", "site", "stamp_cpu", "stamp_thread", "domain"]
-"""`domain` is that of a Xen guest which is meant in place of its dom0, or else -1."""
-STEAL = "steal"
+ASKED = ["journey", "segment", "start", "end", "site", "stamp_cpu", "stamp_thread", "domain", "device"]
+"""`domain` is that of a Xen guest which is meant in place of its dom0, and `device` the one whose poll
+the segment waits for; or else -1."""
+_OPEN = [*ASKED, "opens", "closes", "across"]
+"""With the bounds of the whole segment, and whether it began on another node."""
+STEAL, NIC, NEIGHBOUR, CPU = "steal", "nic", "neighbour", "cpu"
+"""The kinds of wait that are no thread's."""
 _STOLEN_PART = 0.25
 """Less than this of a segment may well have been stolen just before it or after it."""
-FOUND = ["journey", "segment", "start", "end", "state", "cpu"]
-TEXTS = ["node", "thread", "kind", "culprit", "own", "detail"]
+_BREAK = 1 / 8
+"""A CPU that was free for this part of a segment would have taken the packet, had it been there."""
 
-Described = tuple[str, str, str, str, bool, str]
+
+def _polled_devices(group: Group, row: Array, column: Array) -> Array:
+    """For these stamps: the device of the receive that they are or lead up to, or -1."""
+    polled = np.full(len(group.points) + 1, UNKNOWN)
+    for at, point in reversed(list(enumerate(group.points))):
+        polled[at] = (
+            at if has(point, Trait.POLLED) else polled[at + 1] if has(point, Trait.POLL_START) else -1
+        )
+    detail = group.source.batch.records["c"][group.at[row, polled[column]]]
+    return np.where(polled[column] == UNKNOWN, UNKNOWN, detail & LOW_HALF)
 
 
 def _long_segments(groups: Sequence[Group], segments: dict[Segment, int]) -> pd.DataFrame:
@@ -51,6 +67,7 @@ def _long_segments(groups: Sequence[Group], segments: dict[Segment, int]) -> pd.
                 group.source.batch.cpu[at],
                 group.source.batch.thread(at),
                 np.full(len(at), UNKNOWN),
+                _polled_devices(group, row, column + 1),
             )
             parts.append(np.stack([group.journey[row], codes[column], *times, *stamps]))
     return pd.DataFrame(dict(zip(ASKED, np.concatenate(parts, axis=1), strict=True)))
@@ -98,24 +115,29 @@ class Waits:
             xen.guests[nodes[guest].host or "", domain] = nodes[guest].name
         self.threads = cache(lambda index: Threads(source, index))
         self.vcpus = cache(lambda i: Vcpus(xen.traces[nodes[i].name], nodes[i], i, source.fit))
-        self.found: list[pd.DataFrame] = []
-        self.words: list[Described] = []
+        self.stacks = cache(lambda index: Stacks(self.threads(index), self._is_seen_below(index)))
+        self.vmms = cache(lambda index: Vmms(self.stacks(index)))
+        self.pieces = Pieces()
 
-    def _describe(
-        self, pieces: pd.DataFrame, facts: Sequence[Array], describe: Callable[..., Described]
-    ) -> None:
-        """Keep the pieces, with words that are made once for each distinct combination of facts."""
-        codes, distinct = pd.factorize(mix(*facts))
-        example = np.empty(len(distinct), np.int64)
-        example[codes] = np.arange(len(codes))
-        self.found.append(pieces[FOUND].assign(words=codes + len(self.words)))
-        self.words += [describe(*(fact[row].item() for fact in facts)) for row in example]
+    def _host_of(self, index: int) -> int | None:
+        node, names = self.nodes[index], [each.name for each in self.nodes]
+        return index if node.role == "host" else names.index(node.host) if node.host in names else None
+
+    def _is_seen_below(self, index: int) -> bool:
+        """Whether there is a record of whatever can take this node's CPUs away."""
+        if (host := self._host_of(index)) is None:
+            return False
+        if self.nodes[index].header.get("hypervisor") == "xen":
+            return self.nodes[host].name in self.xen.traces
+        return host == index or bool(self.stacks(host))
 
     def _on_node(self, index: int, asked: pd.DataFrame) -> None:
-        node, names = self.nodes[index], [each.name for each in self.nodes]
-        host = index if node.role == "host" else names.index(node.host) if node.host in names else None
+        node, host, threads = self.nodes[index], self._host_of(index), self.threads(index)
+        if threads.has(Point.NEIGHBOUR_SOUGHT):
+            asked = self._keep_named(index, *devices.sought(threads, asked), NEIGHBOUR, devices.DISCOVERY)
+        asked = self._keep_named(index, *devices.deferred(threads, asked), NIC, devices.INTERRUPT)
         under_xen = node.header.get("hypervisor") == "xen"
-        if host is not None and names[host] in self.xen.traces:
+        if host is not None and self.nodes[host].name in self.xen.traces:
             domain = self.domains.at(np.full(len(asked), index), asked["end"].to_numpy())["domain"]
             domain[domain == UNKNOWN] = 0 if host == index else self.xen.domain_of(node)
             domain = np.where(asked["domain"] == UNKNOWN, domain, asked["domain"])
@@ -125,9 +147,60 @@ class Waits:
             asked = self._under_kvm(host, index, asked)
         elif host != index:
             asked = self._stolen(index, asked)
-        asked = asked[asked["stamp_thread"] > 0]
-        if len(asked) and self.threads(index):
-            self._keep(index, self.threads(index).explain(asked.assign(waiter=asked["stamp_thread"])))
+        if threads and len(asked):
+            self._in_kernel(index, asked)
+
+    def _in_kernel(self, index: int, asked: pd.DataFrame) -> None:
+        threads, stacks = self.threads(index), self.stacks(index)
+        # A stamp in a softirq has no thread, even where ksoftirqd runs it.
+        holder = threads.holders.at(asked["stamp_cpu"].to_numpy(), asked["closes"].to_numpy())["holder"]
+        in_interrupt = self.source.sites.having(Trait.IN_INTERRUPT)[asked["site"]]
+        served = (asked["stamp_thread"] == 0) & threads.is_softirq(holder) & ~in_interrupt
+        asked = asked.assign(waiter=np.where(served, holder, asked["stamp_thread"]))
+        if stacks:
+            self._on_cpu(index, asked[asked["waiter"] == 0])
+        if (asked := asked[asked["waiter"] > 0]).empty:
+            return
+        pieces = self.vmms(index).explain(stacks.explain(threads.explain(asked)))
+        idle = (pieces["state"] == ASLEEP) & pieces["activity"].isin([Activity.NONE, Activity.WAITING])
+        if stacks and len(self.vmms(index).vcpus) and idle.any():
+            held, rest = self.vmms(index).paused(pieces[idle])
+            pieces = pd.concat([pieces[~idle], rest, *(each for each in held if len(each))])
+        self._keep(index, pieces)
+
+    def _on_cpu(self, index: int, asked: pd.DataFrame) -> None:
+        """An interrupt or a softirq needs only its CPU. Keep what denied it that, up to the stamp."""
+        node, cpu = self.nodes[index], asked["stamp_cpu"].to_numpy()
+        pieces = self.stacks(index).on_cpu(asked.assign(cpu=cpu), cpu, None)
+        held = pieces["activity"].isin([*KEEPS_INTERRUPTS_OFF, Activity.STOPPED]) | (
+            pieces["activity"].isin(KEEPS_SOFTIRQS_OFF)
+            & ~self.source.sites.having(Trait.IN_INTERRUPT)[pieces["site"]]
+        )
+        free = ((pieces["end"] - pieces["start"]) * ~held)[::-1].groupby([pieces["journey"], pieces["opens"]])
+        pieces = pieces[held & (free.cumsum()[::-1] <= (pieces["closes"] - pieces["opens"]) * _BREAK)]
+
+        def describe(cpu: int, runner: int, stack: int, interrupted: bool) -> Words:
+            culprit = "" if interrupted or runner <= 0 else task_name(node, runner)
+            return Words(node.name, f"CPU {cpu}", CPU, culprit, stack=self._stack(index, stack))
+
+        facts = [pieces[name].to_numpy() for name in ("cpu", "runner", "stack")]
+        facts.append(pieces["activity"].isin([Activity.SOFTIRQ, Activity.INTERRUPT]).to_numpy())
+        self.pieces.add(pieces.assign(state=RUNNING), facts, describe)
+
+    def _stack(self, index: int, stack: int) -> str:
+        return functions.SEPARATOR.join(self.nodes[index].stack(stack))
+
+    def _keep_named(
+        self, index: int, pieces: pd.DataFrame, rest: pd.DataFrame, kind: str, what: str
+    ) -> pd.DataFrame:
+        if len(pieces):
+            codes, culprits = pd.factorize(pieces["culprit"])
+            self.pieces.add(
+                pieces.assign(state=ASLEEP, cpu=pieces["stamp_cpu"]),
+                [codes],
+                lambda code: Words(self.nodes[index].name, what, kind, culprits[code]),
+            )
+        return rest
 
     def _stolen(self, guest: int, asked: pd.DataFrame) -> pd.DataFrame:
         """Where the hypervisor's scheduler was not recorded: keep the stolen time, and return the rest."""
@@ -135,19 +208,37 @@ class Waits:
         stolen, name = stolen_ns(self.source, guest, cpu, start, end), self.nodes[guest].name
         held = stolen >= np.maximum((end - start) * _STOLEN_PART, MIN_SEGMENT_NS)
         pieces = asked.assign(end=start + stolen, state=RUNNABLE, cpu=cpu)[held]
-        self._describe(pieces, [cpu[held]], lambda cpu: (name, f"vCPU {cpu} of {name}", STEAL, "", False, ""))
+        self.pieces.add(pieces, [cpu[held]], lambda cpu: Words(name, f"vCPU {cpu} of {name}", STEAL))
         return asked.assign(start=start + stolen * held)
 
     def _under_kvm(self, host: int, guest: int, asked: pd.DataFrame) -> pd.DataFrame:
         """Keep the time in which the host held the vCPU up, and return the rest."""
         threads = {cpu: thread for (index, cpu), thread in self.vcpu_threads.items() if index == guest}
         waiter = asked["stamp_cpu"].map(threads).fillna(UNKNOWN).astype(np.int64)
-        pieces = self.threads(host).explain(asked.assign(waiter=waiter))
+        pieces = self.stacks(host).explain(self.threads(host).explain(asked.assign(waiter=waiter)))
+        outside: Array | bool = False
+        if self.stacks(host):
+            pieces = self._with_work(guest, pieces)
+            pieces = self.vmms(host).explain(pieces, pieces["wanted"].to_numpy())
+            outside = self.vmms(host).outside(pieces) & pieces["wanted"].to_numpy()
         entering = self.source.sites.having(Trait.WAKES_GUEST)[pieces["site"]]
         stuck = self._stuck(host, pieces) != UNKNOWN
         held = pieces["state"].isin([RUNNABLE, THROTTLED]) | stuck | entering & (pieces["state"] == ASLEEP)
-        self._keep(host, pieces[held])
-        return pieces.loc[~held, ASKED]
+        self._keep(host, pieces[held | outside])
+        return pieces.loc[~(held | outside), _OPEN]
+
+    def _with_work(self, guest: int, pieces: pd.DataFrame) -> pd.DataFrame:
+        """Add whether the vCPU was `wanted`: not while the thread that had to act slept for its own ends."""
+        inside = self.threads(guest).states.cut(
+            pieces[["start", "end"]].assign(piece=np.arange(len(pieces))), pieces["stamp_thread"].to_numpy()
+        )
+        pieces = pieces.take(inside["piece"].to_numpy()).assign(
+            **{x: inside[x].to_numpy() for x in ("start", "end")}
+        )
+        stacks, thread = self.stacks(guest), pieces["stamp_thread"].to_numpy()
+        stack = stacks.of_sleeps(thread, inside["until"].to_numpy(), inside["waker"].to_numpy())[1]
+        wanted = (inside["state"] != ASLEEP).to_numpy() | stacks.test(stack, functions.pages_in_for_a_guest)
+        return pieces.assign(wanted=wanted).reset_index(drop=True)
 
     def _stuck(self, host: int, pieces: pd.DataFrame) -> Array:
         """For a vCPU that slept without having halted: the reason of its last exit since, or else 0."""
@@ -161,7 +252,7 @@ class Waits:
         )
 
     def _keep(self, index: int, pieces: pd.DataFrame) -> None:
-        pieces = pieces[pieces["state"] != UNKNOWN]
+        pieces = pieces[pieces["state"] != UNKNOWN].reset_index(drop=True)
         threads, node = self.threads(index), self.nodes[index]
         waiter, thread, holder, site = (
             pieces[name].to_numpy() for name in ("waiter", "thread", "holder", "site")
@@ -199,7 +290,12 @@ class Waits:
             idle: int,
             stuck: int,
             polls: bool,
-        ) -> Described:
+            quota: int,
+            stack: int,
+            waker: int,
+            waker_stack: int,
+            exit: int,
+        ) -> Words:
             waits_as = kind(waiter, self.source.sites.name[site] if site >> 8 == index else "")
             details = [f"idle state {idle}"] if idle != UNKNOWN else ["halt polling"] if polls else []
             if stuck != UNKNOWN:
@@ -217,45 +313,52 @@ class Waits:
                 or (waits_as == "softirq" and holders in traced)
             )
             culprit = name(holder, holders) if holder > 0 else ""
-            return node.name, name(thread, process), waits_as, culprit, own, "; ".join(details)
+            if quota != UNKNOWN:
+                culprit = node.text(Name.CGROUP, quota) or ""
+            return Words(
+                *(node.name, name(thread, process), waits_as, culprit, own, "; ".join(details)),
+                stack=self._stack(index, stack),
+                waker=task_name(node, waker) if waker > 0 and stack else "",
+                waker_stack=self._stack(index, waker_stack),
+                exit=exit_name(exit),
+            )
 
         facts = [waiter, thread, holder, site, threads.process(thread), threads.process(holder)]
         facts += [pieces["idle"].to_numpy(), self._stuck(index, pieces), polling]
-        self._describe(pieces, facts, describe)
+        exits = pieces.reindex(columns=["exit", "exits", "exit_us", "of"]).fillna(UNKNOWN).astype(np.int64)
+        facts += [pieces[name].to_numpy() for name in ("quota", "stack", "waker", "waker_stack")]
+        part = (pieces["end"] - pieces["start"]) / exits["of"].clip(lower=1) * (exits["exit"] != UNKNOWN)
+        pieces = pieces.assign(exits=exits["exits"] * part / 1000, exit_ns=exits["exit_us"] * part)
+        self.pieces.add(pieces, [*facts, exits["exit"].to_numpy()], describe)
 
     def _under_xen(self, host: int, asked: pd.DataFrame) -> pd.DataFrame:
         vcpus = self.vcpus(host)
         pieces = vcpus.explain(asked)
-        held = pieces[pieces["state"] == RUNNABLE]
+        offline = pieces["offline"] == 1
+        kept = (pieces["state"] == RUNNABLE) | offline
+        held = pieces.assign(activity=np.where(offline, Activity.VMM, Activity.NONE))[kept]
         name = partial(self.xen.domain_name, self.nodes[host].name)
 
-        def describe(waiter: int, holder: int, own_event: int, holders_event: int) -> Described:
+        def describe(waiter: int, holder: int, own_event: int, holders_event: int) -> Words:
             domain, details = holder >> 16, []
             if own_event != UNKNOWN:
                 details.append(
                     f"the credit scheduler's last record of this vCPU: {xentrace.CREDIT_EVENTS[own_event]}"
                 )
-            if holders_event == BOOST:
-                details.append(f"domain {domain} was boosted")
+            if holders_event in xentrace.FAVOURS:
+                details.append(f"domain {domain} {xentrace.FAVOURS[holders_event]}")
             culprit = "" if holder == UNKNOWN or domain == xentrace.IDLE_DOMAIN else name(domain)
             # Dom0 and the guests that it serves take turns with the same packets.
             own = domain in (0, waiter >> 16) or (
                 not waiter >> 16 and (self.nodes[host].name, domain) in self.xen.guests
             )
             thread = f"vCPU {waiter & 0xFFFF} of {name(waiter >> 16)}"
-            return (
-                self.nodes[host].name,
-                thread,
-                "vcpu",
-                culprit,
-                own,
-                "; ".join(details),
-            )
+            return Words(self.nodes[host].name, thread, "vcpu", culprit, own, "; ".join(details))
 
         facts = [held[column].to_numpy() for column in ("waiter", "holder")]
         facts += [vcpus.credit_events(held, column) for column in ("waiter", "holder")]
-        self._describe(held, facts, describe)
-        return pieces.loc[pieces["state"] != RUNNABLE, ASKED]
+        self.pieces.add(held, facts, describe)
+        return pieces.loc[~kept, _OPEN]
 
     def explain(self, groups: Sequence[Group]) -> pd.DataFrame:
         """Cut each long segment into pieces. Time that no record explains has no row."""
@@ -265,24 +368,9 @@ class Waits:
 
     def explain_spans(self, asked: pd.DataFrame, segments: Sequence[Segment]) -> pd.DataFrame:
         """The same for rows of ASKED, each of which ends at a stamp and names one of the segments."""
-        self.found, self.words = (
-            [pd.DataFrame({name: np.empty(0, np.int64) for name in [*FOUND, "words"]})],
-            [],
-        )
+        self.pieces = Pieces()
+        across = np.array([each.start_node != each.end_node for each in segments], bool)[asked["segment"]]
+        asked = asked.assign(opens=asked["start"], closes=asked["end"], across=across)
         for index in np.unique(asked["site"].to_numpy() >> 8).tolist():
             self._on_node(index, asked[asked["site"].to_numpy() >> 8 == index])
-        pieces = pd.concat(self.found).sort_values(["journey", "start"])
-        codes = pieces["words"].to_numpy()
-        words = pd.DataFrame(self.words, columns=TEXTS)
-        segment = pieces["segment"].to_numpy()
-        columns = {
-            "journey": pieces["journey"].to_numpy(),
-            "segment": labels(segment, [each.name for each in segments]),
-            "layer": labels(segment, [each.layer for each in segments]),
-            "start_ns": pieces["start"].to_numpy(),
-            "duration_ns": (pieces["end"] - pieces["start"]).to_numpy(),
-            "state": labels(pieces["state"].to_numpy(), STATES),
-            "cpu": pieces["cpu"].to_numpy(),
-            "own": words.pop("own").to_numpy(bool)[codes],
-        }
-        return pd.DataFrame(columns | {name: labels(codes, words[name].tolist()) for name in map(str, words)})
+        return self.pieces.frame(segments)

@@ -26,7 +26,7 @@ class Threads:
         self._at = source.batch.of_type(Type.EVENT, index)
         self._points = source.batch.site[self._at].astype(np.uint8)
 
-    def _events(self, *points: str) -> tuple[Array, Array, Array]:
+    def events(self, *points: str) -> tuple[Array, Array, Array]:
         """Records, times and CPUs."""
         at = self._at[np.logical_or.reduce([self._points == self.node.number(point) for point in points])]
         records = self._source.batch.take(at)
@@ -38,12 +38,12 @@ class Threads:
 
     @cached_property
     def _switches(self) -> tuple[Array, Array, Array]:
-        return self._events(Point.SCHED_SWITCH)
+        return self.events(Point.SCHED_SWITCH)
 
     def __bool__(self) -> bool:
-        return self._has(Point.SCHED_SWITCH)
+        return self.has(Point.SCHED_SWITCH)
 
-    def _has(self, point: str) -> bool:
+    def has(self, point: str) -> bool:
         return bool((self._points == self.node.number(point)).any())
 
     def is_softirq(self, threads: Array) -> Array:
@@ -72,7 +72,7 @@ class Threads:
 
     def _recorded_changes(self) -> Track:
         """By thread: each switch to it and away from it, and each wake-up, whose `state` is WOKEN."""
-        (switches, switched, cpu), (wakes, woken, _) = self._switches, self._events(Point.SCHED_WAKE)
+        (switches, switched, cpu), (wakes, woken, _) = self._switches, self.events(Point.SCHED_WAKE)
         # An interrupt's wake-up is not the doing of the thread that it interrupted.
         context, current = wakes["a"], wakes["b"].astype(np.int64)
         by_thread = (context == TASK_CONTEXT) | (context == SOFTIRQ_CONTEXT) & self.is_softirq(current)
@@ -99,7 +99,7 @@ class Threads:
 
     @cached_property
     def states(self) -> Track:
-        """By thread: `state` and `until` when, the `cpu` that it has or gets next, and a sleep's `waker`."""
+        """By thread: `state`, `since` and `until` when, the `cpu` that it has or gets next, `waker`."""
         changes = self._real_changes()
         change, cpu, waker = (changes.values[name] for name in ("state", "cpu", "waker"))
         state = np.where(change == WOKEN, RUNNABLE, change)
@@ -117,6 +117,7 @@ class Threads:
             cpu=np.where(state == RUNNABLE, np.roll(cpu, -1), cpu),
             waker=np.where((state == ASLEEP) & ~last, np.roll(waker, -1), UNKNOWN),
             until=np.where(last, UNKNOWN, np.roll(changes.time, -1)),
+            since=changes.time,
         )
 
     @cached_property
@@ -131,8 +132,8 @@ class Threads:
     @cached_property
     def idle_states(self) -> Track:
         """By CPU: its `idle` state. A CPU that wakes a thread is up, though Linux says so only later."""
-        events, time, cpu = self._events(
-            *((Point.CPU_IDLE, Point.SCHED_WAKE) if self._has(Point.CPU_IDLE) else (Point.CPU_IDLE,))
+        events, time, cpu = self.events(
+            *((Point.CPU_IDLE, Point.SCHED_WAKE) if self.has(Point.CPU_IDLE) else (Point.CPU_IDLE,))
         )
         enters = (events["point"] == self.node.number(Point.CPU_IDLE)) & (events["a"] != LEFT_IDLE)
         return Track(cpu, time, idle=np.where(enters, events["a"].astype(np.int64), UNKNOWN))
@@ -140,25 +141,25 @@ class Threads:
     @cached_property
     def halts(self) -> Track:
         """By vCPU thread: `halted` is 1 during a halt."""
-        events, end, _ = self._events(Point.VCPU_HALT)
+        events, end, _ = self.events(Point.VCPU_HALT)
         halted = np.r_[np.zeros(len(end)), np.ones(len(end))]
         time = np.r_[end, end - events["id"]]
         return Track(np.r_[events["b"], events["b"]], time, halted=halted, since=time)
 
     @cached_property
     def exits(self) -> Track:
-        events, time, _ = self._events(Point.VCPU_EXIT)
+        events, time, _ = self.events(Point.VCPU_EXIT)
         return Track(events["b"], time, reason=events["a"], since=time)
 
     def _throttled(self, pieces: pd.DataFrame) -> pd.DataFrame:
-        """Runnable time in which the thread's run queue was out of quota.
+        """Runnable time in which the thread's run queue, whose tag is `quota`, was out of quota.
 
         A run queue is known as a process's when one of its threads was running as it was throttled.
         """
-        events, time, cpu = self._events(Point.CGROUP_THROTTLE, Point.CGROUP_UNTHROTTLE)
+        events, time, cpu = self.events(Point.CGROUP_THROTTLE, Point.CGROUP_UNTHROTTLE)
         begins = events["point"] == self.node.number(Point.CGROUP_THROTTLE)
         if not begins.any():
-            return pieces
+            return pieces.assign(quota=UNKNOWN)
         owners = pd.DataFrame({"owner": mix(self.process(events["b"]), cpu), "tag": events["id"]})
         owners = owners[begins & (events["b"] != 0)].value_counts(sort=False).reset_index()
         owners = owners.sort_values("count", ascending=False, kind="stable")
@@ -168,9 +169,9 @@ class Threads:
             mix(self.process(pieces["thread"].to_numpy()), pieces["cpu"].to_numpy()),
         )
         key = np.append(find(tags, owners["tag"].to_numpy()), UNKNOWN)[owner]
-        quota = Track(find(tags, events["id"]), time, throttled=begins)
+        quota = Track(find(tags, events["id"]), time, quota=np.where(begins, events["id"], UNKNOWN))
         pieces = quota.cut(pieces, np.where(pieces["state"] == RUNNABLE, key, UNKNOWN))
-        return pieces.assign(state=np.where(pieces.pop("throttled") == 1, THROTTLED, pieces["state"]))
+        return pieces.assign(state=np.where(pieces["quota"] != UNKNOWN, THROTTLED, pieces["state"]))
 
     def _follow_wakers(self, pieces: pd.DataFrame, depth: int) -> pd.DataFrame:
         """Where a sleeper's waker was itself kept from running, that is the wait."""

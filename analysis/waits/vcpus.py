@@ -21,7 +21,7 @@ from timecapsule.errors import UserError
 
 STATE_OF = np.full(16, ASLEEP)
 STATE_OF[[xentrace.RUNNING, xentrace.RUNNABLE]] = RUNNING, RUNNABLE
-STOLEN, BOOST = 0x22004, 0x22007
+STOLEN = 0x22004
 CONTEXT_S = 2
 
 
@@ -101,13 +101,15 @@ class Vcpus:
         sound = (np.roll(values.pop("old"), -1) == state) & ~lasts(self.states.key)
         sound &= xentrace.trusted(trace, began, np.roll(began, -1))
         values["cpu"] = np.where(state == xentrace.RUNNABLE, np.roll(values["cpu"], -1), values["cpu"])
+        values["offline"] = (sound & (state == xentrace.OFFLINE)).astype(np.int64)
         values["state"] = np.where(sound, STATE_OF[state], UNKNOWN)
         runs = new == xentrace.RUNNING
         self.holders = Track(cpu[rows][runs], time[rows][runs], holder=who[runs])
 
         rows = np.isin(event, list(xentrace.CREDIT_EVENTS))
         named = np.where((event[rows] == STOLEN)[:, None], words[rows, 1:3], words[rows, :2])
-        self.credit = Track(named[:, 0] << 16 | named[:, 1], time[rows], event=event[rows])
+        vcpu = np.where(event[rows] >= xentrace.CREDIT2, named[:, 0], named[:, 0] << 16 | named[:, 1])
+        self.credit = Track(vcpu, time[rows], event=event[rows])
 
     def explain(self, waits: pd.DataFrame) -> pd.DataFrame:
         """Cut rows with `start`, `end` and `waiter` by `state`, and add the `holder` of the CPU."""
@@ -130,5 +132,7 @@ class Vcpus:
         return pd.DataFrame(columns)
 
     def credit_events(self, pieces: pd.DataFrame, column: str) -> Array:
-        """The credit scheduler's last record of each vCPU as the piece began, or -1."""
-        return self.credit.at(pieces[column].to_numpy(), pieces["start"].to_numpy())["event"]
+        """The scheduler's last record of each vCPU as the piece began, or -1. credit2 decides just after."""
+        key, start, end = (pieces[name].to_numpy() for name in (column, "start", "end"))
+        later = self.credit.at(key, (start + end) // 2)["event"]
+        return np.where(later >= xentrace.CREDIT2, later, self.credit.at(key, start)["event"])

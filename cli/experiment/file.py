@@ -176,6 +176,8 @@ class Experiment(Table):
     filter: Text | None = None
     points: Literal["default", "boundary", "fine"] = "default"
     probes: list[Text] = []
+    stacks: bool = True
+    late: Annotated[Seconds, Field(ge=50e-6, le=1)] | None = None
     sample: Positive = 1
     carry: Literal["auto", "full", "last", "none"] = "auto"
     path_probe: bool = True

@@ -101,6 +101,9 @@ class Plan:
         experiment = self.experiment
         words = ["--node", node.name, "--points", experiment.points, "--sample", str(experiment.sample)]
         words += [word for probe in experiment.probes for word in ("--probe", probe)]
+        words += ["--no-stacks"] * (not experiment.stacks)
+        if experiment.late is not None:
+            words += ["--late", f"{round(experiment.late * 1e6)}us"]
         if experiment.trigger is not None:
             words += ["--trigger", f"{max(1, round(experiment.trigger * 1e6))}us"]
             words += ["--window", f"{max(1, round(experiment.keep * 1e3))}ms"]

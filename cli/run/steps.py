@@ -56,8 +56,8 @@ def _now() -> str:
 
 
 def xentrace_mask(facts: Facts) -> str:
-    """Changes of run state, and the scheduler's own records where it is credit, whose alone we read."""
-    return "0x23000" if "credit" in (facts.words("xl-pools") or ["credit"]) else "0x21000"
+    """Changes of run state, and the scheduler's own records where it is one whose records we read."""
+    return "0x23000" if {"credit", "credit2"} & set(facts.words("xl-pools") or ["credit"]) else "0x21000"
 
 
 def _start_server(load: Load) -> list[str]:

@@ -1,0 +1,89 @@
+# SPDX-License-Identifier: MIT
+"""Why a KVM vCPU was outside its guest, or a backend stood still: the host's memory, or the VMM."""
+
+import numpy as np
+import pandas as pd
+
+from timecapsule.analysis.arrays import Array
+from timecapsule.analysis.waits import functions
+from timecapsule.analysis.waits.stacks import IN_KERNEL, Activity, Stacks
+from timecapsule.analysis.waits.tracks import ASLEEP, RUNNING, UNKNOWN
+
+KVM_EXITS = {2: "IO", 3: "HYPERCALL", 5: "HLT", 6: "MMIO", 7: "IRQ_WINDOW_OPEN", 8: "SHUTDOWN", 10: "INTR"}
+KVM_EXITS |= {24: "SYSTEM_EVENT", 26: "IOAPIC_EOI", 29: "X86_RDMSR", 30: "X86_WRMSR", 31: "DIRTY_RING_FULL"}
+_EXITS = ("I/O port {:#x}", "MMIO at {:#x}", "MSR {:#x}", "CPUID {:#x}", "hypercall {}", "a page fault")
+"""As `enum tc_exit_reason` numbers them. The next is an exit to user space."""
+_OWN_CODE = (Activity.KERNEL, Activity.UNPREEMPTED, Activity.WAITING, Activity.BLOCKED)
+
+
+def exit_name(code: int) -> str:
+    reason, detail = code >> 48, code & (1 << 48) - 1
+    if code == UNKNOWN:
+        return ""
+    return (
+        _EXITS[reason].format(detail) if reason < len(_EXITS) else f"KVM_EXIT_{KVM_EXITS.get(detail, detail)}"
+    )
+
+
+class Vmms:
+    """Of one host."""
+
+    def __init__(self, stacks: Stacks) -> None:
+        self.stacks, self.threads = stacks, stacks.threads
+        named = [vcpu["tid"] for vm in stacks.node.vms for vcpu in vm.get("vcpus", []) if vcpu.get("tid")]
+        self.vcpus = np.unique(np.r_[named, self.threads.halts.key, self.threads.exits.key].astype(np.int64))
+        self.processes = self.threads.process(self.vcpus)
+
+    def explain(self, pieces: pd.DataFrame, wanted: Array | None = None) -> pd.DataFrame:
+        """For what `Stacks.explain` gives. `wanted` says where a vCPU had work, by default everywhere.
+
+        KVM halts a vCPU while a worker fetches its page, so such a halt is told by that worker's sleep.
+        """
+        if not self.stacks or not len(self.vcpus) or pieces.empty:
+            return pieces
+        is_vcpu, asleep = pieces["thread"].isin(self.vcpus), pieces["state"] == ASLEEP
+        key = np.where(is_vcpu & asleep & (True if wanted is None else wanted), 0, UNKNOWN)
+        pieces = self.stacks.page_ins.cut(pieces, key)
+        pieces = self.stacks.exits.cut(pieces, pieces["thread"].to_numpy())
+        thread, activity, stack = (pieces[name].to_numpy() for name in ("thread", "activity", "stack"))
+        own = pieces["state"].isin([ASLEEP, RUNNING]).to_numpy()
+        vcpu, code = own & np.isin(thread, self.vcpus), own & np.isin(activity, _OWN_CODE)
+        left = vcpu & ((activity == Activity.USER) | code & ~self.stacks.test(stack, functions.is_inside_kvm))
+        of_a_vm = np.isin(self.threads.process(thread), self.processes)
+        faults = code & of_a_vm & self.stacks.test(stack, functions.waits_for_memory)
+        paging = pieces.pop("paging").to_numpy() * (~left & ~faults & (activity != Activity.BLOCKED))
+        return pieces.assign(
+            activity=np.select([faults | (paging > 0), left], [Activity.MEMORY, Activity.VMM], activity),
+            stack=np.where(paging > 0, paging, stack),
+        )
+
+    def outside(self, pieces: pd.DataFrame) -> Array:
+        """Which of a vCPU's pieces the host spent on something other than the guest or its halt."""
+        start = pieces["start"].to_numpy()
+        polls = self.threads.halts.at(pieces["thread"].to_numpy(), start)["halted"] == 1
+        in_kernel = (pieces["state"] == RUNNING) & pieces["activity"].isin(IN_KERNEL) & ~polls
+        return (in_kernel | pieces["activity"].isin([Activity.MEMORY, Activity.VMM])).to_numpy()
+
+    def paused(self, sleeps: pd.DataFrame) -> tuple[list[pd.DataFrame], pd.DataFrame]:
+        """Cut the sleeps of a VM's other threads: into those of a vCPU while all were held, and the rest.
+
+        A VMM stops its backends with its vCPUs, so their sleep is then no fault of theirs.
+        """
+        held, process = [], self.threads.process(sleeps["thread"].to_numpy())
+        rest = [sleeps[~np.isin(process, self.processes)]]
+        for vm in np.intersect1d(process, self.processes).tolist():
+            vcpus, own = self.vcpus[self.processes == vm], sleeps[process == vm].reset_index(drop=True)
+            first = self.threads.explain(own.assign(waiter=vcpus[0], sleep=own.index))
+            middle = (first["start"].to_numpy() + first["end"].to_numpy()) // 2
+            every = (first["state"] == ASLEEP).to_numpy(copy=True)
+            for vcpu in vcpus.tolist():
+                stack = self.stacks.asleep_at(np.full(len(first), vcpu), middle)[1]
+                every &= (stack != 0) & ~self.stacks.test(stack, functions.is_inside_kvm)
+            every &= first["sleep"].isin(own.index[~own["thread"].isin(vcpus)]).to_numpy()
+            held.append(self.explain(self.stacks.explain(first[every])))
+            others = first[~every & first["sleep"].isin(first["sleep"][every])]
+            rest.append(
+                own.take(others["sleep"]).assign(**{x: others[x].to_numpy() for x in ("start", "end")})
+            )
+            rest.append(own[~own.index.isin(first["sleep"][every])])
+        return held, pd.concat(rest)
