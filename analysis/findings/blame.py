@@ -102,6 +102,9 @@ def _blame(direction: Direction, lossy: bool, smallest: bool) -> Blame:
             "cause": _by_segment(direction, column, segment, rows),
             "node": segment.node,
             "ns": excess[rows, column],
+            "backlog_ns": _backlog_ns(direction, column, rows)
+            if has(segment.end, Trait.BY_READER)
+            else np.inf,
         }
         parts.append(pd.DataFrame(found))
     left = pd.concat(parts, ignore_index=True)
@@ -206,6 +209,14 @@ def _by_segment(
         return np.full(len(rows), "wire")
     queued = direction.ahead[rows, column] >= _LEAST_AHEAD
     return np.where(queued & (not _stalled(direction, column, rows[queued])), "queueing", cause)
+
+
+def _backlog_ns(direction: Direction, column: int, rows: NDArray[np.intp]) -> NDArray[np.float64]:
+    """For a segment that ends journeys: when the reader began on a queue of earlier ones, if there was one."""
+    ends = (direction.sample["start_ns"] + direction.sample["total_ns"]).to_numpy()
+    reads = np.sort(ends)
+    first, own = (np.searchsorted(reads, ends[rows] - ns) for ns in (direction.durations[rows, column], 0))
+    return np.where(own - first >= _LEAST_AHEAD, reads[first], np.inf)
 
 
 def _stalled(direction: Direction, column: int, rows: NDArray[np.intp]) -> bool:

@@ -139,7 +139,7 @@ def _finding(
         share=round(float(share), 4),
         journeys=round(delayed["weight"].sum()),
         examples=direction.sample["journey"].iloc[own.nlargest(EXAMPLES).index].tolist(),
-        evidence=evidence + _queue(segment, ahead),
+        evidence=evidence + ([] if cause == "interrupt-deferred" else _queue(segment, ahead)),
         throughout=strength.throughout,
         ahead_packets=None if segment.counts_a_run else round(np.median(ahead)) or None,
     )
@@ -202,6 +202,7 @@ def _states(direction: Direction, column: int, rows: np.ndarray) -> list[str]:
     """What the thread that ends the segment was doing, where no other task was in its way."""
     if (waits := _waits_in(direction, column, rows)).empty:
         return []
+    waits = waits[~waits["thread"].isin(Cluster.NO_THREADS)]
     sums = waits.groupby(["thread", "state", "culprit", "detail"], as_index=False)[["duration_ns"]].sum()
     sums["share"] = sums["duration_ns"] / max(np.nansum(direction.durations[rows, column]), 1)
     return [

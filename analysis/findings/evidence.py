@@ -136,7 +136,7 @@ def _woken(part: pd.DataFrame) -> list[str]:
     if not (waker := heaviest(part, "waker")):
         return []
     own = functions.telling(functions.split(heaviest(part[part["waker"] == waker], "waker_stack") or ""))
-    slept = f", which had itself been asleep in {functions.SEPARATOR.join(own[:4])}" if own else ""
+    slept = f", which had itself been asleep in {functions.SEPARATOR.join(own[:6])}" if own else ""
     return [f"It was woken by {waker}{slept}."]
 
 

@@ -47,12 +47,15 @@ def own_causes(waits: pd.DataFrame) -> pd.Series:
     """
     running, in_kernel = waits["state"] == "running", _doing(waits, *IN_KERNEL)
     sampled = waits["duration_ns"] * (running & (waits["activity"] != ""))
-    alike = [waits["segment"], waits["thread"]]
-    mostly = (sampled * in_kernel).groupby(alike).transform("sum") > _MOSTLY * sampled.groupby(
-        alike
-    ).transform("sum")
+    thread = [waits["segment"], waits["thread"]]
+    kernel, own = ((sampled * factor).groupby(thread).transform("sum") for factor in (in_kernel, 1))
+    # Of a vCPU, only the time outside its guest has pieces.
+    mostly = kernel > np.where(
+        waits["kind"] == "vcpu", sampled.groupby(waits["segment"]).transform("sum") / 2, _MOSTLY * own
+    )
     busy = running & mostly & (in_kernel | (waits["activity"] == ""))
     busy |= _doing(waits, *KEEPS_THREADS_OFF) & ~(running & _doing(waits, Activity.UNPREEMPTED))
+    busy &= waits["start_ns"] < waits["backlog_ns"]
     paging = waits["stack"].map(lambda text: functions.pages_in_for_a_guest(functions.split(text)))
     cases = {
         "host-memory": (waits["state"] == "asleep") & paging.astype(bool),
@@ -74,6 +77,7 @@ def explain_rest(rest: pd.DataFrame, waits: pd.DataFrame, on: list[str]) -> pd.D
     """Cut each of the `rest` by its waits, which share the columns `on`, and give those their own causes.
 
     `rest` has `ns`, and a `cause` and a `node` for where the waits have none, or it is `settled`.
+    From its `backlog_ns` on, the thread was at work on earlier packets.
     """
     plain = rest.assign(thread="", culprit="", detail="", **SEEN, **COUNTED)
     if waits.empty or rest.empty:

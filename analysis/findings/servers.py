@@ -128,6 +128,7 @@ def _pieces(slow: pd.DataFrame, waits: pd.DataFrame, segments: list[Segment]) ->
             "node": [segments[at].node for at in own["segment"]],
             "ns": own["servers"],
             "settled": False,
+            "backlog_ns": np.inf,
         }
     )
     found = []
@@ -139,7 +140,7 @@ def _pieces(slow: pd.DataFrame, waits: pd.DataFrame, segments: list[Segment]) ->
         scale = np.minimum(own["servers"] / claimed.clip(lower=1), 1)
         rest["ns"] -= claimed * scale
         found.append(seen_in(below, below["duration_ns"] * below["journey"].map(pd.Series(scale))))
-    left = explain_rest(rest.reset_index(), waits, ["journey"]).drop(columns="settled")
+    left = explain_rest(rest.reset_index(), waits, ["journey"]).drop(columns=["settled", "backlog_ns"])
     pieces = pd.concat([left, *(each[left.columns] for each in found if len(each))], ignore_index=True)
     return pieces.assign(weighted=pieces["ns"] * own["weight"][pieces["journey"]].to_numpy())
 

@@ -26,7 +26,7 @@ __always_inline void tc_exit_begins(unsigned int reason, u64 detail)
 	exits->left = tc_now();
 }
 
-__always_inline void tc_exit_was_a_halt(void)
+__always_inline void tc_exit_forget(void)
 {
 	struct tc_exits *exits = tc_own_exits();
 

@@ -30,7 +30,7 @@ extern struct tc_hook tc_exit_hooks[];
 void tc_exits_reset(void);
 void tc_exit_begins(unsigned int reason, u64 detail);
 void tc_exit_ends(struct tc_exits *exits);
-void tc_exit_was_a_halt(void);
+void tc_exit_forget(void);
 
 static __always_inline void tc_exits_enter(struct tc_exits *exits)
 {

@@ -110,13 +110,16 @@ TC_HANDLER(tc_on_vcpu_entry, (void *hook, struct kvm_vcpu *entering), (hook, ent
 TC_HANDLER(tc_on_vcpu_wakeup, (void *hook, u64 ns, bool waited), (hook, ns, waited))
 {
 	tc_event(TC_POINT_VCPU_HALT, ns, waited, current->pid, 0);
-	tc_exit_was_a_halt();
+	tc_exit_forget();
 }
 
 TC_HANDLER(tc_on_vcpu_exit, (void *hook, u32 reason, int error), (hook, reason, error))
 {
-	if (error == -EINTR)
+	/* A signal has nothing to do with why the vCPU left its guest. */
+	if (error == -EINTR) {
 		reason = KVM_EXIT_INTR;
+		tc_exit_forget();
+	}
 	tc_event(TC_POINT_VCPU_EXIT, 0, reason, current->pid, 0);
 	tc_exit_begins(TC_EXIT_USER, reason);
 }
