@@ -66,7 +66,7 @@ def add_stacks(finding: Finding, part: pd.DataFrame, fast: pd.Series, cluster: C
         (part["stack"] != "") | part["activity"].isin(_NO_STACK) | ~part["state"].isin(["running", "asleep"])
     )
     finding.accounted = round(
-        part["weighted"][known | part["actor"].isin(cluster.NO_THREADS)].sum() / whole, 4
+        float(part["weighted"][known | part["actor"].isin(cluster.NO_THREADS)].sum() / whole), 4
     )
     finding.of_a_vm = heaviest(part, "kind") in ("vcpu", "backend")
     sums = part.groupby(["node", "actor", "state", "stack"])["weighted"].sum().nlargest(MOST_STACKS)

@@ -85,11 +85,13 @@ def explain_rest(rest: pd.DataFrame, waits: pd.DataFrame, on: list[str]) -> pd.D
     waits = waits.merge(rest.assign(of=np.arange(len(rest))), on=on, suffixes=("", "_rest"))
     causes = own_causes(waits).mask(waits["settled"])
     claimed = waits.groupby("of")["duration_ns"].transform("sum").clip(lower=1)
-    pieces = seen_in(waits, waits["duration_ns"] * np.minimum(waits["ns"] / claimed, 1))
+    pieces = seen_in(waits, waits["duration_ns"] * np.minimum(waits["ns"] / claimed, 1) // 1)
     pieces = pieces.assign(
         cause=causes.fillna(waits["cause"]),
         node=waits["node"].where(causes.notna(), waits["node_rest"]),
         **{name: waits[name].where(causes.notna(), "") for name in ("thread", "culprit", "detail")},
     )
     left = rest["ns"].to_numpy() - np.bincount(pieces["of"], pieces["ns"], len(rest))
-    return pd.concat([plain.assign(ns=left)[left >= 1], pieces[plain.columns]], ignore_index=True)
+    return pd.concat(
+        [plain.assign(ns=left)[left > 0], pieces.loc[pieces["ns"] > 0, plain.columns]], ignore_index=True
+    )

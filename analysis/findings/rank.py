@@ -50,6 +50,7 @@ def find(summary: Summary, cluster: Cluster) -> list[Finding]:
         found = [
             finding for finding in found if finding.time_ns >= LEAST_SHARE * whole_ns or finding.throughout
         ]
+    between = [finding for finding in between if not _had_yet_to_run(finding, found)]
     # These are delays between journeys, so they have no share of the journeys' own excess.
     for other in filter(None, (resent, *between, *(finding for finding, _ in lost if finding.excess_ns))):
         _insert(found, other)
@@ -59,6 +60,12 @@ def find(summary: Summary, cluster: Cluster) -> list[Finding]:
     first = [drop for drop, packets in lost if packets >= total / 100 and drop.node not in queues]
     rest = [*found, *_other_stalls(summary.stalls, told), *(drop for drop, _ in lost if not drop.excess_ns)]
     return first + [finding for finding in rest if finding not in first]
+
+
+def _had_yet_to_run(server: Finding, found: list[Finding]) -> bool:
+    """The time inside a VM that was not traced begins at its tap, and so holds its host's wait to enter it."""
+    entering = (x for x in found if x.layer == "hypervisor" and server.segment.startswith(f"{x.node}: "))
+    return server.cause == servers.SLOW_SERVER and sum(x.time_ns for x in entering) >= server.time_ns / 2
 
 
 def _insert(findings: list[Finding], new: Finding) -> None:

@@ -156,6 +156,7 @@ class Waits:
         holder = threads.holders.at(asked["stamp_cpu"].to_numpy(), asked["closes"].to_numpy())["holder"]
         in_interrupt = self.source.sites.having(Trait.IN_INTERRUPT)[asked["site"]]
         served = (asked["stamp_thread"] == 0) & threads.is_softirq(holder) & ~in_interrupt
+        served &= bool(self.nodes[index].number(Point.THREAD_SLEPT))  # older captures keep their reports
         asked = asked.assign(waiter=np.where(served, holder, asked["stamp_thread"]))
         if stacks:
             self._on_cpu(index, asked[asked["waiter"] == 0])
