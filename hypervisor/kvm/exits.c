@@ -97,8 +97,8 @@ TC_HANDLER(tc_on_hypercall, (void *hook, u32 number), (hook, number))
 	tc_exit_begins(TC_EXIT_HYPERCALL, number);
 }
 
-/* The address would tell where the guest's kernel lies. */
-TC_HANDLER(tc_on_page_fault, (void *hook), (hook))
+/* Unlike the tracepoint, this is spared a doorbell's faults. The address would tell where the guest's kernel lies. */
+static void tc_on_page_fault(const struct tc_hook *hook, const struct pt_regs *regs)
 {
 	tc_exit_begins(TC_EXIT_PAGE_FAULT, 0);
 }
@@ -111,7 +111,7 @@ struct tc_hook tc_exit_hooks[] = {
 	TC_TRACEPOINT("kvm_msr", "_,number", tc_on_msr, STACKS, TC_EXITING),
 	TC_TRACEPOINT("kvm_cpuid", "number", tc_on_cpuid, STACKS, TC_EXITING),
 	TC_TRACEPOINT("kvm_hypercall", "number", tc_on_hypercall, STACKS, TC_EXITING),
-	TC_TRACEPOINT("kvm_page_fault", "-", tc_on_page_fault, STACKS, TC_EXITING),
+	TC_FUNCTION("kvm_tdp_page_fault", "-", tc_on_page_fault, STACKS, TC_EXITING),
 	{}
 };
 
