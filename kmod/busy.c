@@ -1,12 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0-only
 #include <linux/interrupt.h>
+#include <linux/kernel_stat.h>
 #include <asm/irq_regs.h>
 
 #include "busy.h"
 #include "names.h"
 #include "stack.h"
 
+/* So many interrupts in a second are a storm. */
+#define TC_STORM 50000
+
 DEFINE_PER_CPU(struct tc_cpu, tc_cpu);
+
+static bool tc_irqs_suspected, tc_irqs_timed;
 
 static u64 tc_tick_cycles(void)
 {
@@ -50,14 +56,18 @@ static void tc_on_tick(const struct tc_hook *hook, const struct pt_regs *regs)
 	struct tc_cpu *cpu = this_cpu_ptr(&tc_cpu);
 	u64 now = tc_now(), tick = tc_tick_cycles(), before = cpu->ticked;
 	u64 since = max3(cpu->switched, cpu->sampled, before);
+	unsigned int irqs = kstat_cpu_irqs_sum(smp_processor_id()) - cpu->irqs;
 	bool idle = is_idle_task(current), overdue;
 
 	cpu->ticked = now;
+	cpu->irqs += irqs;
 	if (!cpu->watched || !before || !hardirq_count() || (idle && !in_serving_softirq()))
 		return;
 	overdue = !idle && (s64)(now - since) > (s64)(tick + tc_settings.late);
 	if (overdue)
 		tc_late_alert();
+	if (!READ_ONCE(tc_irqs_suspected) && (overdue || (irqs > TC_STORM / HZ && now - before < 2 * tick)))
+		WRITE_ONCE(tc_irqs_suspected, true);
 	if (!overdue && (s64)(now - since) > (s64)tick)
 		since = now - tick;
 	if (READ_ONCE(tc_alert.on) || (!idle && before > cpu->switched))
@@ -82,7 +92,7 @@ tc_rare void tc_busy_start_timer(void)
 {
 	struct tc_cpu *cpu = this_cpu_ptr(&tc_cpu);
 
-	if (cpu->timing || !cpu->watched || !is_idle_task(current))
+	if (cpu->timing || !cpu->watched)
 		return;
 	cpu->timing = true;
 	cpu->sampled = tc_now();
@@ -109,7 +119,7 @@ static tc_rare void tc_handlers_took_long(u64 now)
 
 	if (2 * cpu->handler.spent >= now - cpu->handler.since)
 		since = cpu->handler.since;
-	if (cpu->watched && cpu->handler.entered && now - since > tc_settings.late)
+	if (cpu->watched && now - since > tc_settings.late)
 		tc_busy_write(cpu, tc_stack_of_function(cpu->handler.function), TC_MODE_INTERRUPT, since, now);
 	cpu->handler.since = now;
 	cpu->handler.spent = 0;
@@ -117,11 +127,14 @@ static tc_rare void tc_handlers_took_long(u64 now)
 
 static __always_inline void tc_handler_ends(void)
 {
-	u64 now = tc_now();
+	u64 now = tc_now(), entered = __this_cpu_read(tc_cpu.handler.entered);
 
-	if (unlikely(__this_cpu_add_return(tc_cpu.handler.spent, now - __this_cpu_read(tc_cpu.handler.entered)) >
-		     tc_settings.late))
+	if (!entered)
+		return;
+	__this_cpu_add(tc_cpu.handler.spent, now - entered);
+	if (unlikely(__this_cpu_read(tc_cpu.handler.spent) > tc_settings.late))
 		tc_rarely1(tc_handlers_took_long, now);
+	__this_cpu_write(tc_cpu.handler.entered, 0);
 }
 
 TC_HANDLER(tc_on_irq, (void *hook, int irq, struct irqaction *action), (hook, irq, action))
@@ -142,22 +155,34 @@ TC_HANDLER(tc_on_hrtimer, (void *hook, struct hrtimer *timer), (hook, timer))
 		tc_handler_begins(tc_timer_function(timer));
 }
 
-#define TC_SAMPLING .needed = true, .points = { TC_POINT_CPU_SAMPLE }
-
-/* An end is attached after its beginning, and detached before it. */
 struct tc_hook tc_busy_hooks[] = {
-	TC_FUNCTION("update_process_times", "-", tc_on_tick, STACKS, TC_SAMPLING),
-	TC_TRACEPOINT("irq_handler_entry", "_,irqaction", tc_on_irq, STACKS, TC_SAMPLING),
-	TC_TRACEPOINT("irq_handler_exit", "-", tc_on_irq_end, STACKS, TC_SAMPLING),
-	TC_TRACEPOINT("hrtimer_expire_entry", "hrtimer", tc_on_hrtimer, STACKS, TC_SAMPLING),
-	TC_TRACEPOINT("hrtimer_expire_exit", "-", tc_on_irq_end, STACKS, TC_SAMPLING),
+	TC_FUNCTION("update_process_times", "-", tc_on_tick, STACKS, .points = { TC_POINT_CPU_SAMPLE }),
+	TC_TRACEPOINT("hrtimer_expire_exit", "-", tc_on_irq_end, STACKS),
+	TC_TRACEPOINT("hrtimer_expire_entry", "hrtimer", tc_on_hrtimer, STACKS),
 	{}
 };
+
+/* These would cost every packet, so they wait until a tick has been late or has seen a storm. */
+struct tc_hook tc_irq_hooks[] = {
+	TC_TRACEPOINT("irq_handler_exit", "-", tc_on_irq_end, STACKS),
+	TC_TRACEPOINT("irq_handler_entry", "_,irqaction", tc_on_irq, STACKS),
+	{}
+};
+
+void tc_busy_tend(void)
+{
+	if (tc_irqs_timed || !READ_ONCE(tc_irqs_suspected))
+		return;
+	tc_irqs_timed = true;
+	tc_hooks_attach(tc_irq_hooks, tc_settings.groups);
+}
 
 void tc_busy_start(void)
 {
 	int number;
 
+	tc_irqs_suspected = false;
+	tc_irqs_timed = false;
 	for_each_possible_cpu(number) {
 		struct tc_cpu *cpu = per_cpu_ptr(&tc_cpu, number);
 

@@ -21,6 +21,7 @@
 struct tc_cpu {
 	bool watched;		/* its scheduler is recorded */
 	bool timing;		/* the timer was started in this poll */
+	unsigned int irqs;	/* at the last tick */
 	u64 switched, ticked, sampled;
 	struct {
 		u64 entered;
@@ -32,9 +33,10 @@ struct tc_cpu {
 
 DECLARE_PER_CPU(struct tc_cpu, tc_cpu);
 
-extern struct tc_hook tc_busy_hooks[];
+extern struct tc_hook tc_busy_hooks[], tc_irq_hooks[];
 
 void tc_busy_start(void);
+void tc_busy_tend(void);
 void tc_busy_stop(void);
 tc_rare void tc_busy_start_timer(void);
 tc_rare void tc_busy_stop_timer(void);
@@ -42,7 +44,7 @@ tc_rare void tc_busy_stop_timer(void);
 /* A traced packet has come in. Needs interrupts off. */
 static __always_inline void __tc_busy_received(void)
 {
-	if (unlikely(tc_alert.tickless))
+	if (unlikely(tc_alert.tickless) && is_idle_task(current))
 		tc_rarely0(tc_busy_start_timer);
 }
 

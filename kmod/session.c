@@ -60,6 +60,7 @@ void tc_session_show_hooks(struct seq_file *file)
 	seq_puts(file, "#    name kind module takes headers need state\n");
 	tc_hooks_show(file, tc_egress_hooks);
 	tc_hooks_show(file, tc_ingress_hooks);
+	tc_hooks_show(file, tc_irq_hooks);
 	for (i = 0; i < ARRAY_SIZE(tc_core_hooks); i++)
 		tc_hooks_show(file, tc_core_hooks[i]);
 	list_for_each_entry(provider, &tc_providers, list)
@@ -213,6 +214,7 @@ void tc_session_tend(void)
 	mutex_lock(&tc_session_lock);
 	if (tc_running) {
 		tc_late_expire();
+		tc_busy_tend();
 		tc_stack_name_frames(false);
 	}
 	mutex_unlock(&tc_session_lock);

@@ -2,6 +2,7 @@
 #include <linux/hash.h>
 #include <linux/jhash.h>
 #include <linux/random.h>
+#include <linux/slab.h>
 #include <linux/vmalloc.h>
 #include <asm/unwind.h>
 
@@ -21,6 +22,7 @@
  */
 static struct tc_frames {
 	unsigned long addresses[TC_FRAMES];
+	char *names[TC_FRAMES];			/* a module's function takes long to look up */
 	DECLARE_BITMAP(used, TC_FRAMES);
 	DECLARE_BITMAP(named, TC_FRAMES);	/* since named_at */
 	unsigned long named_at;
@@ -97,6 +99,7 @@ void tc_stack_name_frames(bool last)
 {
 	char text[TC_NAME_LEN];
 	unsigned long slot;
+	const char *name;
 
 	if (last || time_after_eq(jiffies, tc_frames->named_at + HZ)) {
 		bitmap_zero(tc_frames->named, TC_FRAMES);
@@ -106,14 +109,28 @@ void tc_stack_name_frames(bool last)
 		if (__test_and_set_bit(slot, tc_frames->named))
 			continue;
 		clear_bit(slot, tc_frames->used);
-		tc_name_write(TC_NAME_FRAME, slot + 1, 0, text,
-			      tc_print_function(text, sizeof(text), (void *)tc_frames->addresses[slot]));
+		name = tc_frames->names[slot];
+		if (!name) {
+			tc_print_function(text, sizeof(text), (void *)tc_frames->addresses[slot]);
+			tc_frames->names[slot] = kstrdup(text, GFP_KERNEL);
+			name = text;
+		}
+		tc_name_write(TC_NAME_FRAME, slot + 1, 0, name, strlen(name));
 		cond_resched();
 	}
 }
 
+static void tc_stack_forget_names(void)
+{
+	unsigned int slot;
+
+	for (slot = 0; slot < TC_FRAMES; slot++)
+		kfree(tc_frames->names[slot]);
+}
+
 void tc_stack_reset(void)
 {
+	tc_stack_forget_names();
 	memset(tc_frames, 0, sizeof(*tc_frames));
 	tc_frames->named_at = jiffies;
 	tc_frames->secret = get_random_u64() | 1;
@@ -127,5 +144,6 @@ int tc_stack_init(void)
 
 void tc_stack_uninit(void)
 {
+	tc_stack_forget_names();
 	vfree(tc_frames);
 }

@@ -81,7 +81,7 @@ class Stacks:
     def _samples(self) -> pd.DataFrame:
         """By CPU and time. The last row stands for no sample."""
         events, time, cpu = self.threads.events(Point.CPU_SAMPLE)
-        order = sort_by(cpu, time)[: 0 if Point.CPU_SAMPLE in self.node.missing_points else None]
+        order = sort_by(cpu, time)
         events, time, cpu = events[order], time[order], cpu[order]
         since = time - (events["c"] * (1e9 / self.node.tsc_hz)).astype(np.int64)
         activity = _activities(events["a"])

@@ -60,13 +60,15 @@ static noinline void tc_exits_flush(struct tc_exits *exits, u64 now)
 	exits->since = now;
 }
 
-__always_inline void tc_exit_ends(struct tc_exits *exits)
+noinline void tc_exit_ends(struct tc_exits *exits, const struct kvm_vcpu *vcpu)
 {
 	struct tc_exit_sum *sum = &exits->sums[exits->reason % TC_EXIT_REASONS];
 	u64 now = tc_now();
 
 	sum->cycles += now - exits->left;
 	sum->count++;
+	if (exits->reason == TC_EXIT_MMIO)
+		sum->detail = READ_ONCE(vcpu->run->mmio.phys_addr);
 	if (unlikely(now - exits->since > tc_settings.late))
 		tc_exits_flush(exits, now);
 	exits->left = 0;
@@ -75,11 +77,6 @@ __always_inline void tc_exit_ends(struct tc_exits *exits)
 TC_HANDLER(tc_on_port, (void *hook, u32 write, u32 port), (hook, write, port))
 {
 	tc_exit_begins(TC_EXIT_PORT, port);
-}
-
-TC_HANDLER(tc_on_mmio, (void *hook, int type, int length, u64 address), (hook, type, length, address))
-{
-	tc_exit_begins(TC_EXIT_MMIO, address);
 }
 
 TC_HANDLER(tc_on_msr, (void *hook, u32 write, u32 number), (hook, write, number))
@@ -107,7 +104,6 @@ static void tc_on_page_fault(const struct tc_hook *hook, const struct pt_regs *r
 
 struct tc_hook tc_exit_hooks[] = {
 	TC_TRACEPOINT("kvm_pio", "_,number", tc_on_port, STACKS, TC_EXITING),
-	TC_TRACEPOINT("kvm_mmio", "_,_,number", tc_on_mmio, STACKS, TC_EXITING),
 	TC_TRACEPOINT("kvm_msr", "_,number", tc_on_msr, STACKS, TC_EXITING),
 	TC_TRACEPOINT("kvm_cpuid", "number", tc_on_cpuid, STACKS, TC_EXITING),
 	TC_TRACEPOINT("kvm_hypercall", "number", tc_on_hypercall, STACKS, TC_EXITING),

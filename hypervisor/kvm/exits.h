@@ -2,10 +2,13 @@
 /*
  * Why a vCPU left its guest. kvm_exit does not pass the reason on, and would
  * cost every exit a hook. So an exit begins where KVM handles it, and ends at
- * the next entry. Exits are summed, and written only if they took much of the time.
+ * the next entry. MMIO counts only where it goes to user space, which spares
+ * every packet's doorbell. Exits are summed, and written if they took much of the time.
  */
 #ifndef TC_EXITS_H
 #define TC_EXITS_H
+
+#include <linux/kvm_host.h>
 
 #include "hook.h"
 #include "ring.h"
@@ -29,15 +32,15 @@ extern struct tc_hook tc_exit_hooks[];
 
 void tc_exits_reset(void);
 void tc_exit_begins(unsigned int reason, u64 detail);
-void tc_exit_ends(struct tc_exits *exits);
+void tc_exit_ends(struct tc_exits *exits, const struct kvm_vcpu *vcpu);
 void tc_exit_forget(void);
 
-static __always_inline void tc_exits_enter(struct tc_exits *exits)
+static __always_inline void tc_exits_enter(struct tc_exits *exits, const struct kvm_vcpu *vcpu)
 {
 	__this_cpu_write(tc_exiting, exits);
 	exits->thread = current;
-	if (exits->left)
-		tc_exit_ends(exits);
+	if (unlikely(exits->left))
+		tc_exit_ends(exits, vcpu);
 }
 
 #endif

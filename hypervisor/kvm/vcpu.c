@@ -101,7 +101,7 @@ TC_HANDLER(tc_on_vcpu_entry, (void *hook, struct kvm_vcpu *entering), (hook, ent
 	if (!vcpu)
 		return;
 	WRITE_ONCE(vcpu->mode, &entering->mode);
-	tc_exits_enter(&vcpu->exits);
+	tc_exits_enter(&vcpu->exits, entering);
 	if (READ_ONCE(vcpu->waiting.count))
 		tc_vcpu_runs(vcpu, entering->vcpu_id);
 }
@@ -121,7 +121,7 @@ TC_HANDLER(tc_on_vcpu_exit, (void *hook, u32 reason, int error), (hook, reason, 
 		tc_exit_forget();
 	}
 	tc_event(TC_POINT_VCPU_EXIT, 0, reason, current->pid, 0);
-	tc_exit_begins(TC_EXIT_USER, reason);
+	tc_exit_begins(reason == KVM_EXIT_MMIO ? TC_EXIT_MMIO : TC_EXIT_USER, reason);
 }
 
 TC_HANDLER(tc_on_tsc_offset, (void *hook, unsigned int vcpu_id, u64 before, u64 after),
