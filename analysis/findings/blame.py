@@ -212,7 +212,7 @@ def _by_segment(
 
 
 def _backlog_ns(direction: Direction, column: int, rows: NDArray[np.intp]) -> NDArray[np.float64]:
-    """For a segment that ends journeys: when the reader began on a queue of earlier ones, if there was one."""
+    """For a segment that ends journeys: when the reader began on a queue of earlier ones, if any."""
     ends = (direction.sample["start_ns"] + direction.sample["total_ns"]).to_numpy()
     reads = np.sort(ends)
     first, own = (np.searchsorted(reads, ends[rows] - ns) for ns in (direction.durations[rows, column], 0))

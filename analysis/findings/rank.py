@@ -63,7 +63,7 @@ def find(summary: Summary, cluster: Cluster) -> list[Finding]:
 
 
 def _had_yet_to_run(server: Finding, found: list[Finding]) -> bool:
-    """The time inside a VM that was not traced begins at its tap, and so holds its host's wait to enter it."""
+    """The time inside an untraced VM begins at its tap, and so holds its host's wait to enter it."""
     entering = (x for x in found if x.layer == "hypervisor" and server.segment.startswith(f"{x.node}: "))
     return server.cause == servers.SLOW_SERVER and sum(x.time_ns for x in entering) >= server.time_ns / 2
 

@@ -284,8 +284,9 @@ def test_the_default_workload_does_not_wait_for_a_lost_datagram(cluster, keys, w
 @pytest.mark.parametrize(
     ("sections", "mask"),
     [
-        ({"xl-pools": "Pool-0 4 credit2 y 2"}, "0x21000"),
-        ({"xl-pools": "Pool-0 2 credit2 y 1\nold 2 credit y 1"}, "0x23000"),
+        ({"xl-pools": "Pool-0 4 credit2 y 2"}, "0x23000"),
+        ({"xl-pools": "Pool-0 4 null y 2"}, "0x21000"),
+        ({"xl-pools": "Pool-0 2 rtds y 1\nold 2 credit y 1"}, "0x23000"),
         ({"xen-guest-type": "PVH"}, None),
     ],
 )

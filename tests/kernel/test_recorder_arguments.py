@@ -17,6 +17,7 @@ from timecapsule.cli.node.builds import recorder_program
         (["-c", "1e3"], "whole number"),
         (["--duration", "10"], "such as 10s"),
         (["--trigger", "2h"], "from 1us to 1h"),
+        (["--late", "10us"], "from 50us to 1s"),
         (["--rotate", "1K"], "64K or more"),
         (["--points", "all"], "boundary, default or fine"),
         (["--carry", "some"], "auto, full, last or none"),

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Kernel code that only tests load: the modules with an edit, and a NIC that does what the lab's cannot."""
+"""Kernel code that only tests load: the modules with an edit, an unusual NIC, and stalls."""
 
 import shutil
 import subprocess
@@ -49,14 +49,19 @@ def load_core(lab, node, changed, *roles):
     _load(lab, node, names, files, lambda _, headers: ["-f", "kmod/Makefile", f"KDIR={headers}"])
 
 
-def load_nic(lab, node, parameters=""):
-    """programs/nic.c, with its sending end as `near` here, and its other as `far` in the namespace `box`."""
-    files = {"nic.c": (PROGRAMS / "nic.c").read_bytes(), "Kbuild": b"obj-m := nic.o\n"}
+def load_program(lab, node, name, parameters=""):
+    """The module programs/NAME.c."""
+    files = {f"{name}.c": (PROGRAMS / f"{name}.c").read_bytes(), "Kbuild": f"obj-m := {name}.o\n".encode()}
 
     def arguments(source, headers):
         return ["-C", headers, f"M={source}", "CONFIG_DEBUG_INFO_BTF_MODULES=", "modules"]
 
-    _load(lab, node, ["nic.ko"], files, arguments, parameters)
+    _load(lab, node, [f"{name}.ko"], files, arguments, parameters)
+
+
+def load_nic(lab, node, parameters=""):
+    """programs/nic.c, with its sending end as `near` here, and its other as `far` in the namespace `box`."""
+    load_program(lab, node, "nic", parameters)
     lab.run(
         node,
         """set -e; ip netns add box; ip link set far netns box up; ip link set near up; ip link set upper up
