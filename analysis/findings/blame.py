@@ -67,9 +67,12 @@ def blame(direction: Direction, lossy: bool) -> list[Blame]:
 
 def _blame(direction: Direction, lossy: bool, smallest: bool) -> Blame:
     totals, weights = direction.sample["total_ns"].to_numpy(), direction.sample["weight"].to_numpy()
+    waits = first = _placed(direction)
+    if len(waits):
+        causes = wait_causes(waits)
+        first, waits = waits.assign(cause=causes)[causes.notna()], waits[causes.isna()]
     fast_share = fast_share_of(totals, weights)
     fast = totals <= weighted_quantile(totals, weights, fast_share)
-    baseline = pd.DataFrame(direction.durations[fast]).median().fillna(0).to_numpy()
     durations = np.nan_to_num(direction.durations)
     means = durations[fast].mean(axis=0)
     steady = _dwarfing(means) | _standing_queues(direction, means, direction.ahead[fast])
@@ -77,17 +80,21 @@ def _blame(direction: Direction, lossy: bool, smallest: bool) -> Blame:
     untraced = np.array([segment.layer == UNTRACED for segment in direction.segments], bool)
     steady &= smallest & (~untraced | (means >= _UNTRACED_STEADY * means[~untraced].sum()))
     rest = totals - durations[:, steady].sum(axis=1)
-    usual = weighted_quantile(rest, weights, fast_share)
+    kept_off = _kept_off(first, durations.shape) * ~steady
+    usual, free = (weighted_quantile(x, weights, fast_share) for x in (rest, rest - kept_off.sum(axis=1)))
+    baseline = pd.DataFrame(direction.durations[fast])
+    # A fault that meets nearly every packet, each somewhere else, leaves no fast journey and no slow segment.
+    if usual > 2 * free:
+        usual, baseline = free, baseline - kept_off[fast]
     slow = rest > usual + max(usual, LEAST_EXCESS_NS)
-    excess = np.where(steady, durations, np.maximum(durations - baseline, 0) * slow[:, None])
+    over = durations - baseline.median().fillna(0).to_numpy()
+    excess = np.where(steady, durations, np.maximum(over, 0) * slow[:, None])
     excess *= direction.sample["decides"].to_numpy()[:, None]
     held = _held_back(direction, excess, lossy)
     excess[held["row"], held["column"]] = 0
-    waits = first = _placed(direction)
-    if len(waits):
-        waits = waits[excess[waits["row"], waits["column"]] > 0]
-        causes = wait_causes(waits)
-        first, waits = waits.assign(cause=causes)[causes.notna()], waits[causes.isna()]
+    first, waits = (
+        each[excess[each["row"], each["column"]] > 0] if len(each) else each for each in (first, waits)
+    )
     scheduled = _scheduled(first, excess)
     np.subtract.at(
         excess, (scheduled["row"].to_numpy(int), scheduled["column"].to_numpy(int)), scheduled["ns"]
@@ -114,6 +121,17 @@ def _blame(direction: Direction, lossy: bool, smallest: bool) -> Blame:
     return Blame(
         direction, usual, steady, pd.concat([*pieces, left], ignore_index=True)[_PIECE], usual_stacks
     )
+
+
+def _kept_off(waits: pd.DataFrame, shape: tuple[int, ...]) -> NDArray[np.float64]:
+    """By journey and segment, the time in those waits that have a known cause."""
+    held = np.zeros(shape)
+    if len(waits):
+        known = waits[waits["cause"] != UNEXPLAINED]
+        np.add.at(
+            held, (known["row"].to_numpy(), known["column"].to_numpy()), known["duration_ns"].to_numpy()
+        )
+    return held
 
 
 def fast_share_of(totals: NDArray[np.int64], weights: NDArray[np.float64]) -> float:

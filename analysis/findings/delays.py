@@ -114,7 +114,7 @@ def _finding(
         fired=fired,
     )
     cause, culprit = part["cause"].iloc[0], heaviest(part, "culprit")
-    if not strength.worth_showing(cause):
+    if not strength.worth_showing(cause, culprit):
         return None
     segment, ahead = list(direction.segments)[column], direction.ahead[rows, column]
     states = _states(direction, column, rows)

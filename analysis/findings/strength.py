@@ -7,7 +7,8 @@ LEAST_SHARE, FAIR_SHARE, LARGE_SHARE = 0.05, 0.15, 0.3
 """Of the excess time of all journeys."""
 CLEAR, LONG, STALL = 5, 10, 20
 """A delay's length, in usual journeys."""
-RECURRING_SPIKES, RECURRING_JOURNEYS = 3, 20
+RECURRING_SPIKES, RECURRING_JOURNEYS, HABITUAL = 3, 20, 20
+BEHIND = ("vcpu-wait", "backend-wait", "softirq-wait")
 BY_SEGMENT_ALONE = ("wire", "slow-reader", "slow-server")
 """Without a culprit or a sleeping thread, these causes rest only on where the time went."""
 
@@ -35,11 +36,15 @@ class Strength:
     def is_long(self) -> bool:
         return self.fired or self.times_usual >= CLEAR
 
-    def worth_showing(self, cause: str) -> bool:
+    def worth_showing(self, cause: str, culprit: object = None) -> bool:
         if self.fired:
             return True
         if self.times_usual < 1:
-            return self.throughout and cause == "queueing"
+            # Chance does not put one task in the way so often.
+            habitual = self.spikes >= HABITUAL and self.share >= LARGE_SHARE and self.times_usual >= 1 / 2
+            return (self.throughout and cause == "queueing") or (
+                habitual and cause in BEHIND and bool(culprit)
+            )
         often = self.recurs and (self.share >= FAIR_SHARE or self.times_usual >= LONG)
         once = self.times_usual >= STALL and self.share >= LARGE_SHARE
         return self.throughout or often or once

@@ -327,6 +327,8 @@ class Waits:
         facts = [waiter, thread, holder, site, threads.process(thread), threads.process(holder)]
         facts += [pieces["idle"].to_numpy(), self._stuck(index, pieces), polling]
         exits = pieces.reindex(columns=["exit", "exits", "exit_us", "of"]).fillna(UNKNOWN).astype(np.int64)
+        # An exit during which the vCPU lost its CPU is long for that reason alone.
+        exits["exit"] = exits["exit"].mask(pieces["state"].isin([RUNNABLE, THROTTLED]), UNKNOWN)
         facts += [pieces[name].to_numpy() for name in ("quota", "stack", "waker", "waker_stack")]
         part = (pieces["end"] - pieces["start"]) / exits["of"].clip(lower=1) * (exits["exit"] != UNKNOWN)
         pieces = pieces.assign(exits=exits["exits"] * part / 1000, exit_ns=exits["exit_us"] * part)

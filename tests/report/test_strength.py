@@ -34,3 +34,17 @@ def test_a_segment_alone_must_show_a_pattern(weak):
     assert Strength(5, 0.3, 3, 3, False).bears_out("wire", None)
     assert not Strength(*weak, 3, False).bears_out("wire", None)
     assert Strength(*weak, 3, False).bears_out("slow-reader", "a task")
+
+
+@pytest.mark.parametrize(
+    ("times_usual", "share", "spikes", "culprit", "shown"),
+    [
+        (0.5, 0.3, 20, "a task", True),
+        (0.4, 0.9, 99, "a task", False),
+        (0.9, 0.29, 99, "a task", False),
+        (0.9, 0.9, 19, "a task", False),
+        (0.9, 0.9, 99, None, False),
+    ],
+)
+def test_short_waits_count_if_they_are_often_behind_one_task(times_usual, share, spikes, culprit, shown):
+    assert Strength(times_usual, share, spikes, spikes, False).worth_showing("vcpu-wait", culprit) == shown

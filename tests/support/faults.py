@@ -98,7 +98,7 @@ FAULTS = {
         "softirq-wait", "host-b", "host-b: nic.interrupt → nic.receive", "greedy", 100, 400
     ),
     "ovs-upcalls": Fault("ovs-upcall", "host-b", "host-b: ovs.upcall → .*", "", 400),
-    "throttled": Fault("cpu-throttled", "host-b", "host-b: vhost.signal → vcpu.run", "", 200),
+    "throttled": Fault("cpu-throttled", "host-b", "host-b: vhost.signal → vcpu.run", "(/quota)?", 200),
     "colocated-bulk": Fault("queueing", "host-b", "host-b: tap.enqueue → vhost.dequeue", ahead_packets=400),
     "bufferbloat": Fault("queueing", "host-b", "host-b: qdisc.enqueue → nic.transmit", "", 150),
     "slow-reader": Fault("slow-reader", "guest-b", "guest-b: socket.enqueue → socket.read", "", 100, 500),
