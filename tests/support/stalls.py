@@ -43,6 +43,14 @@ CASES = {
     "proxy-arp-delay": Stall(Fault("neighbour-wait", "guest-a", culprit=r"10\.0\.0\.12")),
     "irq-coalescing": Stall(Fault("interrupt-deferred", "host-b", culprit="eth0's gro_flush_timeout")),
     "container-quota": Stall(Fault("cpu-throttled", "guest-b", culprit="/pod"), "stopped the application"),
+    "log-pipe": Stall(Fault("blocked", "guest-b", culprit=".+"), "pipe_write"),
+    "fs-freeze": Stall(Fault("blocked", "guest-b", culprit=".+"), "percpu_rwsem_wait"),
+    "smaps-reader": Stall(Fault("blocked", "guest-b", culprit=".+"), "monitor.*rwsem_down_write"),
+    "memory-high": Stall(Fault("blocked", "guest-b", culprit=".+"), "mem_cgroup_handle_over_high"),
+    "big-fork": Stall(Fault("kernel-busy", "guest-b", culprit=".+"), "copy_page_range"),
+    "port-search": Stall(Fault("kernel-busy", "guest-a", culprit=".+"), "__inet_hash_connect"),
+    "console-log": Stall(Fault("kernel-busy", "guest-b", culprit=".+"), "console"),
+    "clear-refs": Stall(Fault("host-memory", "host-b", culprit=".*"), "page.fault"),
 }
 
 
