@@ -2,7 +2,7 @@
 """Share out the excess time of each slow journey among causes.
 
 A segment's excess is what it took beyond its median in the fastest quarter (or tenth) of the journeys. One
-that dwarfs the others even there, or has a long queue there, is slow throughout, and all of it is excess.
+that even there dwarfs the others, or has a long queue or a hot spot, is slow throughout, and all excess.
 TCP's reason for holding a send back has the first claim on an excess, and the scheduler's record the next.
 What is left goes to a queue, then to what the kernel's stacks show, then to the segment's own rule if it has
 one, and is otherwise unexplained. This can be wrong where a machine stops as a whole (an SMI, or a hypervisor
@@ -21,12 +21,14 @@ from timecapsule.analysis.formats.points import Point, Trait, has
 from timecapsule.analysis.journeys.sites import UNTRACED, Segment
 from timecapsule.analysis.summary.direction import Direction
 from timecapsule.analysis.summary.distribution import weighted_quantile
+from timecapsule.analysis.waits import functions
 from timecapsule.analysis.waits.explain import STEAL
 
 LEAST_EXCESS_NS = 20_000
 LEAST_STEADY_NS = 200_000
 _UNTRACED_STEADY = 10
 _STOLEN_PART = 1 / 3
+_HOT_PART = 1 / 3
 _LEAST_AHEAD = 3
 _LEAST_STANDING = 10
 _CAUSE_AFTER: dict[str, str] = {
@@ -76,6 +78,7 @@ def _blame(direction: Direction, lossy: bool, smallest: bool) -> Blame:
     durations = np.nan_to_num(direction.durations)
     means = durations[fast].mean(axis=0)
     steady = _dwarfing(means) | _standing_queues(direction, means, direction.ahead[fast])
+    steady |= _hot_spots(waits, fast, means)
     # An untraced stretch holds a dozen segments, so it is usual for it to be the longest.
     untraced = np.array([segment.layer == UNTRACED for segment in direction.segments], bool)
     steady &= smallest & (~untraced | (means >= _UNTRACED_STEADY * means[~untraced].sum()))
@@ -157,6 +160,18 @@ def _standing_queues(
     known = np.array([not segment.counts_a_run for segment in direction.segments], bool)
     long = np.median(ahead, axis=0) >= _LEAST_STANDING
     return known & long & (means >= max(means.sum() / 4, LEAST_STEADY_NS))
+
+
+def _hot_spots(waits: pd.DataFrame, fast: NDArray[np.bool_], means: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """The segments in which one kernel function has a large part of even the fastest journeys to itself."""
+    hot = np.zeros(len(means), bool)
+    if len(waits):
+        ran = waits[fast[waits["row"]] & (waits["state"] == "running") & (waits["stack"] != "")]
+        places = [ran["column"], ran["stack"].map(functions.place)]
+        each = ran["duration_ns"].groupby(places).sum() / fast.sum()
+        least = max(means.sum() * _HOT_PART, LEAST_STEADY_NS)
+        hot[each.index[each >= least].get_level_values(0).to_numpy(int)] = True
+    return hot
 
 
 def _held_back(direction: Direction, excess: NDArray[np.float64], lossy: bool) -> pd.DataFrame:

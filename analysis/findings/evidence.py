@@ -55,16 +55,17 @@ def ticks_bear_out(part: pd.DataFrame) -> bool:
 def has_one_place(part: pd.DataFrame) -> bool:
     """Whether late ticks came in one function, which pauses of the whole machine would not."""
     late = _stacks(part[part["activity"].isin(_ONCE_A_STALL)])
-    places = late.groupby(lambda text: functions.telling(functions.split(text))[:1]).sum()
+    places = late.groupby(functions.place).sum()
     return bool(late.sum() < part["weighted"].sum() / 2 or places.max() >= _COMMON * late.sum())
 
 
 def add_stacks(finding: Finding, part: pd.DataFrame, fast: pd.Series, cluster: Cluster) -> None:
     """`fast` has the time that a fast journey spends on each stack."""
     whole, stacks = part["weighted"].sum(), _stacks(part)
-    known = (part["actor"] != "") & (
-        (part["stack"] != "") | part["activity"].isin(_NO_STACK) | ~part["state"].isin(["running", "asleep"])
-    )
+    running, stackless = part["state"] == "running", part["stack"] == ""
+    between_faults = running & stackless & (part["activity"] == Activity.MEMORY.word)
+    in_kernel = (running | (part["state"] == "asleep")) & ~part["activity"].isin(_NO_STACK) & ~between_faults
+    known = (part["actor"] != "") & ~(in_kernel & stackless)
     finding.accounted = round(
         float(part["weighted"][known | part["actor"].isin(cluster.NO_THREADS)].sum() / whole), 4
     )
@@ -80,7 +81,7 @@ def add_stacks(finding: Finding, part: pd.DataFrame, fast: pd.Series, cluster: C
         )
         for row in sums.reset_index().to_dict("records")
     ]
-    unsampled = (part["state"] == "running") & (part["activity"] == "")
+    unsampled = running & (part["activity"] == "") | between_faults
     if stacks.sum() >= (whole - part["weighted"][unsampled].sum()) / 2 > 0:
         _name_the_function(finding, stacks, fast)
     elif 0 < finding.excess_ns < cluster.late_ns.get(finding.node, 0):

@@ -97,7 +97,7 @@ class Cluster:
             hosts={guest: name(node.host_name) for guest, node in nodes.items() if node.role == "guest"},
             network={key: {name(k): rise for k, rise in node.network.items()} for key, node in nodes.items()},
             blind={name(each) for each in trace.dom0s_without_xentrace},
-            late_ns={key: node.header.get("late_ns", 0) for key, node in nodes.items()},
+            late_ns={key: node.late_ns for key, node in nodes.items()},
         )
 
     def at_fault(self, cause: str, segment: Segment, node: str) -> str:

@@ -38,6 +38,7 @@ class Node:
         self.header = self.captures[0].header
         self.role: str = self.header["role"]
         self.kernel: str = self.header.get("kernel", "")
+        self.late_ns: int = self.header.get("late_ns", 0)
         self.tsc_hz = self.header["clock"]["tsc_khz"] * 1e3
         self.host: str | None = None
         """The node that this guest runs on, once packets between the two have been joined."""

@@ -108,15 +108,10 @@ def waits_of(window: Window, groups: list[Group], names: Names) -> pd.DataFrame:
 def renamed_waits(waits: pd.DataFrame, segments: dict[str, str], names: Names) -> pd.DataFrame:
     if waits.empty:
         return waits
-    renames: dict[str, Callable[[str], str | None]] = {"segment": segments.get, "kind": str, "state": str}
+    renames: dict[str, Callable[[str], str | None]] = {"segment": lambda name: segments.get(name, "")}
     renames |= {"node": names.name, "thread": names.task, "culprit": names.task, "detail": names.detail}
-    renames |= {
-        "waker": names.task,
-        "activity": str,
-        "exit": str,
-        "stack": printable,
-        "waker_stack": printable,
-    }
+    renames |= {"waker": names.task, "stack": printable, "waker_stack": printable}
+    renames |= dict.fromkeys(("kind", "state", "activity", "exit"), str)
     for column, rename in renames.items():
         codes, used = pd.factorize(waits[column].cat.codes.to_numpy())
         texts = [*waits[column].cat.categories, ""]

@@ -27,7 +27,7 @@ from timecapsule.analysis.waits.steal import stolen_ns
 from timecapsule.analysis.waits.threads import SOFTIRQ_THREADS, Threads
 from timecapsule.analysis.waits.tracks import ASLEEP, RUNNABLE, RUNNING, THROTTLED, UNKNOWN
 from timecapsule.analysis.waits.vcpus import Vcpus, XenTraces, guest_domains
-from timecapsule.analysis.waits.vmm import KVM_EXITS, Vmms, exit_name
+from timecapsule.analysis.waits.vmm import EXITS, KVM_EXITS, Vmms, exit_name, with_exits
 
 MIN_SEGMENT_NS = 20_000
 ASKED = ["journey", "segment", "start", "end", "site", "stamp_cpu", "stamp_thread", "domain", "device"]
@@ -164,6 +164,10 @@ class Waits:
             return
         pieces = self.vmms(index).explain(stacks.explain(threads.explain(asked)))
         idle = (pieces["state"] == ASLEEP) & pieces["activity"].isin([Activity.NONE, Activity.WAITING])
+        # Until ksoftirqd is woken, the softirq needs only its CPU.
+        if stacks and (unserved := idle & (pieces["stamp_thread"] == 0)).any():
+            self._on_cpu(index, pieces.loc[unserved, asked.columns])
+            pieces, idle = pieces[~unserved], idle[~unserved]
         if stacks and len(self.vmms(index).vcpus) and idle.any():
             held, rest = self.vmms(index).paused(pieces[idle])
             pieces = pd.concat([pieces[~idle], rest, *(each for each in held if len(each))])
@@ -180,13 +184,15 @@ class Waits:
         free = ((pieces["end"] - pieces["start"]) * ~held)[::-1].groupby([pieces["journey"], pieces["opens"]])
         pieces = pieces[held & (free.cumsum()[::-1] <= (pieces["closes"] - pieces["opens"]) * _BREAK)]
 
-        def describe(cpu: int, runner: int, stack: int, interrupted: bool) -> Words:
+        def describe(cpu: int, runner: int, stack: int, exit: int, interrupted: bool) -> Words:
             culprit = "" if interrupted or runner <= 0 else task_name(node, runner)
-            return Words(node.name, f"CPU {cpu}", CPU, culprit, stack=self._stack(index, stack))
+            text = self._stack(index, stack)
+            return Words(node.name, f"CPU {cpu}", CPU, culprit, stack=text, exit=exit_name(exit))
 
-        facts = [pieces[name].to_numpy() for name in ("cpu", "runner", "stack")]
+        pieces = with_exits(pieces.assign(state=RUNNING))
+        facts = [pieces[name].to_numpy() for name in ("cpu", "runner", "stack", "exit")]
         facts.append(pieces["activity"].isin([Activity.SOFTIRQ, Activity.INTERRUPT]).to_numpy())
-        self.pieces.add(pieces.assign(state=RUNNING), facts, describe)
+        self.pieces.add(pieces, facts, describe)
 
     def _stack(self, index: int, stack: int) -> str:
         return functions.SEPARATOR.join(self.nodes[index].stack(stack))
@@ -217,16 +223,19 @@ class Waits:
         threads = {cpu: thread for (index, cpu), thread in self.vcpu_threads.items() if index == guest}
         waiter = asked["stamp_cpu"].map(threads).fillna(UNKNOWN).astype(np.int64)
         pieces = self.stacks(host).explain(self.threads(host).explain(asked.assign(waiter=waiter)))
-        outside: Array | bool = False
+        outside = asked_for = np.zeros(len(pieces), bool)
         if self.stacks(host):
             pieces = self._with_work(guest, pieces)
             pieces = self.vmms(host).explain(pieces, pieces["wanted"].to_numpy())
-            outside = self.vmms(host).outside(pieces) & pieces["wanted"].to_numpy()
+            asked_for = self.vmms(host).asked_for(pieces) & bool(self.stacks(guest))
+            outside = self.vmms(host).outside(pieces) & pieces["wanted"].to_numpy() & ~asked_for
         entering = self.source.sites.having(Trait.WAKES_GUEST)[pieces["site"]]
         stuck = self._stuck(host, pieces) != UNKNOWN
         held = pieces["state"].isin([RUNNABLE, THROTTLED]) | stuck | entering & (pieces["state"] == ASLEEP)
         self._keep(host, pieces[held | outside])
-        return pieces.loc[~(held | outside), _OPEN]
+        exits = pieces.reindex(columns=EXITS, fill_value=UNKNOWN)
+        exits["exit"] = exits["exit"].where(asked_for, UNKNOWN)
+        return pieces[_OPEN].assign(**exits)[~(held | outside)]
 
     def _with_work(self, guest: int, pieces: pd.DataFrame) -> pd.DataFrame:
         """Add whether the vCPU was `wanted`: not while the thread that had to act slept for its own ends."""
@@ -326,13 +335,9 @@ class Waits:
 
         facts = [waiter, thread, holder, site, threads.process(thread), threads.process(holder)]
         facts += [pieces["idle"].to_numpy(), self._stuck(index, pieces), polling]
-        exits = pieces.reindex(columns=["exit", "exits", "exit_us", "of"]).fillna(UNKNOWN).astype(np.int64)
-        # An exit during which the vCPU lost its CPU is long for that reason alone.
-        exits["exit"] = exits["exit"].mask(pieces["state"].isin([RUNNABLE, THROTTLED]), UNKNOWN)
-        facts += [pieces[name].to_numpy() for name in ("quota", "stack", "waker", "waker_stack")]
-        part = (pieces["end"] - pieces["start"]) / exits["of"].clip(lower=1) * (exits["exit"] != UNKNOWN)
-        pieces = pieces.assign(exits=exits["exits"] * part / 1000, exit_ns=exits["exit_us"] * part)
-        self.pieces.add(pieces, [*facts, exits["exit"].to_numpy()], describe)
+        pieces = with_exits(pieces)
+        facts += [pieces[name].to_numpy() for name in ("quota", "stack", "waker", "waker_stack", "exit")]
+        self.pieces.add(pieces, facts, describe)
 
     def _under_xen(self, host: int, asked: pd.DataFrame) -> pd.DataFrame:
         vcpus = self.vcpus(host)

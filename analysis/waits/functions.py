@@ -62,6 +62,11 @@ def telling(stack: Stack) -> Stack:
     return tuple(function for function in stack if not _PLUMBING.fullmatch(function))
 
 
+def place(text: str) -> str:
+    """The innermost telling function of a stack that is given as text, or nothing."""
+    return next(iter(telling(split(text))), "")
+
+
 def sleeps_of_its_own_accord(stack: Stack, woken_by_a_thread: bool) -> bool:
     """For work, a timeout or a signal, as against a lock or a file."""
     inner = telling(stack)[:3]

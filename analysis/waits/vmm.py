@@ -7,12 +7,19 @@ import pandas as pd
 from timecapsule.analysis.arrays import Array
 from timecapsule.analysis.waits import functions
 from timecapsule.analysis.waits.stacks import IN_KERNEL, Activity, Stacks
-from timecapsule.analysis.waits.tracks import ASLEEP, RUNNING, UNKNOWN
+from timecapsule.analysis.waits.tracks import ASLEEP, RUNNABLE, RUNNING, THROTTLED, UNKNOWN
 
 KVM_EXITS = {2: "IO", 3: "HYPERCALL", 5: "HLT", 6: "MMIO", 7: "IRQ_WINDOW_OPEN", 8: "SHUTDOWN", 10: "INTR"}
 KVM_EXITS |= {24: "SYSTEM_EVENT", 26: "IOAPIC_EOI", 29: "X86_RDMSR", 30: "X86_WRMSR", 31: "DIRTY_RING_FULL"}
+EXITS = ["exit", "exits", "exit_us", "of"]
+"""The columns that `Stacks.exits` adds."""
 _EXITS = ("I/O port {:#x}", "MMIO at {:#x}", "MSR {:#x}", "CPUID {:#x}", "hypercall {}", "a page fault")
 """As `enum tc_exit_reason` numbers them. The next is an exit to user space."""
+_PAGE_FAULT = len(_EXITS) - 1
+"""Those before it are instructions of the guest's."""
+_FAULTING = 1 / 4
+"""A fault also costs the way out and in and a colder TLB, which pass for the guest's time. So a stretch in
+which faults have this part is all theirs."""
 _OWN_CODE = (Activity.KERNEL, Activity.UNPREEMPTED, Activity.WAITING, Activity.BLOCKED)
 
 
@@ -23,6 +30,15 @@ def exit_name(code: int) -> str:
     return (
         _EXITS[reason].format(detail) if reason < len(_EXITS) else f"KVM_EXIT_{KVM_EXITS.get(detail, detail)}"
     )
+
+
+def with_exits(pieces: pd.DataFrame) -> pd.DataFrame:
+    """Give each piece its part of its stretch's exits: the `exit`, how many `exits`, and their `exit_ns`."""
+    exits = pieces.reindex(columns=EXITS).fillna(UNKNOWN).astype(np.int64)
+    # An exit during which the vCPU lost its CPU is long for that reason alone.
+    code = exits["exit"].mask(pieces["state"].isin([RUNNABLE, THROTTLED]), UNKNOWN)
+    part = (pieces["end"] - pieces["start"]) / exits["of"].clip(lower=1) * (code != UNKNOWN)
+    return pieces.assign(exit=code, exits=exits["exits"] * part / 1000, exit_ns=exits["exit_us"] * part)
 
 
 class Vmms:
@@ -51,6 +67,10 @@ class Vmms:
         left = vcpu & ((activity == Activity.USER) | code & ~self.stacks.test(stack, functions.is_inside_kvm))
         of_a_vm = np.isin(self.threads.process(thread), self.processes)
         faults = code & of_a_vm & self.stacks.test(stack, functions.waits_for_memory)
+        faulting = (pieces["exit"].to_numpy() >> 48 == _PAGE_FAULT) & (
+            pieces["exit_us"] >= pieces["of"] * _FAULTING
+        ).to_numpy()
+        faults |= vcpu & faulting & ~left & np.isin(activity, [Activity.GUEST, Activity.KERNEL])
         paging = pieces.pop("paging").to_numpy() * (~left & ~faults & (activity != Activity.BLOCKED))
         return pieces.assign(
             activity=np.select([faults | (paging > 0), left], [Activity.MEMORY, Activity.VMM], activity),
@@ -63,6 +83,15 @@ class Vmms:
         polls = self.threads.halts.at(pieces["thread"].to_numpy(), start)["halted"] == 1
         in_kernel = (pieces["state"] == RUNNING) & pieces["activity"].isin(IN_KERNEL) & ~polls
         return (in_kernel | pieces["activity"].isin([Activity.MEMORY, Activity.VMM])).to_numpy()
+
+    def asked_for(self, pieces: pd.DataFrame) -> Array:
+        """Which pieces went on short exits that the guest's own instructions made. They are its code's cost."""
+        if "exit" not in pieces:
+            return np.zeros(len(pieces), bool)
+        reason = pieces["exit"].to_numpy() >> 48
+        short = pieces["exit_us"] * 1000 < pieces["exits"] * self.stacks.node.late_ns
+        hosts_own = pieces["activity"].isin([Activity.SOFTIRQ, Activity.INTERRUPT, Activity.MEMORY])
+        return (reason >= 0) & (reason < _PAGE_FAULT) & (short & ~hosts_own).to_numpy()
 
     def paused(self, sleeps: pd.DataFrame) -> tuple[list[pd.DataFrame], pd.DataFrame]:
         """Cut the sleeps of a VM's other threads: into those of a vCPU while all were held, and the rest.
