@@ -102,9 +102,8 @@ def test_waits_behind_the_neighbour_are_seen_with_credit2(lab, tmp_path):
 @on(XEN)
 def test_cpu_hog_s_spikes_follow_xen_s_time_slice(scratch_lab, tmp_path):
     scratch_lab.start_guest("guest-b2")
-    # With equal weights, as in the paper, few packets meet a whole slice, so the run is longer.
-    text = find_scenario("cpu-hog", hypervisor="xen").path.read_text().replace("-w 1024", "-w 256")
-    text = text.replace('duration = "4s"', 'duration = "30s"')
+    # Few packets meet a whole slice, so the run is longer.
+    text = find_scenario("cpu-hog", hypervisor="xen").path.read_text().replace('"10s"', '"30s"')
     for tslice_ms in (30, 60):
         path = tmp_path / f"{tslice_ms}.toml"
         path.write_text(text.replace("fault_ms=30", f"fault_ms={tslice_ms}"))

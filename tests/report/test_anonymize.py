@@ -74,7 +74,7 @@ def mark(header):
 def marked(request, tmp_path):
     run = tmp_path / "zq-run"
     if request.param == "xen":
-        unpack(kept("cpu-hog-xen"), run)
+        unpack(kept("heavy-neighbour-xen"), run)
         (run / "host-a.xentrace").write_text("zq")
     else:
         run.mkdir()

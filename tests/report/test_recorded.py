@@ -3,6 +3,7 @@
 
 import re
 import textwrap
+from dataclasses import replace
 
 import pytest
 
@@ -25,6 +26,11 @@ def test_the_first_finding_is_the_fault(tmp_path, scenario):
 def test_two_faults_give_two_findings(tmp_path):
     causes = {finding.cause for finding in findings_of(unpack("two-faults", tmp_path))[:2]}
     assert causes == {"backend-wait", "wire"}
+
+
+def test_a_neighbour_on_xen_with_four_times_the_weight(tmp_path):
+    fault = replace(FAULTS["cpu-hog-xen"], size_ms=60)
+    assert not fault.objection(findings_of(unpack("heavy-neighbour-xen", tmp_path)))
 
 
 def test_a_period_counts_the_stops_that_came_after_the_read(tmp_path):

@@ -8,6 +8,7 @@ import pytest
 from perfetto.protos.perfetto.trace import perfetto_trace_pb2
 
 import timecapsule
+from tests.support import stalls
 from tests.support.faults import FAULTS, expected, findings_of
 from tests.support.kept import kept, unpack
 from tests.support.requests import CASES, objection
@@ -35,9 +36,10 @@ def is_fair(finding, fault, gone):
     return (finding.cause == fault.cause or inside) and re.fullmatch(fault.node, finding.node)
 
 
-@pytest.mark.parametrize("name", [*FAULTS, *(name for name in CASES if not name.endswith("-only"))])
+@pytest.mark.parametrize("name", [name for name in FAULTS | CASES | stalls.CASES if "-only" not in name])
 def test_no_missing_capture_puts_the_blame_on_the_innocent(tmp_path, name):
-    fault = CASES[name].fault if name in CASES else expected(name, int(kept(name).partition(".")[2]))
+    case = (CASES | stalls.CASES).get(name)
+    fault = case.fault if case else expected(name, int(kept(name).partition(".")[2]))
     for gone in NODES:
         run = unpack(kept(name), tmp_path / gone)
         (run / f"{gone}.tcap").unlink()

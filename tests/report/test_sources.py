@@ -196,7 +196,7 @@ def test_a_node_whose_date_is_wrong_is_still_of_the_run(cli, run):
 
 @pytest.mark.parametrize("given_as", ["run", "files", "folders"])
 def test_a_bundle_gives_the_same_report_as_its_source(cli, tmp_path, given_as):
-    run = kept_run("cpu-hog-xen", tmp_path / "run")
+    run = kept_run("heavy-neighbour-xen", tmp_path / "run")
     (run / "guest-a.tcap").write_bytes((run / "guest-a.tcap").read_bytes()[:-40])
     os.utime(run / "host-a.tcap", (0, 0))
     sources = [run]
@@ -232,7 +232,7 @@ def test_a_bundle_gives_the_same_report_as_its_source(cli, tmp_path, given_as):
     ids=lambda command: command.split("{")[0].strip(),
 )
 def test_no_command_overwrites_a_capture(cli, tmp_path, command, victim):
-    run = kept_run("cpu-hog-xen", tmp_path)
+    run = kept_run("heavy-neighbour-xen", tmp_path)
     rows = (f"a,b,{at},{at + 50}\nb,a,{at + 60},{at + 110}\n" for at in range(0, 10**8, 10**6))
     (run / "pairs.csv").write_text("src,dst,tx_tsc,rx_tsc\n" + "".join(rows))
     before = (run / victim).read_bytes()

@@ -31,7 +31,7 @@ CASES = {
     "cpu-hog-xen": (
         "A busy neighbour on Xen",
         "The guest has work of its own, so the credit scheduler does not boost it when a packet comes. It "
-        "waits out the time slices of its neighbour, which has four times its weight.",
+        "waits out the turn of its neighbour, which has the same weight.",
     ),
     "throttled": (
         "A CPU quota",
@@ -79,4 +79,5 @@ if __name__ == "__main__":
     reports = {name: report_of(name) for name in IMAGES.values()}
     for image, run in IMAGES.items():
         (DOCUMENT.parent / "images" / image).write_bytes(files.render(reports[run])["latency.png"])
+    (DOCUMENT.parent / "images/flames.png").write_bytes(files.render(report_of("long-ruleset"))["flames.png"])
     DOCUMENT.write_text(page(reports))

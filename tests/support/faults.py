@@ -89,7 +89,7 @@ FAULTS = {
         "vcpu-wait", "host-b", "host-b: vhost.signal → vcpu.run", "CPU 0/KVM of guest-b2", 100, 400
     ),
     "cpu-hog-xen": Fault(
-        "vcpu-wait", "host-b", "host-b netback.* → guest-b guest.interrupt", r"domain \d+( \(guest-b2\))?", 60
+        "vcpu-wait", "host-b", "host-b netback.* → guest-b guest.interrupt", r"domain \d+( \(guest-b2\))?", 15
     ),
     "backend-starved": Fault(
         "backend-wait", "host-b", "host-b: tap.enqueue → vhost.dequeue", "greedy", 100, 400

@@ -15,6 +15,7 @@ TOP = Path(__file__).parents[2]
 PYTEST = [sys.executable, "-m", "pytest"]
 _DEBUG = r".*(kvm-debug|-debug\])"  # in the id of a test on the `debug` kernel
 _RATE = r"findings.py::test_nine_runs.*\[({})\]"
+_UNDERNEATH = "freeze|host-swap|long-ruleset|proxy-arp-delay|irq-coalescing|container-quota|clear-refs"
 # Each part's tests, as a pattern for what follows `test_` in their files' names, and then their ids.
 PARTS = {
     "build": r"kernels.py::test_the_modules_compile",  # first, since it fetches and builds the kernels
@@ -35,7 +36,8 @@ PARTS = {
     "findings-rest": _RATE.format("cpu-hog-xen") + r"|findings.py::test_(a_live|two_faults|compare)",
     "stalls": r"stalls.py::test_(each_context|a_crowd|no_stacks)",
     "stalls-debug": r"stalls.py::test_stacks_are_taken_safely",
-    "findings-stalls": r"stalls.py::test_nine_runs",
+    "findings-stalls": rf"stalls.py::test_nine_runs.*\[({_UNDERNEATH})",
+    "findings-inside": rf"stalls.py::test_nine_runs.*\[(?!{_UNDERNEATH})",
     "connections": r"requests.py::test_(how|a_)",
     "requests": r"requests.py::test_ten.*\[(?!nginx|redis)",
     "requests-real": r"requests.py::test_ten.*\[(nginx|redis)",
