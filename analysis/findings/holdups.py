@@ -17,7 +17,7 @@ WAIT_CAUSES = {
     "reader": "slow-reader",
 }
 _BY_KIND = {STEAL: STEAL, NIC: "interrupt-deferred", NEIGHBOUR: "neighbour-wait"}
-_MOSTLY = 0.75
+_MOSTLY, _STOPPED_PART = 0.75, 0.25
 SEEN = dict.fromkeys(["actor", "kind", "state", "activity", "stack", "waker", "waker_stack", "exit"], "")
 COUNTED = {"exits": 0.0, "exit_ns": 0.0}
 """What a piece of excess keeps of its wait, and what it has without one. `actor` is the wait's thread."""
@@ -27,12 +27,21 @@ def _doing(waits: pd.DataFrame, *activities: int) -> pd.Series:
     return waits["activity"].isin([Activity(each).word for each in activities])
 
 
+def _stood_still(waits: pd.DataFrame) -> pd.Series:
+    """Whether the guest was seen to stop during that journey. Then whatever had its CPU was held up too."""
+    if not (stopped := _doing(waits, Activity.STOPPED)).any():
+        return stopped
+    ns, visit = waits["duration_ns"], [waits["journey"], waits["node"]]
+    return (ns * stopped).groupby(visit).transform("sum") > ns.groupby(visit).transform("sum") * _STOPPED_PART
+
+
 def wait_causes(waits: pd.DataFrame) -> pd.Series:
     """Where a thread was kept from acting, or the layer underneath stood still. These come first."""
     runnable, foreign = waits["state"] == "runnable", (waits["culprit"] != "") & ~waits["own"]
     cause = waits["kind"].map(WAIT_CAUSES).fillna(UNEXPLAINED).where(runnable & foreign).astype(object)
     cause = cause.mask(waits["detail"].str.startswith("idle") & ~foreign, "idle-exit")
     cause = cause.mask(runnable & foreign & _doing(waits, *KEEPS_THREADS_OFF), KERNEL_BUSY)
+    cause = cause.mask(runnable & _stood_still(waits), UNTRACED)
     cause = cause.mask(~runnable & _doing(waits, Activity.VMM), "vm-paused")
     cause = cause.mask(~runnable & _doing(waits, Activity.MEMORY), "host-memory")
     cause = cause.mask(waits["state"] == "throttled", "cpu-throttled")

@@ -223,19 +223,16 @@ class Waits:
         threads = {cpu: thread for (index, cpu), thread in self.vcpu_threads.items() if index == guest}
         waiter = asked["stamp_cpu"].map(threads).fillna(UNKNOWN).astype(np.int64)
         pieces = self.stacks(host).explain(self.threads(host).explain(asked.assign(waiter=waiter)))
-        outside = asked_for = np.zeros(len(pieces), bool)
+        outside: Array | bool = False
         if self.stacks(host):
             pieces = self._with_work(guest, pieces)
             pieces = self.vmms(host).explain(pieces, pieces["wanted"].to_numpy())
-            asked_for = self.vmms(host).asked_for(pieces) & bool(self.stacks(guest))
-            outside = self.vmms(host).outside(pieces) & pieces["wanted"].to_numpy() & ~asked_for
+            outside = self.vmms(host).outside(pieces) & pieces["wanted"].to_numpy()
         entering = self.source.sites.having(Trait.WAKES_GUEST)[pieces["site"]]
         stuck = self._stuck(host, pieces) != UNKNOWN
         held = pieces["state"].isin([RUNNABLE, THROTTLED]) | stuck | entering & (pieces["state"] == ASLEEP)
         self._keep(host, pieces[held | outside])
-        exits = pieces.reindex(columns=EXITS, fill_value=UNKNOWN)
-        exits["exit"] = exits["exit"].where(asked_for, UNKNOWN)
-        return pieces[_OPEN].assign(**exits)[~(held | outside)]
+        return pieces[~(held | outside)].reindex(columns=[*_OPEN, *EXITS], fill_value=UNKNOWN)
 
     def _with_work(self, guest: int, pieces: pd.DataFrame) -> pd.DataFrame:
         """Add whether the vCPU was `wanted`: not while the thread that had to act slept for its own ends."""

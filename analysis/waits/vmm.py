@@ -67,14 +67,17 @@ class Vmms:
         left = vcpu & ((activity == Activity.USER) | code & ~self.stacks.test(stack, functions.is_inside_kvm))
         of_a_vm = np.isin(self.threads.process(thread), self.processes)
         faults = code & of_a_vm & self.stacks.test(stack, functions.waits_for_memory)
-        faulting = (pieces["exit"].to_numpy() >> 48 == _PAGE_FAULT) & (
-            pieces["exit_us"] >= pieces["of"] * _FAULTING
-        ).to_numpy()
-        faults |= vcpu & faulting & ~left & np.isin(activity, [Activity.GUEST, Activity.KERNEL])
+        kind, exits, exit_us, of = (pieces[name].to_numpy() for name in EXITS)
+        faulting = vcpu & (kind >> 48 == _PAGE_FAULT) & (exit_us >= of * _FAULTING)
+        faults |= faulting & ~left & np.isin(activity, [Activity.GUEST, Activity.KERNEL])
+        # Short exits that the guest's own instructions made are the cost of its code.
+        short = np.isin(kind >> 48, range(_PAGE_FAULT)) & (exit_us * 1000 < exits * self.stacks.node.late_ns)
+        asked = vcpu & short & ~faults & ~np.isin(activity, [Activity.SOFTIRQ, Activity.INTERRUPT])
         paging = pieces.pop("paging").to_numpy() * (~left & ~faults & (activity != Activity.BLOCKED))
+        cases = {Activity.MEMORY: faults | (paging > 0), Activity.GUEST: asked, Activity.VMM: left}
         return pieces.assign(
-            activity=np.select([faults | (paging > 0), left], [Activity.MEMORY, Activity.VMM], activity),
-            stack=np.where(paging > 0, paging, stack),
+            activity=np.select(list(cases.values()), list(cases), activity),
+            stack=np.where(paging > 0, paging, stack * ~asked),
         )
 
     def outside(self, pieces: pd.DataFrame) -> Array:
@@ -83,15 +86,6 @@ class Vmms:
         polls = self.threads.halts.at(pieces["thread"].to_numpy(), start)["halted"] == 1
         in_kernel = (pieces["state"] == RUNNING) & pieces["activity"].isin(IN_KERNEL) & ~polls
         return (in_kernel | pieces["activity"].isin([Activity.MEMORY, Activity.VMM])).to_numpy()
-
-    def asked_for(self, pieces: pd.DataFrame) -> Array:
-        """Which pieces went on short exits that the guest's own instructions made. They are its code's cost."""
-        if "exit" not in pieces:
-            return np.zeros(len(pieces), bool)
-        reason = pieces["exit"].to_numpy() >> 48
-        short = pieces["exit_us"] * 1000 < pieces["exits"] * self.stacks.node.late_ns
-        hosts_own = pieces["activity"].isin([Activity.SOFTIRQ, Activity.INTERRUPT, Activity.MEMORY])
-        return (reason >= 0) & (reason < _PAGE_FAULT) & (short & ~hosts_own).to_numpy()
 
     def paused(self, sleeps: pd.DataFrame) -> tuple[list[pd.DataFrame], pd.DataFrame]:
         """Cut the sleeps of a VM's other threads: into those of a vCPU while all were held, and the rest.
