@@ -10,7 +10,7 @@ import csv
 import re
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +35,8 @@ class Case:
     says: str
     """A pattern for the first finding's words."""
     times_its_connect: bool = True
+    or_else: str | None = None
+    """Another cause that is as true."""
 
 
 CASES = {
@@ -51,7 +53,10 @@ CASES = {
     "guests-only": Case(Fault("steal", "guest-b", size_ms=150), "hypervisor of guest-b"),
     "nginx-limit-req": Case(Fault("slow-server", "guest-b", size_ms=500), "nginx was asleep"),
     "nginx-backlog": Case(Fault("accept-queue", "guest-b", culprit="port 11111, backlog 1"), "was full"),
-    "redis-slow-command": Case(Fault("slow-reader", "guest-b", size_ms=400), "redis-server was asleep"),
+    # Redis reads all its ready sockets before it replies, so the slow command can also come after a read.
+    "redis-slow-command": Case(
+        Fault("slow-reader", "guest-b", size_ms=400), "redis-server was asleep", or_else="slow-server"
+    ),
 }
 
 
@@ -99,7 +104,8 @@ def objection(name, run):
     """What is wrong with the analysis of a scenario's run, if anything."""
     case, trace = CASES[name], timecapsule.load(run)
     findings = build(trace, Selection()).findings
-    if wrong := case.fault.objection(findings):
+    other = case.or_else and findings and findings[0].cause == case.or_else
+    if wrong := (replace(case.fault, cause=case.or_else) if other else case.fault).objection(findings):
         return wrong
     if not re.search(case.says, words := " ".join([findings[0].what, *findings[0].evidence])):
         return f"it says: {words}"
