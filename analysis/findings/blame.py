@@ -9,6 +9,7 @@ one, and is otherwise unexplained. This can be wrong where a machine stops as a 
 below the host): the pause lands in whatever segment the packet was in.
 """
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,7 +29,8 @@ LEAST_EXCESS_NS = 20_000
 LEAST_STEADY_NS = 200_000
 _UNTRACED_STEADY = 10
 _STOLEN_PART = 1 / 3
-_HOT_PART = 1 / 3
+_HOT_PART, _HOT_DEPTH = 1 / 3, 3
+"""A function's time includes that of its helpers, down to this depth."""
 _LEAST_AHEAD = 3
 _LEAST_STANDING = 10
 _CAUSE_AFTER: dict[str, str] = {
@@ -163,14 +165,16 @@ def _standing_queues(
 
 
 def _hot_spots(waits: pd.DataFrame, fast: NDArray[np.bool_], means: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """The segments in which one kernel function has a large part of even the fastest journeys to itself."""
+    """The segments in which one kernel function has a large part of even the fastest journeys."""
     hot = np.zeros(len(means), bool)
     if len(waits):
         ran = waits[fast[waits["row"]] & (waits["state"] == "running") & (waits["stack"] != "")]
-        places = [ran["column"], ran["stack"].map(functions.place)]
-        each = ran["duration_ns"].groupby(places).sum() / fast.sum()
-        least = max(means.sum() * _HOT_PART, LEAST_STEADY_NS)
-        hot[each.index[each >= least].get_level_values(0).to_numpy(int)] = True
+        times: Counter[tuple[int, str]] = Counter()
+        for (column, text), ns in ran.groupby(["column", "stack"])["duration_ns"].sum().to_dict().items():
+            inner = functions.telling(functions.split(text))[:_HOT_DEPTH]
+            times.update({(column, function): ns for function in inner})
+        least = max(means.sum() * _HOT_PART, LEAST_STEADY_NS) * fast.sum()
+        hot[[column for (column, _), ns in times.items() if ns >= least]] = True
     return hot
 
 

@@ -12,6 +12,11 @@ VM_THROTTLED = (
     "Raise or remove cpu.max (libvirt: cputune quota), or shorten its period.",
     " ({culprit})",
 )
+QDISC = "the qdisc"
+SHAPED = (
+    "a qdisc on {node} held packets back, with few ahead of them",
+    "Look for a shaper or a delay (tc -s qdisc, libvirt's bandwidth), or a device that stops its queue.",
+)
 CAUSES: dict[str, tuple[str, ...]] = {
     "vcpu-wait": (
         "a vCPU waited for a CPU on {node}",

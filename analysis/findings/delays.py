@@ -6,10 +6,11 @@ import pandas as pd
 
 from timecapsule.analysis.findings import patterns
 from timecapsule.analysis.findings.blame import Blame
-from timecapsule.analysis.findings.causes import KERNEL_BUSY, UNEXPLAINED
+from timecapsule.analysis.findings.causes import KERNEL_BUSY, QDISC, UNEXPLAINED
 from timecapsule.analysis.findings.evidence import add_stacks, has_one_place, heaviest, ticks_bear_out
 from timecapsule.analysis.findings.finding import EXAMPLES, Cluster, Finding
 from timecapsule.analysis.findings.strength import LEAST_SHARE, Strength
+from timecapsule.analysis.formats.points import Point
 from timecapsule.analysis.journeys.sites import UNTRACED, Segment
 from timecapsule.analysis.requests.parts import SERVER
 from timecapsule.analysis.summary.detail import held_by
@@ -120,6 +121,8 @@ def _finding(
     states = _states(direction, column, rows)
     if cause == "wire" and (holder := _kept_dom0_off(direction, column, rows)) is not None:
         cause, culprit = "vcpu-wait", holder or None
+    if cause == UNEXPLAINED and _is_shaped(segment, part, strength):
+        cause, culprit = "queueing", QDISC
     if cause == KERNEL_BUSY and not is_busy(part, strength):
         cause, culprit = UNEXPLAINED, None
     if not strength.bears_out(cause, culprit or (fired and cause == "slow-reader" and states)):
@@ -153,6 +156,13 @@ def _finding(
 def is_busy(part: pd.DataFrame, strength: Strength) -> bool:
     """A packet's path is all kernel code, so any pause of the machine is sampled in some function."""
     return has_one_place(part) and (strength.has_a_pattern or (strength.is_long and ticks_bear_out(part)))
+
+
+def _is_shaped(segment: Segment, part: pd.DataFrame, strength: Strength) -> bool:
+    """Packets lay in a qdisc again and again, and no thread or CPU was at work on them."""
+    at_work = part["weighted"][part["state"].isin(["running", "runnable"])].sum()
+    idle = at_work < part["weighted"].sum() / 2
+    return segment.start == Point.QDISC_ENQUEUE and strength.has_a_pattern and bool(idle)
 
 
 def _kept_dom0_off(direction: Direction, column: int, rows: np.ndarray) -> str | None:

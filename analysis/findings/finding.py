@@ -4,7 +4,7 @@
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from timecapsule.analysis.findings.causes import CAUSES, UNEXPLAINED, VM_THROTTLED
+from timecapsule.analysis.findings.causes import CAUSES, QDISC, SHAPED, UNEXPLAINED, VM_THROTTLED
 from timecapsule.analysis.formats.points import Trait, has
 from timecapsule.analysis.journeys.sites import UNTRACED, Segment
 from timecapsule.analysis.requests.parts import SERVER
@@ -67,7 +67,7 @@ class Finding:
     def _words(self) -> tuple[str, ...]:
         if self.cause == "cpu-throttled" and self.of_a_vm:
             return VM_THROTTLED
-        return CAUSES[self.cause]
+        return SHAPED if (self.cause, self.culprit) == ("queueing", QDISC) else CAUSES[self.cause]
 
     @property
     def advice(self) -> str:

@@ -72,6 +72,7 @@ class Point(StrEnum):
     SOCKET_ACCEPT = "socket.accept"
     SOCKET_READ = "socket.read"
     TCP_OUT_OF_ORDER = "tcp.out_of_order"
+    QDISC_ENQUEUE = "qdisc.enqueue"
     OVS_UPCALL = "ovs.upcall"
     VHOST_KICK = "vhost.kick"
     VCPU_RUN = "vcpu.run"

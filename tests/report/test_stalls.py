@@ -60,3 +60,17 @@ def test_no_moment_of_a_journey_is_explained_twice(tmp_path, name):
     waits = timecapsule.load(unpack(name, tmp_path)).waits.sort_values(["journey", "start_ns"])
     ends = (waits["start_ns"] + waits["duration_ns"]).groupby(waits["journey"]).shift()
     assert (waits["duration_ns"] > 0).all() and not (waits["start_ns"] < ends).any()
+
+
+def test_a_hot_spot_that_is_spread_over_its_helpers(tmp_path):
+    """Each packet for guest-b was tried against 1,500 flower filters on its tap. That doubled its time."""
+    first = findings_of(unpack("tc-filters", tmp_path))[0]
+    assert (first.cause, first.node, first.throughout) == ("kernel-busy", "host-b", True)
+    assert "tcf_classify" in first.stack
+
+
+def test_a_qdisc_that_holds_packets_back(tmp_path):
+    """netem on guest-b's tap sent only every 300 ms."""
+    first = findings_of(unpack("shaper", tmp_path))[0]
+    assert (first.cause, first.segment) == ("queueing", "host-b: qdisc.enqueue → tap.enqueue")
+    assert "held packets back" in first.what and "shaper" in first.advice
