@@ -15,7 +15,7 @@ MOST_STACKS = 200
 _COMMON = 0.7
 """A function is the culprit if it is the innermost that is on this share of the stacks, by time."""
 _NAMED_BY_FUNCTION = (KERNEL_BUSY, "blocked", "host-memory")
-_NO_STACK = (Activity.USER.word, Activity.GUEST.word)
+_NO_STACK = (Activity.USER.word, Activity.GUEST.word, Activity.VMM.word)
 _ONCE_A_STALL = [Activity(each).word for each in KEEPS_INTERRUPTS_OFF]
 _HOW = {
     Activity.UNPREEMPTED.word: "in kernel code that did not give way",

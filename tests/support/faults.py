@@ -88,8 +88,9 @@ FAULTS = {
     "cpu-hog": Fault(
         "vcpu-wait", "host-b", "host-b: vhost.signal → vcpu.run", "CPU 0/KVM of guest-b2", 100, 400
     ),
+    # With equal weights a turn is anything from the rate limit to a time slice, so it has no one size.
     "cpu-hog-xen": Fault(
-        "vcpu-wait", "host-b", "host-b netback.* → guest-b guest.interrupt", r"domain \d+( \(guest-b2\))?", 15
+        "vcpu-wait", "host-b", "host-b netback.* → guest-b guest.interrupt", r"domain \d+( \(guest-b2\))?"
     ),
     "backend-starved": Fault(
         "backend-wait", "host-b", "host-b: tap.enqueue → vhost.dequeue", "greedy", 100, 400
