@@ -170,7 +170,8 @@ def _hot_spots(waits: pd.DataFrame, fast: NDArray[np.bool_], means: NDArray[np.f
     if len(waits):
         ran = waits[fast[waits["row"]] & (waits["state"] == "running") & (waits["stack"] != "")]
         times: Counter[tuple[int, str]] = Counter()
-        for (column, text), ns in ran.groupby(["column", "stack"])["duration_ns"].sum().to_dict().items():
+        sums = ran.groupby(["column", "stack"], as_index=False)[["duration_ns"]].sum()
+        for column, text, ns in sums.itertuples(index=False):
             inner = functions.telling(functions.split(text))[:_HOT_DEPTH]
             times.update({(column, function): ns for function in inner})
         least = max(means.sum() * _HOT_PART, LEAST_STEADY_NS) * fast.sum()
