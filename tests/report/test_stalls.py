@@ -32,11 +32,11 @@ def test_a_blocked_thread_has_its_waker(tmp_path):
 def test_the_page_show_and_perfetto_have_the_stack(cli, tmp_path):
     run = unpack("long-ruleset", tmp_path / "run")
     first = cli("report", run, "--json", "-o", tmp_path / "out").json["findings"][0]
-    assert {"nft_do_chain", "br_forward"} <= set(first["stack"])
+    assert {"nft_do_chain", "__br_forward"} <= set(first["stack"])
     assert "nft_do_chain" in (tmp_path / "out/flames.svg").read_text()
     assert "by thread and kernel stack" in (tmp_path / "out/report.html").read_text()
     shown = " ".join(cli("show", run, "--journey", first["examples"][0]).out.split())
-    assert re.search(r"In the kernel: .*nft_do_chain.* < br_forward", shown)
+    assert re.search(r"In the kernel: .*nft_do_chain.* < __br_forward", shown)
     assert not cli("export", run, "-o", tmp_path / "out.pftrace").status
     packets = perfetto_trace_pb2.Trace.FromString((tmp_path / "out.pftrace").read_bytes()).packet
     events = (packet.track_event for packet in packets)
