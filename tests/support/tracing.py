@@ -57,6 +57,7 @@ def restore(lab, nodes=None):
     """Undo what a test of ours may have done, which is far quicker than a new lab."""
     script = """busybox killall -q -CONT recorder
         busybox killall -q traffic order recorder ovs-vswitchd ovsdb-server
+        ss --kill --tcp state fin-wait-1 state last-ack  # or they resend into the next test's recording
         while grep -qs '^recording 1' /proc/timecapsule/status; do sleep 0.1; done
         rmmod $(ls /sys/module | grep ^timecapsule | sort -r) br_netfilter; rm -f /run/ovs.db /tmp/enough
         [ ! -d /sys/module/nf_tables ] || nft flush ruleset
