@@ -148,5 +148,6 @@ def first_file(nodes: Mapping[str, Node], guests: Sequence[Guest], ssh_config: o
     )
     tool = next(fitting, "sockperf")
     why = "" if tool == "sockperf" else "  # sockperf is not on both ends"
-    lines += ["", "[workload]", f'tool = "{tool}"{why}', 'duration = "10s"']
+    lines += ["", "[workload]", f'tool = "{tool}"{why}', 'duration = "25s"']
+    lines += ["rate = 40  # messages a second: few enough for a guest under emulation"] * (tool == "sockperf")
     return "\n".join([*lines, f"client = {_string(client)}", f"server = {_string(server)}", ""])

@@ -65,6 +65,7 @@ def test_from_two_hosts_names_to_a_report(lab, newcomer):
 
 @on(TRIXIE)
 def test_a_port_that_the_firewall_closes(lab, newcomer):
+    newcomer("init", "host-a", "host-b", "-F", lab.user_ssh_config, "--force")  # so that the keys are known
     (newcomer.home / "closed.toml").write_text(
         f'ssh_config = "{lab.user_ssh_config}"\nworkload = {{ duration = "1h", port = 5001 }}\n[nodes]\n'
         'host-a = "host-a"\nhost-b = "host-b"\n'
