@@ -115,9 +115,20 @@ class Waits:
             xen.guests[nodes[guest].host or "", domain] = nodes[guest].name
         self.threads = cache(lambda index: Threads(source, index))
         self.vcpus = cache(lambda i: Vcpus(xen.traces[nodes[i].name], nodes[i], i, source.fit))
-        self.stacks = cache(lambda index: Stacks(self.threads(index), self._is_seen_below(index)))
-        self.vmms = cache(lambda index: Vmms(self.stacks(index)))
+        # A closure over self would be a cycle, and keep the window's records until the next collection.
+        self._stacks: dict[int, Stacks] = {}
+        self._vmms: dict[int, Vmms] = {}
         self.pieces = Pieces()
+
+    def stacks(self, index: int) -> Stacks:
+        if index not in self._stacks:
+            self._stacks[index] = Stacks(self.threads(index), self._is_seen_below(index))
+        return self._stacks[index]
+
+    def vmms(self, index: int) -> Vmms:
+        if index not in self._vmms:
+            self._vmms[index] = Vmms(self.stacks(index))
+        return self._vmms[index]
 
     def _host_of(self, index: int) -> int | None:
         node, names = self.nodes[index], [each.name for each in self.nodes]

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Stacks and exits in real captures from the lab. tests/support/stalls.py records them."""
 
+import gc
 import re
 
 import pytest
@@ -10,6 +11,10 @@ import timecapsule
 from tests.support.faults import findings_of
 from tests.support.kept import unpack
 from tests.support.stalls import CASES
+from timecapsule.analysis.journeys.groups import Source
+from timecapsule.analysis.summary.anonymize import Names
+from timecapsule.analysis.summary.selection import Selection
+from timecapsule.analysis.summary.summarize import summarize
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -74,3 +79,20 @@ def test_a_qdisc_that_holds_packets_back(tmp_path):
     first = findings_of(unpack("shaper", tmp_path))[0]
     assert (first.cause, first.segment) == ("queueing", "host-b: qdisc.enqueue → tap.enqueue")
     assert "held packets back" in first.what and "shaper" in first.advice
+
+
+def test_a_window_is_freed_without_the_collector(tmp_path):
+    """The command line seldom looks for cycles, so one would make its memory grow with the run."""
+
+    def alive():
+        return sum(isinstance(each, Source) for each in gc.get_objects())
+
+    trace = timecapsule.load(unpack("log-pipe", tmp_path), window_records=6000)
+    gc.collect()
+    before = alive()
+    gc.disable()
+    try:
+        summarize(trace, Selection(), Names())
+        assert len(trace.windows()) > 3 and alive() <= before + 1
+    finally:
+        gc.enable()
