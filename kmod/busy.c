@@ -155,10 +155,30 @@ TC_HANDLER(tc_on_hrtimer, (void *hook, struct hrtimer *timer), (hook, timer))
 		tc_handler_begins(tc_timer_function(timer));
 }
 
+TC_HANDLER(tc_on_callback, (void *hook, struct timer_list *timer), (hook, timer))
+{
+	__this_cpu_write(tc_cpu.callback.function, READ_ONCE(timer->function));
+	__this_cpu_write(tc_cpu.callback.entered, tc_now());
+}
+
+/* A timer that wakes an idle CPU runs before the tick is back, so no sample falls into it. */
+TC_HANDLER(tc_on_callback_end, (void *hook), (hook))
+{
+	struct tc_cpu *cpu = this_cpu_ptr(&tc_cpu);
+	u64 since = max(cpu->callback.entered, cpu->sampled), now = tc_now();
+
+	if (cpu->watched && cpu->callback.entered && is_idle_task(current) &&
+	    (s64)(now - since) > (s64)(tc_tick_cycles() + tc_settings.late))
+		tc_busy_write(cpu, tc_stack_of_function(cpu->callback.function), TC_MODE_SOFTIRQ, since, now);
+	cpu->callback.entered = 0;
+}
+
 struct tc_hook tc_busy_hooks[] = {
 	TC_FUNCTION("update_process_times", "-", tc_on_tick, STACKS, .points = { TC_POINT_CPU_SAMPLE }),
 	TC_TRACEPOINT("hrtimer_expire_exit", "-", tc_on_irq_end, STACKS),
 	TC_TRACEPOINT("hrtimer_expire_entry", "hrtimer", tc_on_hrtimer, STACKS),
+	TC_TRACEPOINT("timer_expire_exit", "-", tc_on_callback_end, STACKS),
+	TC_TRACEPOINT("timer_expire_entry", "timer_list", tc_on_callback, STACKS),
 	{}
 };
 

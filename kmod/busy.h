@@ -28,6 +28,10 @@ struct tc_cpu {
 		u64 since, spent;	/* in handlers */
 		const void *function;
 	} handler;
+	struct {
+		const void *function;
+		u64 entered;
+	} callback;		/* of the timer wheel */
 	struct hrtimer timer;
 };
 

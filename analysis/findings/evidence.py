@@ -117,6 +117,8 @@ def _work(activity: str, text: str) -> str:
     stack = functions.split(text)
     if activity == Activity.INTERRUPT.word:
         return f"in the interrupt handler {stack[0]}"
+    if activity == Activity.SOFTIRQ.word and len(stack) == 1:  # it was timed, and not sampled
+        return f"in the timer {stack[0]}"
     work = functions.deferred_work(stack)
     return f"in {work}" if work and activity != Activity.INTERRUPTS_OFF.word else _HOW[activity]
 
