@@ -9,7 +9,6 @@ one, and is otherwise unexplained. This can be wrong where a machine stops as a 
 below the host): the pause lands in whatever segment the packet was in.
 """
 
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -169,13 +168,11 @@ def _hot_spots(waits: pd.DataFrame, fast: NDArray[np.bool_], means: NDArray[np.f
     hot = np.zeros(len(means), bool)
     if len(waits):
         ran = waits[fast[waits["row"]] & (waits["state"] == "running") & (waits["stack"] != "")]
-        times: Counter[tuple[int, str]] = Counter()
-        sums = ran.groupby(["column", "stack"], as_index=False)[["duration_ns"]].sum()
-        for column, text, ns in sums.itertuples(index=False):
-            inner = functions.telling(functions.split(text))[:_HOT_DEPTH]
-            times.update({(column, function): ns for function in inner})
         least = max(means.sum() * _HOT_PART, LEAST_STEADY_NS) * fast.sum()
-        hot[[column for (column, _), ns in times.items() if ns >= least]] = True
+        for column in ran["column"].unique():
+            stacks = ran[ran["column"] == column].groupby("stack")["duration_ns"].sum()
+            times = functions.time_by_function(stacks.items(), _HOT_DEPTH)
+            hot[column] = max(times.values(), default=0) >= least
     return hot
 
 

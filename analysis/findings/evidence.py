@@ -1,8 +1,6 @@
 # SPDX-License-Identifier: MIT
 """What the stacks of a finding's excess have that those of fast journeys have not."""
 
-from collections import Counter
-
 import pandas as pd
 
 from timecapsule.analysis.findings.causes import KERNEL_BUSY
@@ -35,13 +33,6 @@ def heaviest(part: pd.DataFrame, column: str) -> str | None:
     return str(named.idxmax()) if named.sum() >= sums.sum() / 2 > 0 else None
 
 
-def _by_function(stacks: pd.Series) -> Counter[str]:
-    times: Counter[str] = Counter()
-    for text, ns in stacks.items():
-        times.update(dict.fromkeys(functions.telling(functions.split(str(text))), ns))
-    return times
-
-
 def _stacks(part: pd.DataFrame) -> pd.Series:
     return part[part["stack"] != ""].groupby("stack")["weighted"].sum().sort_values(ascending=False)
 
@@ -55,7 +46,7 @@ def ticks_bear_out(part: pd.DataFrame) -> bool:
 def has_one_place(part: pd.DataFrame) -> bool:
     """Whether late ticks came in one function, which pauses of the whole machine would not."""
     late = _stacks(part[part["activity"].isin(_ONCE_A_STALL)])
-    places = late.groupby(functions.place).sum()
+    places = late.groupby(functions.innermost).sum()
     return bool(late.sum() < part["weighted"].sum() / 2 or places.max() >= _COMMON * late.sum())
 
 
@@ -93,7 +84,7 @@ def add_stacks(finding: Finding, part: pd.DataFrame, fast: pd.Series, cluster: C
 
 
 def _name_the_function(finding: Finding, stacks: pd.Series, fast: pd.Series) -> None:
-    slow, usual = _by_function(stacks), _by_function(fast)
+    slow, usual = functions.time_by_function(stacks.items()), functions.time_by_function(fast.items())
     more = {name: ns - usual[name] * finding.journeys for name, ns in slow.items()}
     common = {name for name, ns in more.items() if ns >= _COMMON * max(*more.values(), 1)}
     finding.stack = list(functions.split(str(stacks.index[0])))

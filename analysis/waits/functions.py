@@ -6,6 +6,8 @@ given under each.
 """
 
 import re
+from collections import Counter
+from collections.abc import Hashable, Iterable
 
 Stack = tuple[str, ...]
 SEPARATOR = " < "
@@ -62,9 +64,17 @@ def telling(stack: Stack) -> Stack:
     return tuple(function for function in stack if not _PLUMBING.fullmatch(function))
 
 
-def place(text: str) -> str:
+def innermost(text: str) -> str:
     """The innermost telling function of a stack that is given as text, or nothing."""
     return next(iter(telling(split(text))), "")
+
+
+def time_by_function(stacks: Iterable[tuple[Hashable, int]], depth: int | None = None) -> Counter[str]:
+    """The time of each telling function that is among the innermost `depth` of these stacks."""
+    times: Counter[str] = Counter()
+    for text, ns in stacks:
+        times.update(dict.fromkeys(telling(split(str(text)))[:depth], ns))
+    return times
 
 
 def sleeps_of_its_own_accord(stack: Stack, woken_by_a_thread: bool) -> bool:
