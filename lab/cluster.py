@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from timecapsule.lab import boot
-from timecapsule.lab.config import LabConfig, LabError, find_node
+from timecapsule.lab.config import GuestGone, LabConfig, LabError, NodeFailed, find_node
 from timecapsule.lab.console import check_consoles, hang, read_console
 from timecapsule.lab.modules import build_modules
 from timecapsule.lab.progress import say
@@ -37,6 +37,15 @@ class Lab:
     @classmethod
     def up(cls, config: LabConfig) -> "Lab":
         """Boot a lab. It ends with this process, unless `keep` is called."""
+        try:
+            return cls._up_without_bad_snapshots(config)
+        except (NodeFailed, GuestGone) as crash:
+            # The emulator now and then kills a guest (docs/lab.md), and nothing under test is loaded yet.
+            say(f"{crash}\nThat was during the boot, with none of our modules loaded. Booting once more.")
+        return cls._up_without_bad_snapshots(config)
+
+    @classmethod
+    def _up_without_bad_snapshots(cls, config: LabConfig) -> "Lab":
         for _ in config.host_nodes:
             try:
                 return cls._up(config)

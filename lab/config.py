@@ -29,6 +29,10 @@ class LabError(UserError):
     """The lab cannot be built or booted, or one of its nodes failed or hung."""
 
 
+class NodeFailed(LabError):
+    """A node's console shows an oops, a warning, a stall or its end."""
+
+
 class GuestGone(LabError):
     """A guest has ended unasked, and its kernel has not complained."""
 

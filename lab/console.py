@@ -4,7 +4,7 @@
 import re
 import time
 
-from timecapsule.lab.config import NODES, GuestGone, LabError, LabHang
+from timecapsule.lab.config import NODES, GuestGone, LabHang, NodeFailed
 from timecapsule.lab.state import State
 
 FAULT = re.compile(
@@ -48,7 +48,7 @@ def check_consoles(state: State) -> None:
     for node in NODES:
         if FAULT.search(read_console(state, node)):
             fault = excerpt(_settled(state, node))
-            raise LabError(f"{node} failed; its console is in {state.console(node)}:\n{fault}")
+            raise NodeFailed(f"{node} failed; its console is in {state.console(node)}:\n{fault}")
     for node in NODES:
         if gone := GONE.search(read_console(state, node)):
             lines = _settled(state, node)[gone.end() :].splitlines()

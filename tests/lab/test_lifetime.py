@@ -122,3 +122,20 @@ def test_an_interrupted_boot_leaves_no_process(no_lab, victim, sign):
         assert b"Traceback" not in command.communicate()[1]
     assert command.returncode != 0
     assert_all_end(processes)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize(("crashes", "status"), [(1, 0), (2, 1)])
+def test_a_crash_during_the_boot_is_shown_and_forgiven_once(no_lab, crashes, status):
+    left, said = crashes, ""
+    try:
+        with subprocess.Popen([*LAB, "up"], stderr=subprocess.PIPE, text=True) as command:
+            for line in command.stderr:
+                said += line
+                if left and line.startswith("lab: host-b: "):
+                    left -= 1
+                    with State().console("guest-a").open("a") as console:
+                        console.write("Kernel panic - planted\n")
+    finally:
+        take_down()
+    assert (command.returncode, said.count("planted"), said.count("once more")) == (status, crashes, 1)
