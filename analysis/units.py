@@ -35,6 +35,13 @@ def format_ns(ns: float, signed: bool = False) -> str:
     return f"{value:{'+' if signed else ''}.{decimals}f} {unit}"
 
 
+def format_seconds(seconds: float) -> str:
+    """Roughly, for how long something takes."""
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
 def format_share(fraction: float) -> str:
     percent = 100 * fraction
     if 0 < percent < 0.1:

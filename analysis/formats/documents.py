@@ -26,4 +26,5 @@ def check(schema: TypeAdapter[Checked], document: dict[str, Any]) -> Checked:
         return schema.validate_python(document)
     except ValidationError as invalid:
         error = invalid.errors()[0]
-        raise ValueError(f"{'.'.join(map(str, error['loc'])):.200}: {error['msg']}") from None
+        where = f"{'.'.join(map(str, error['loc'])):.200}: " if error["loc"] else ""
+        raise ValueError(where + error["msg"].removeprefix("Value error, ")) from None

@@ -16,6 +16,7 @@ import numpy as np
 
 from timecapsule.analysis.formats.capture import Capture, NotACapture, read_capture
 from timecapsule.analysis.formats.nodes import Node
+from timecapsule.analysis.formats.study import RUNS, is_study
 from timecapsule.errors import UserError
 
 MAX_NODES = 64
@@ -41,6 +42,8 @@ def gather(given: Sequence[Path]) -> Gathered:
 
 def _captures_in(folder: Path) -> list[Path]:
     paths = sorted([*folder.glob("captures/*.tcap"), *folder.glob("*.tcap")])
+    if is_study(folder):
+        raise UserError(f"{folder}: is a study; give one of its runs, such as {folder / RUNS / '001'}")
     if not paths:
         raise UserError(f"{folder}: no captures (*.tcap) here or in captures/: give a run, or capture files")
     return paths

@@ -58,8 +58,24 @@ class NodeSpec(_Part):
     domain: str = ""
 
 
+class Step(_Part):
+    node: str = ""
+    command: list[str] = []
+    undo: list[str] = []
+
+
+class Crossed(_Part):
+    """A device on the workload's path."""
+
+    node: str = ""
+    device: str = ""
+    kind: str = ""
+
+
 class Experiment(_Part):
     nodes: dict[str, str | NodeSpec] = {}
+    prepare: list[Step] = []
+    values: dict[str, str] = {}
     trigger: Annotated[float, Field(ge=0, le=3600)] | None = None
 
 
@@ -69,7 +85,10 @@ class Manifest(_Part):
     errors: list[str] = []
     notes: list[str] = []
     clock_probe_port: Port | None = None
+    started: str = ""
     workload: Workload = Workload()
+    background: list[Workload] = []
+    path: list[Crossed] = []
     nodes: dict[str, DescribedNode] = {}
     experiment: Experiment = Experiment()
 
@@ -80,17 +99,23 @@ class Manifest(_Part):
 _SCHEMA = TypeAdapter(Manifest)
 
 
-def read_manifest(folder: Path | None) -> tuple[dict[str, Any], Manifest]:
-    """As it was saved, and checked. Both are empty where there is no manifest."""
-    if folder is None or not (path := folder / NAME).exists():
-        return {}, Manifest()
+def read_document(
+    path: Path, schema: TypeAdapter[documents.Checked], otherwise: str
+) -> tuple[dict[str, Any], documents.Checked]:
     try:
         if not path.is_file() or path.stat().st_size > MAX_BYTES:
             raise ValueError(f"not a regular file of at most {MAX_BYTES >> 20} MiB")
         saved = documents.parse(path.read_bytes())
-        return saved, documents.check(_SCHEMA, saved)
+        return saved, documents.check(schema, saved)
     except (OSError, ValueError) as error:
-        raise UserError(f"{path}: {error}; mend it, or give the capture files") from None
+        raise UserError(f"{path}: {error}; mend it, or {otherwise}") from None
+
+
+def read_manifest(folder: Path | None) -> tuple[dict[str, Any], Manifest]:
+    """As it was saved, and checked. Both are empty where there is no manifest."""
+    if folder is None or not (path := folder / NAME).exists():
+        return {}, Manifest()
+    return read_document(path, _SCHEMA, "give the capture files")
 
 
 def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:

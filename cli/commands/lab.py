@@ -121,13 +121,15 @@ def run(
     force: Annotated[bool, typer.Option("--force", help="Replace a run that is there.")] = False,
 ) -> None:
     """Trace a scenario in the lab, and report. Uses the lab that is up, or boots one for the run."""
+    from timecapsule.analysis.formats.study import is_study
+    from timecapsule.cli.experiment.design import Design
     from timecapsule.cli.run.runfolder import check_free
     from timecapsule.cli.run.scenarios import find_scenario, run_scenario
     from timecapsule.lab import using_lab
 
     machines = _given(hypervisor=hypervisor, kernel=kernel, kernel_b=kernel_b, scheduler=scheduler)
     found = find_scenario(scenario, **machines, **_given(suite=suite))
-    check_free(output, force)
+    check_free(output, force or (isinstance(found.experiment, Design) and is_study(output)))
     with using_lab(found.config) as lab:
         run_scenario(lab, found, output, force=force)
 

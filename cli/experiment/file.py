@@ -4,10 +4,9 @@
 import difflib
 import ipaddress
 import re
-import tomllib
-from collections.abc import Sequence
+import shlex
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -15,6 +14,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    JsonValue,
     ValidationError,
     field_validator,
     model_validator,
@@ -23,7 +23,6 @@ from pydantic import (
 from timecapsule.analysis.units import parse_duration
 from timecapsule.errors import UserError
 
-MAX_FILE_BYTES = 1 << 20
 MAX_NODES = 64
 MAX_SECONDS = 30 * 86400
 MODES = {
@@ -31,7 +30,9 @@ MODES = {
     "netperf": ("TCP_RR", "UDP_RR", "TCP_STREAM", "UDP_STREAM"),
 }
 DEFAULT_RATE = 100
-PATH_KEYS = ("ssh_config", "modules", "recorder", "sign_key", "sign_cert")
+# A file that is older than these keys may have a node of such a name.
+LATER_KEYS = ("port_check", "self_test", "stacks", "late", "values", "study")
+VALUE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 NODE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,30}")
 
 
@@ -46,6 +47,16 @@ def _text(value: str) -> str:
     if "\0" in value:
         raise ValueError("holds a NUL character, which no command can take; remove it")
     return value
+
+
+def _as_text(value: object) -> object:
+    return str(value).lower() if isinstance(value, int | float) else value
+
+
+def _value_name(name: str) -> str:
+    if not VALUE_NAME.fullmatch(name):
+        raise ValueError("cannot name a shell variable; use letters, digits and '_'")
+    return name
 
 
 def _destination(value: str) -> str:
@@ -81,6 +92,9 @@ class Table(BaseModel):
                 mend = f"did you mean {nearest[0]!r}?" if nearest else f"use {', '.join(cls.model_fields)}"
                 raise ValueError(f"unknown key {key!r}; {mend}")
         return data
+
+
+Parsed = TypeVar("Parsed", bound=Table)
 
 
 class NodeSpec(Table):
@@ -168,11 +182,19 @@ class Prepare(Table):
     undo: Command | None = None
 
 
+class StudySpec(Table):
+    repeats: Positive = 3
+    seed: Annotated[int, Field(strict=True)] = 0
+    vary: dict[str, JsonValue] = {}
+
+
 class Experiment(Table):
     nodes: dict[str, NodeSpec] = Field(min_length=1, max_length=MAX_NODES)
     workload: Workload = Field(default_factory=lambda: Workload.model_validate({}))
     background: list[Background] = []
     prepare: list[Prepare] = []
+    values: dict[Annotated[str, AfterValidator(_value_name)], Annotated[Text, BeforeValidator(_as_text)]] = {}
+    study: StudySpec | None = Field(None, exclude=True)
     filter: Text | None = None
     points: Literal["default", "boundary", "fine"] = "default"
     probes: list[Text] = []
@@ -200,7 +222,8 @@ class Experiment(Table):
     @classmethod
     def _only_nodes(cls, nodes: Any) -> Any:
         for name in nodes if isinstance(nodes, dict) else ():
-            _refuse_misplaced(name)
+            if name not in LATER_KEYS:
+                _refuse_misplaced(name)
         return nodes
 
     @model_validator(mode="after")
@@ -224,6 +247,11 @@ class Experiment(Table):
             raise ValueError("'sign_key' and 'sign_cert' go together; give both")
         return self
 
+    @property
+    def exports(self) -> str:
+        """Shell text that gives the named values to the command that follows it."""
+        return "".join(f"export {name}={shlex.quote(text)}\n" for name, text in self.values.items())
+
     def _node_references(self) -> list[tuple[str, str | None]]:
         loads = [("workload", self.workload), *(("background", load) for load in self.background)]
         return [
@@ -233,12 +261,13 @@ class Experiment(Table):
         ]
 
 
-def parse_experiment(data: dict[str, Any], source: str = "experiment") -> Experiment:
+def parse_table(model: type[Parsed], data: Any, source: str) -> Parsed:
     try:
-        return Experiment.model_validate(data)
+        return model.model_validate(data)
     except ValidationError as invalid:
         error = invalid.errors()[0]
-        where = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in error["loc"])
+        parts = (part for part in error["loc"] if part != "[key]")
+        where = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in parts)
         cause = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
         if error["type"] == "missing":
             cause = "is missing; add it"
@@ -251,58 +280,5 @@ def parse_experiment(data: dict[str, Any], source: str = "experiment") -> Experi
         raise UserError(": ".join(part for part in (source, where[1:], cause) if part)) from None
 
 
-def _setting(text: str) -> tuple[list[str], Any]:
-    """KEY=VALUE as in TOML, except that text needs no quotes."""
-    key, equals, written = text.partition("=")
-    try:
-        nested, keys = tomllib.loads(f"{key}{equals}0"), []
-        while isinstance(nested, dict):
-            ((name, nested),) = nested.items()
-            keys.append(name)
-    except ValueError:
-        raise UserError(f"--set {text}: write KEY=VALUE, as in workload.size=1400") from None
-    try:
-        return keys, tomllib.loads(f"value = {written}")["value"]
-    except tomllib.TOMLDecodeError:
-        return keys, written.strip()
-
-
-def _apply(data: dict[str, Any], setting: str) -> None:
-    (*tables, last), value = _setting(setting)
-    place: Any = data
-    for depth, key in enumerate(tables):
-        if isinstance(place, list) and key.isdecimal() and 0 < int(key) <= len(place):
-            place = place[int(key) - 1]
-        elif isinstance(place, dict):
-            if tables[:depth] == ["nodes"] and isinstance(place.get(key), str):
-                place[key] = {"ssh": place[key]}
-            place = place.setdefault(key, {})
-        else:
-            place = None
-    if not isinstance(place, dict):
-        raise UserError(f"--set {setting}: the file has no table {'.'.join(tables)}; [[tables]] count from 1")
-    is_path = not tables and last in PATH_KEYS and isinstance(value, str)
-    place[last] = str(Path(value).expanduser().absolute()) if is_path else value
-
-
-def load_experiment(path: Path, settings: Sequence[str] = ()) -> Experiment:
-    """Read a file, and change it by each KEY=VALUE. Paths in the file are relative to its folder."""
-    try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_FILE_BYTES + 1)
-        if len(raw) > MAX_FILE_BYTES:
-            raise UserError(f"{path}: larger than 1 MiB, so not an experiment file; check the name")
-        data = tomllib.loads(raw.decode("utf-8-sig"))
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}; `timecapsule init HOST...` writes a first file") from None
-    except UnicodeDecodeError:
-        raise UserError(f"{path}: not UTF-8 text; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise UserError(f"{path}: not valid TOML: {error}; text and durations need quotes") from None
-    for setting in settings:
-        _apply(data, setting)
-    experiment = parse_experiment(data, f"{path} with the options given" if settings else str(path))
-    for key in PATH_KEYS:
-        if value := getattr(experiment, key):
-            setattr(experiment, key, (path.parent / value.expanduser()).absolute())
-    return experiment
+def parse_experiment(data: dict[str, Any], source: str = "experiment") -> Experiment:
+    return parse_table(Experiment, data, source)

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """What a run will do, decided from the file and the nodes' facts before any node is changed."""
 
+import functools
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -69,6 +70,12 @@ class Plan:
         if self.experiment.carry == "none":
             return []
         return topology.lifted_addresses(self.nodes[load.client], self.nodes[load.server], load.address)
+
+    @functools.cached_property
+    def devices(self) -> list[tuple[str, str]]:
+        """Those that the workload crosses, each with its node, from the client to the server."""
+        load = self.workload
+        return topology.devices_between(self.nodes[load.client], self.nodes[load.server], load.address)
 
     @property
     def filter(self) -> str:
@@ -178,6 +185,8 @@ def make_plan(experiment: Experiment, facts: Mapping[str, Facts]) -> Plan:
         background.append(plan_load(spec, number, stop - spec.start, nodes))
     topology.find_path(nodes[workload.client], nodes[workload.server], workload.address)
     plan = Plan(experiment, nodes, workload, background, {}, topology.path_notes(nodes))
+    for load in plan.loads:
+        load.exports = experiment.exports
 
     def check(node: Node) -> None:
         _check_health(node)

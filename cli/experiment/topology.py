@@ -176,16 +176,44 @@ def _uplinks(node: Node, toward: str, other: Node) -> list[str]:
     return sorted(found) or nics_under(edge, edge.device_toward(toward))
 
 
+def _way_back(client: Node, server: Node) -> str:
+    try:
+        return address_of(client, server)
+    except UserError:  # behind NAT, the client may have no address of its own
+        return "0.0.0.0"
+
+
 def find_path(client: Node, server: Node, address: str) -> None:
     """Fill in the uplinks on both sides, if there is a wire between them."""
     if client.edge is server.edge or ipaddress.ip_address(address).is_loopback:
         return
-    try:
-        back = address_of(client, server)
-    except UserError:  # behind NAT, the client may have no address of its own
-        back = "0.0.0.0"
     client.edge.uplinks = _uplinks(client, address, server)
-    server.edge.uplinks = _uplinks(server, back, client)
+    server.edge.uplinks = _uplinks(server, _way_back(client, server), client)
+
+
+def devices_between(client: Node, server: Node, address: str) -> list[tuple[str, str]]:
+    """Each device on the path with its node, in order. The uplinks have been found."""
+    if client is server or ipaddress.ip_address(address).is_loopback:
+        return []
+
+    def through(node: Node, starts: list[str], ends: list[str]) -> list[tuple[str, str]]:
+        return [(node.name, name) for start in starts for name in node.facts.chain(start, ends)]
+
+    def down(end: Node, toward: str) -> tuple[list[tuple[str, str]], Node, list[str]]:
+        """The devices inside a guest, the machine that it is on, and the first devices there."""
+        if not (device := end.facts.device_toward(toward)):
+            return [], end.host or end, []
+        if not end.host:
+            return [], end, [device]
+        return through(end, [device], nics_under(end.facts, device)), end.host, _taps_of(end, device)
+
+    def out(machine: Node, starts: list[str]) -> list[tuple[str, str]]:
+        nics = [nic for start in starts for nic in nics_under(machine.facts, start)]
+        return through(machine, starts, machine.uplinks or nics)
+
+    (near, one, starts), (far, other, ends) = down(client, address), down(server, _way_back(client, server))
+    between = through(one, starts, ends) if one is other else out(one, starts) + out(other, ends)[::-1]
+    return list(dict.fromkeys(near + between + far[::-1]))
 
 
 def nat_doubt(client: Node, server: Node, address: str) -> str | None:

@@ -39,6 +39,7 @@ class Load:
     server_command: list[str] = field(default_factory=list)
     listens: tuple[str, int] | None = None
     filter: str = ""
+    exports: str = ""
     full_log: bool = False
     doors: list[tuple[str, int]] = field(
         default_factory=list
@@ -61,7 +62,7 @@ class Load:
 
     def script(self, words: list[str]) -> str:
         variables = [f"TIMECAPSULE_SERVER={self.address}", f"TIMECAPSULE_PORT={self.port}"]
-        return f"export {shlex.join(variables)}\nexec {shlex.join(words)}"
+        return f"{self.exports}export {shlex.join(variables)}\nexec {shlex.join(words)}"
 
     def describe(self) -> dict[str, Any]:
         return {

@@ -25,6 +25,7 @@ class Nic:
     model: str | None = None
     driver: str | None = None
     queues: int = 1
+    vhost: bool | None = None  # as QEMU's arguments have it
     foreign: str | None = (
         None  # in place of `device`, for a tap in another network namespace, such as a pod's
     )
@@ -166,6 +167,7 @@ def parse_qemu(pid: int, words: list[str], taps: dict[str, str]) -> Domain | Non
                 mac=device.get("mac", f"52:54:00:12:34:{0x56 + index:02x}").lower(),
                 device=backend.get("ifname") or taps.get(descriptor),
                 model=device.get("driver") or device.get(""),
+                vhost=backend.get("vhost") == "on" or bool({"vhostfd", "vhostfds"} & set(backend)),
             )
         )
     # QEMU or its helper named the tap: that leaves no doubt only where there is just one.

@@ -101,15 +101,25 @@ claim_node() {
 	echo "rm $mark" >undo/0-claim
 }
 
-# Prints a line for each thing that could not be put back.
+# put_back [PATTERN]: end all jobs, and undo the steps so named. Prints a line for each that fails.
+# shellcheck disable=SC2120
 put_back() {
 	for file in jobs/*.pid; do
 		file=${file#jobs/}
 		stop_job "${file%.pid}"
 	done
 	steps=
-	for file in undo/*; do steps="${file#undo/} $steps"; done
+	for file in undo/${1:-*}; do steps="${file#undo/} $steps"; done
 	for step in $steps; do undo "$step"; done
+}
+
+# Make ready for another run. The steps whose names begin with 0 keep the node ours and its modules loaded.
+start_over() {
+	put_back '[!0]*'
+	# The controller follows this file, and would not find a new one.
+	: >out/recorder.txt
+	find out jobs -type f ! -name recorder.txt -delete
+	rm -f outlive
 }
 
 # The controller is gone: put the node back, and leave nothing but the captures and the workload's output.

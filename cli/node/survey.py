@@ -5,7 +5,7 @@ import ipaddress
 import json
 import re
 import shlex
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -101,21 +101,32 @@ class Facts:
 
     def joined_to(self, device: str | None) -> list[Link]:
         """All devices that a tap, bridge, bond, VLAN or tunnel leads to, up to and with the NICs."""
-        found: dict[str, Link] = {}
+        return [self.links[name] for name in self._chains(device)]
+
+    def chain(self, start: str, ends: list[str]) -> list[str]:
+        """The devices from one to some others, in order. One that only a route leads to comes last."""
+        chains = self._chains(start)
+        names = (name for end in ends for name in chains.get(end, [end]))
+        return [name for name in dict.fromkeys([start, *names]) if name in self.links]
+
+    def _chains(self, device: str | None) -> dict[str, list[str]]:
+        """The shortest way from a device to each that it is joined to."""
+        found: dict[str, list[str]] = {}
         members: dict[str | None, list[str | None]] = defaultdict(list)
         for each in self.links.values():
             members[each.master].append(each.name)
-        pending = [device]
+        pending: deque[tuple[str | None, list[str]]] = deque([(device, [])])
         while pending:
-            link = self.links.get(pending.pop() or "")
-            if link and link.name not in found:
-                found[link.name] = link
+            name, before = pending.popleft()
+            if (link := self.links.get(name or "")) and link.name not in found:
+                found[link.name] = [*before, link.name]
                 # An internal port of Open vSwitch names no master.
                 above = "ovs-system" if link.kind == "openvswitch" else link.master
-                pending += [] if link.is_nic else [link.lower, above, *members[link.name]]
+                beyond = [] if link.is_nic else [link.lower, above, *members[link.name]]
                 if link.name == "ovs-system":
-                    pending += [each.name for each in self.links.values() if each.kind == "openvswitch"]
-        return list(found.values())
+                    beyond += [each.name for each in self.links.values() if each.kind == "openvswitch"]
+                pending += [(each, found[link.name]) for each in beyond]
+        return found
 
     def _route_toward(self, address: str) -> dict[str, Any] | None:
         """The main table's best route, or its first next hop."""
@@ -198,9 +209,11 @@ def _domains(name: str, sections: dict[str, str], processes: list[Domain]) -> li
     for process in processes:
         if same := by_uuid.get(process.uuid or ""):
             same.pid, same.threads = process.pid, process.threads
-            foreign = {nic.mac: nic.foreign for nic in process.nics if nic.foreign}
-            for nic in (nic for nic in same.nics if nic.mac in foreign):
-                nic.device, nic.foreign = None, foreign[nic.mac]
+            running = {nic.mac: nic for nic in process.nics}
+            for nic in (nic for nic in same.nics if nic.mac in running):
+                nic.vhost = running[nic.mac].vhost
+                if foreign := running[nic.mac].foreign:
+                    nic.device, nic.foreign = None, foreign
         else:
             domains.append(process)
     # Only libvirt and xl keep names apart.
@@ -236,31 +249,3 @@ def survey(shell: Shell, work_dir: str | None = None) -> Facts:
     facts = parse_survey(shell.name, shell.run(survey_script(work_dir)))
     facts.ssh_address, facts.ssh_port = shell.ssh_address, shell.ssh_port
     return facts
-
-
-def environment_script(devices: list[str]) -> str:
-    return f"{node_script('survey.sh')}\nsurvey_environment {shlex.join(devices)}"
-
-
-def parse_environment(output: str, domains: list[Domain]) -> dict[str, str]:
-    """Settings as text, without what differs from one run to the next for no reason."""
-    settings = split_sections(output)
-    for line in settings.pop("sysctl", "").splitlines():
-        path, _, value = line.partition(":")
-        settings[path.replace("/", ".")] = value
-    for title, body in settings.items():
-        if title.startswith("offloads "):
-            settings[title] = ", ".join(re.findall(r"^([-\w]+): on", body, re.MULTILINE))
-        elif title.startswith("coalescing "):
-            body = re.sub(r"(?m)^(Adaptive|CQE mode) (RX: \S+) +", r"\1 \2\n\1 ", body)
-            settings[title] = ", ".join(map("=".join, re.findall(r"^([-\w ]+): (\d+|on|off)", body, re.M)))
-        elif title == "qdiscs":
-            lines = (re.sub(r" (refcnt|seed) \d+", "", line).strip() for line in body.splitlines())
-            settings[title] = "\n".join(line for line in lines if not line.startswith("qdisc noqueue"))
-        elif title == "Xen pinning":
-            rows = re.findall(r"^(.*?) +\d+ +(\d+) +\S+ +\S{3} +[\d.]+ +(.*)$", body, re.MULTILINE)
-            settings[title] = "\n".join(f"{name} vCPU {vcpu}: {cpus}" for name, vcpu, cpus in rows)
-    for domain in domains:
-        pins = (f"{re.sub(r'-[0-9]+$', '', thread.name)}: {thread.cpus}" for thread in domain.threads)
-        settings[f"pinning {domain.name}"] = ", ".join(pins)
-    return {title: body for title, body in settings.items() if body}

@@ -138,49 +138,6 @@ survey_guests() {
 	return 0
 }
 
-# survey_environment DEVICE...: the settings that move latency, for the report.
-survey_environment() {
-	value "kernel command line" /proc/cmdline
-	value "clock source" /sys/devices/system/clocksource/clocksource0/current_clocksource
-	value "online CPUs" /sys/devices/system/cpu/online
-	value "isolated CPUs" /sys/devices/system/cpu/isolated
-	value "idle driver" /sys/devices/system/cpu/cpuidle/current_driver
-	value "idle governor" /sys/devices/system/cpu/cpuidle/current_governor_ro
-	value "frequency governor" /sys/devices/system/cpu/cpu0/cpufreq/scaling_governor
-	value "halt polling (ns)" /sys/module/kvm/parameters/halt_poll_ns
-	value "guest halt polling (ns)" /sys/module/haltpoll/parameters/guest_halt_poll_ns
-	for name in preempt base_slice_ns latency_ns min_granularity_ns wakeup_granularity_ns; do
-		value "scheduler $name" "/sys/kernel/debug/sched/$name"
-	done
-	# Not by `read`, which takes a byte at a time, and so gets only a number's first digit.
-	section sysctl
-	(cd /proc/sys && grep -s '' kernel/sched_* net/core/busy_* net/core/netdev_budget net/ipv4/tcp_congestion_control)
-	section CPU
-	sed -n '/^model name/{s/.*: //p;q;}' /proc/cpuinfo
-	for device in "$@"; do
-		value "MTU $device" "/sys/class/net/$device/mtu"
-		value "queue length $device" "/sys/class/net/$device/tx_queue_len"
-		if have ethtool; then
-			section "offloads $device"
-			ethtool -k "$device" 2>/dev/null
-			section "coalescing $device"
-			ethtool -c "$device" 2>/dev/null
-		fi
-	done
-	section qdiscs
-	tc qdisc show 2>/dev/null
-	if have xl && [ -d /sys/module/xen_netback ]; then
-		section "Xen"
-		xl info 2>/dev/null | grep -E '^xen_(version|scheduler|commandline)'
-		section "Xen scheduler"
-		xl sched-credit 2>/dev/null
-		xl sched-credit2 2>/dev/null
-		section "Xen pinning"
-		xl vcpu-list 2>/dev/null
-	fi
-	return 0
-}
-
 # For health.py.
 survey_health() {
 	section user

@@ -122,6 +122,10 @@ class Workspace:
         script = f"[ -e {shlex.quote(self.folder)}/jobs.sh ] || exit 0\n{self._in_folder(last)}"
         return self.shell.run(script).splitlines()
 
+    def start_over(self) -> list[str]:
+        """The same for one run's jobs, steps and files alone: the modules stay loaded."""
+        return self.run("start_over").splitlines()
+
     def close(self) -> None:
         watch, self._watch = self._watch, None
         if watch:

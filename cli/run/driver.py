@@ -144,7 +144,7 @@ class Driver:
         step = f"9-{load.job}"
         times = self.times[load.job] = {}
         try:
-            undo = add_undo(step, shlex.join(spec.undo)) if spec.undo else ""
+            undo = add_undo(step, load.exports + shlex.join(spec.undo)) if spec.undo else ""
             space.run(undo, start_job(load.job, load.script(load.command)))
             times["start_s"] = self._elapsed()
             self._over.wait(None if spec.stop is None else max(0, spec.stop - self._elapsed()))

@@ -6,10 +6,12 @@ import time
 
 
 class Journal:
-    def __init__(self) -> None:
+    def __init__(self, study: "Journal | None" = None) -> None:
+        """A run of a study keeps the study's time, and does not repeat a note that an earlier run printed."""
         self.notes: list[str] = []
         self.errors: list[str] = []
-        self._began = time.monotonic()
+        self._began: float = study._began if study else time.monotonic()
+        self._printed: set[str] = study._printed if study else set()
 
     def step(self, text: str) -> None:
         try:
@@ -19,7 +21,9 @@ class Journal:
 
     def note(self, text: str) -> None:
         self.notes.append(text)
-        self.step(text)
+        if text not in self._printed:
+            self._printed.add(text)
+            self.step(text)
 
     def error(self, text: str) -> None:
         """Errors are printed together when the run has ended."""

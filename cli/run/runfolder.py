@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from timecapsule.analysis.formats.manifest import read_manifest
+from timecapsule.analysis.formats.study import is_study, read_study
 from timecapsule.cli.experiment.topology import Node
 from timecapsule.errors import UserError
 
@@ -41,12 +42,13 @@ def held(folder: Path) -> Iterator[None]:
 
 def check_free(folder: Path, force: bool) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        if not _is_run(folder):
+        if not (_is_run(folder) or is_study(folder)):
             raise UserError(f"{folder}: exists, and is not a run; give -o a new name")
+        what = "a study" if is_study(folder) and read_study(folder) else "a run"
         with held(folder):
             if not force:
                 raise UserError(
-                    f"{folder}: holds a run already; give -o a new name, or --force to replace it"
+                    f"{folder}: holds {what} already; give -o a new name, or --force to replace it"
                 )
     parent = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
     if not parent.is_dir() or not os.access(parent, os.W_OK):
@@ -78,6 +80,11 @@ def destination(folder: Path, node: str, name: str) -> Path | None:
 def collected(folder: Path, node: str) -> dict[str, str | None]:
     names = {"capture": f"captures/{node}.tcap", "xentrace": f"captures/{node}.xentrace"}
     return {key: name if (folder / name).exists() else None for key, name in names.items()}
+
+
+def describe_device(node: Node, name: str) -> dict[str, str]:
+    link = node.facts.links[name]
+    return {"node": node.name, "device": name, "kind": link.driver or link.kind or ""}
 
 
 def describe_node(folder: Path, node: Node, kept_in: str, environment: dict[str, str]) -> dict[str, Any]:

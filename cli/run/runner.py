@@ -11,14 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from timecapsule.analysis.formats.study import is_study
 from timecapsule.cli.experiment.connect import Cluster, reach
 from timecapsule.cli.experiment.file import Experiment
 from timecapsule.cli.experiment.plan import Plan, make_plan
 from timecapsule.cli.experiment.workloads import refuse_ipv6
-from timecapsule.cli.node import builds
 from timecapsule.cli.node.shell import Shell, last_line, side_by_side
 from timecapsule.cli.run import overhead, runfolder
 from timecapsule.cli.run.journal import Journal
+from timecapsule.cli.run.rig import Rig
 from timecapsule.cli.run.steps import Run
 from timecapsule.errors import UserError
 
@@ -41,32 +42,54 @@ class RunOptions:
         return experiment.model_copy(update={key: path.absolute() for key, path in paths.items() if path})
 
 
-def _execute(run: Run, options: RunOptions) -> None:
+def _execute(run: Run, options: RunOptions, alone: bool) -> None:
     plan, load = run.plan, run.plan.workload
+    say = run.journal.step if alone else lambda _: None
     if options.overhead_pairs and not load.full_log:
         raise UserError("--overhead needs each round trip; use sockperf's ping-pong or under-load")
     source = options.source.read_bytes() if options.source else None
-    builds.recorder_program(plan.experiment.recorder)
-    run.build()
-    run.journal.step("loading the modules and starting the servers")
+    if alone:
+        run.rig.build()
+    else:  # a study keeps a record of a run that fails to start too
+        run.claim_folder(options.force)
+    say("loading the modules and starting the servers")
     side_by_side(run.set_up, plan.nodes.values())
-    if plan.port_check:
+    if run.ports_unchecked:
         run.check_ports()
     if plan.path_probe:
         run.probe()
     if options.overhead_pairs:
         run.overhead = overhead.measure(run.overhead_period, options.overhead_pairs)
-    run.journal.step("starting the recorders")
+    say("starting the recorders")
     run.record()
-    run.claim_folder(options.force)
+    if alone:
+        run.claim_folder(options.force)
     if source:
         (run.out / "experiment.toml").write_bytes(source)
-    run.journal.step(f"{load.client}: {textwrap.shorten(shlex.join(load.command), 160)}")
-    run.driver.drive(options.during and functools.partial(options.during, run.shells))
+    say(f"{load.client}: {textwrap.shorten(shlex.join(load.command), 160)}")
+    run.driver.drive(options.during and functools.partial(options.during, run.rig.shells))
+
+
+def carry_out(run: Run, options: RunOptions, alone: bool) -> dict[str, Any]:
+    """Returns the manifest. What went wrong is in the journal. In a study, the rig is loaded and stays so."""
+    with run.folder_lock:
+        try:
+            _execute(run, options, alone)
+        except UserError as error:
+            run.journal.errors.insert(0, str(error))
+        except KeyboardInterrupt:
+            run.interrupted = True
+        finally:
+            run.finish(last=alone)
+        if run.claimed and not run.interrupted:
+            run.judge()
+        status = "interrupted" if run.interrupted else "failed" if run.journal.errors else "complete"
+        return run.write_manifest(status) if run.claimed else {}
 
 
 def analyse(out: Path, journal: Journal) -> None:
-    for name, output in (("calibrate", subprocess.DEVNULL), ("report", None)):
+    for name in ("report",) if is_study(out) else ("calibrate", "report"):
+        output = None if name == "report" else subprocess.DEVNULL
         journal.step(f"timecapsule {name} {shlex.quote(str(out))}")
         command = [sys.executable, "-m", "timecapsule.cli.main", name, str(out.absolute())]
         done = subprocess.run(command, stdout=output, stderr=subprocess.PIPE, text=True, errors="replace")
@@ -76,8 +99,8 @@ def analyse(out: Path, journal: Journal) -> None:
         sys.stderr.write(done.stderr)
 
 
-def _plan(cluster: Cluster) -> Plan:
-    plan = make_plan(cluster.experiment, cluster.facts)
+def plan_on(cluster: Cluster, experiment: Experiment) -> Plan:
+    plan = make_plan(experiment, cluster.facts)
     for load in (load for load in plan.loads if load.spec.tool == "sockperf" and ":" in load.address):
         for name in (load.client, load.server):
             refuse_ipv6(name, cluster.shells[name].run("sockperf --version 2>&1; true"), load.address)
@@ -87,40 +110,32 @@ def _plan(cluster: Cluster) -> Plan:
 def describe_run(experiment: Experiment) -> str:
     """Look at the nodes, change nothing, and say what a run would do."""
     with reach(experiment) as cluster:
-        return _plan(cluster).describe()
+        return plan_on(cluster, experiment).describe()
 
 
 def run_experiment(experiment: Experiment, out: Path, options: RunOptions | None = None) -> dict[str, Any]:
     """Returns the manifest. After a failure or Ctrl-C, what was captured is kept and reported first."""
     options = options or RunOptions()
-    experiment, journal, interrupted = options.apply(experiment), Journal(), False
+    experiment, journal = options.apply(experiment), Journal()
     runfolder.check_free(out, options.force)
     journal.step(f"checking {', '.join(experiment.nodes)}")
     with reach(experiment) as cluster:
-        run = Run(_plan(cluster), cluster.shells, out, journal)
-        for remark in run.plan.remarks:
+        plan = plan_on(cluster, experiment)
+        run = Run(plan, Rig([plan], cluster.shells, journal), out, journal)
+        for remark in plan.remarks:
             journal.step(remark)
-        for note in run.plan.notes:
+        for note in plan.notes:
             journal.note(note)
         try:
-            _execute(run, options)
-        except UserError as error:
-            journal.errors.insert(0, str(error))
-        except KeyboardInterrupt:
-            interrupted = True
+            manifest = carry_out(run, options, alone=True)
         finally:
-            run.finish()
-    with run.folder_lock:
-        if run.claimed and not interrupted:
-            run.judge()
-        status = "interrupted" if interrupted else "failed" if journal.errors else "complete"
-        manifest = run.write_manifest(status) if run.claimed else {}
+            run.rig.let_go()
     if options.report and run.claimed and any(out.glob("captures/*.tcap")):
         analyse(out, journal)
     if run.overhead:
         print(overhead.describe(run.overhead))
     if journal.errors:
         raise UserError(" | ".join(journal.errors))
-    if interrupted:
+    if run.interrupted:
         raise KeyboardInterrupt
     return manifest

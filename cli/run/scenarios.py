@@ -19,12 +19,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
+from pydantic import ConfigDict, InstanceOf, TypeAdapter, ValidationError, with_config
 
 import timecapsule.lab
-from timecapsule.cli.experiment.file import Experiment, load_experiment
+from timecapsule.cli.experiment.design import Design, load_design
+from timecapsule.cli.experiment.file import Experiment
 from timecapsule.cli.node.shell import Shell
 from timecapsule.cli.run.runner import RunOptions, run_experiment
+from timecapsule.cli.run.study import run_study
 from timecapsule.errors import UserError
 from timecapsule.lab import Lab, LabConfig, LabError
 from timecapsule.lab.config import find_node
@@ -37,7 +39,7 @@ FOLDER = Path(timecapsule.lab.__file__).with_name("scenarios")
 @dataclass(frozen=True)
 class Scenario:
     path: Path
-    experiment: Experiment
+    experiment: InstanceOf[Experiment] | InstanceOf[Design]
     config: LabConfig
     guests: list[str]
     wire: Wire
@@ -61,7 +63,7 @@ def find_scenario(name: str, **machines: Any) -> Scenario:
     elif path.suffix != ".toml":
         (nearest,) = difflib.get_close_matches(name, summaries(), n=1, cutoff=0)
         raise UserError(f"{name}: no such scenario; did you mean {nearest}? `lab scenarios` lists them")
-    experiment = load_experiment(path)
+    experiment = load_design(path)
     try:
         needs = tomllib.loads("\n".join(re.findall(r"^#lab:(.*)", path.read_text("utf-8-sig"), re.M)))
         fields = {
@@ -89,7 +91,7 @@ def run_scenario(
     report: bool = True,
     during: Callable[[Mapping[str, Shell]], None] | None = None,
 ) -> dict[str, Any]:
-    """Run it and put the lab back. Returns the run's manifest."""
+    """Run it and put the lab back. Returns the run's manifest, and nothing for a study."""
     options = RunOptions(lab.ssh_config, lab.modules(), None, during, force, report, source=scenario.path)
 
     def stop(guest: str) -> None:
@@ -105,4 +107,7 @@ def run_scenario(
         if scenario.wire != Wire():
             lab.wire(**vars(scenario.wire))
             undo.callback(lab.wire)
+        if isinstance(scenario.experiment, Design):
+            run_study(scenario.experiment, out, options)
+            return {}
         return run_experiment(scenario.experiment, out, options)

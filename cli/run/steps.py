@@ -1,16 +1,15 @@
 # SPDX-License-Identifier: MIT
-"""What a run does on its nodes: load, probe, record, run, collect, put back."""
+"""What a run does on its nodes: prepare, probe, record, run, collect, undo."""
 
 import contextlib
 import datetime
 import functools
 import importlib.metadata
-import queue
 import re
 import shlex
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,24 +21,18 @@ from timecapsule.analysis.formats.manifest import write_manifest
 from timecapsule.cli.experiment.plan import Plan
 from timecapsule.cli.experiment.topology import Node
 from timecapsule.cli.experiment.workloads import FULL_LOG, Load, bind_address
-from timecapsule.cli.node import builds, modules, selftest
+from timecapsule.cli.node import selftest
 from timecapsule.cli.node.builds import PROBE, RECORDER
+from timecapsule.cli.node.environment import environment_script, parse_environment
 from timecapsule.cli.node.health import FTRACE_OFF
-from timecapsule.cli.node.shell import NodeLost, Shell, side_by_side
-from timecapsule.cli.node.survey import Facts, environment_script, parse_environment
-from timecapsule.cli.node.workspace import (
-    OUTLIVE,
-    Event,
-    Workspace,
-    add_undo,
-    serve,
-    start_job,
-    start_recorder,
-)
+from timecapsule.cli.node.shell import side_by_side
+from timecapsule.cli.node.survey import Facts
+from timecapsule.cli.node.workspace import OUTLIVE, add_undo, serve, start_job, start_recorder
 from timecapsule.cli.run import portcheck, runfolder, verdict
 from timecapsule.cli.run.driver import Driver
 from timecapsule.cli.run.journal import Journal
 from timecapsule.cli.run.pathprobe import Outcome, merging_in_hardware, probe_path
+from timecapsule.cli.run.rig import Rig
 from timecapsule.errors import UserError
 
 CLOCK_PROBES_PER_SECOND = 25
@@ -51,8 +44,14 @@ FTRACE_STILL_ON = (
 OUTLIVE_SECONDS = 900
 
 
-def _now() -> str:
+def now() -> str:
     return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+
+
+def origin() -> dict[str, str]:
+    """What is making a run or a study."""
+    command = shlex.join(["timecapsule", *sys.argv[1:]])
+    return {"version": importlib.metadata.version("timecapsule"), "command": command}
 
 
 def xentrace_mask(facts: Facts) -> str:
@@ -67,116 +66,94 @@ def _start_server(load: Load) -> list[str]:
 
 
 class Run:
-    def __init__(self, plan: Plan, shells: Mapping[str, Shell], out: Path, journal: Journal) -> None:
+    def __init__(self, plan: Plan, rig: Rig, out: Path, journal: Journal) -> None:
         self.plan, self.experiment, self.out, self.journal = plan, plan.experiment, out, journal
-        self.shells = shells
-        self.events: queue.Queue[Event] = queue.Queue()
-        self.spaces = {
-            name: Workspace(shells[name], node.facts.work_dir, self.events)
-            for name, node in plan.nodes.items()
-        }
+        self.rig, self.spaces = rig, rig.spaces
         self.driver = self.new_driver()
         self.path = Outcome(None, {node.name: node.uplinks for node in plan.traced if plan.wants_wire})
         self.environments: dict[str, dict[str, str]] = {}
         self.overhead: dict[str, Any] | None = None
-        self.started = _now()
-        self.claimed = False
+        self.started = now()
+        self.claimed = self.interrupted = False
         self.folder_lock = contextlib.ExitStack()
         self.packets: dict[str, int] = {}  # as each recorder counted them
-        kernels = {selftest.kernel_of(node.facts): node for node in reversed(plan.traced)}
-        new = (node.name for node in kernels.values() if not selftest.has_passed(node.facts))
-        self.untried = set(new) if self.experiment.self_test else set()
-        """One node for each kernel that has not passed the self-test."""
 
     def new_driver(self) -> Driver:
-        return Driver(self.plan, self.spaces, self.events, self.journal)
-
-    def build(self) -> None:
-        by_kernel: dict[tuple[str, str], list[Node]] = {}
-        for node in self.plan.traced:
-            if self.plan.supplies[node.name].origin == "build":
-                by_kernel.setdefault((node.facts.release, node.facts.text("build")), []).append(node)
-
-        def build_for(nodes: list[Node]) -> None:
-            facts, builder = nodes[0].facts, self.plan.supplies[nodes[0].name].builder
-            shell = self.shells[builder] if builder else Shell("this machine")
-            scratch = self.plan.nodes[builder].facts.work_dir if builder else tempfile.gettempdir()
-            folder = modules.build(shell, facts, scratch, self.journal.step)
-            for node in nodes:
-                self.plan.supplies[node.name].folder = folder
-
-        side_by_side(build_for, by_kernel.values())
-
-    def test(self, node: Node) -> None:
-        self.journal.step(f"{node.name}: a self-test, since Linux {node.facts.release} is new to us")
-        try:
-            faults = selftest.run(self.spaces[node.name], node.facts)
-        except NodeLost:
-            raise
-        except UserError as error:
-            faults = [str(error).removeprefix(f"{node.name}: ")]
-        if faults:
-            raise UserError(
-                f"{node.name}: the self-test failed on Linux {node.facts.release} ({faults[0]}); "
-                "see `timecapsule doctor` there, or trace it anyway with self_test = false"
-            )
+        return Driver(self.plan, self.spaces, self.rig.events, self.journal)
 
     def set_up(self, node: Node) -> None:
-        """Push the programs, load the modules, run the user's steps and start the servers."""
-        plan, experiment, space = self.plan, self.experiment, self.spaces[node.name]
-        probing = plan.path_probe or plan.clock_probes
-        supply = plan.supplies.get(node.name)
-        files = {}
-        if supply:
-            files = modules.module_files(supply, experiment.sign_key, experiment.sign_cert)
-            files[RECORDER] = builds.recorder_program(experiment.recorder).read_bytes()
-        if node.name in self.untried or (
-            (probing or plan.port_check) and node.name in (plan.workload.client, plan.workload.server)
-        ):
-            files[PROBE] = builds.probe_program(experiment.recorder).read_bytes()
-        space.create(files)
-        if supply:
-            modules.load(space, supply, "claim_node")
-        if node.name in self.untried:
-            self.test(node)
-        scripts = modules.lift_until_undone() if supply and experiment.carry != "none" else []
+        """Run the user's steps, start the servers, and note the node's settings."""
+        plan, experiment, exports = self.plan, self.experiment, self.experiment.exports
+        self.rig.load(node.name)
+        scripts = []
         for number, step in enumerate(experiment.prepare, 1):
             if step.node == node.name:
                 log = f"out/prepare-{number}.txt"
-                scripts.append(add_undo(f"1-prepare-{number:03}", shlex.join(step.undo)) if step.undo else "")
+                if step.undo:
+                    scripts.append(add_undo(f"1-prepare-{number:03}", exports + shlex.join(step.undo)))
                 failed = f'fail "prepare step {number} ended with status $? ($(tail -n 1 {log}))"'
-                scripts.append(f"({shlex.join(step.command)}) >{log} 2>&1 || {failed}")
-        scripts += (
-            [FTRACE_STILL_ON] if supply and any(step.node == node.name for step in experiment.prepare) else []
-        )
+                scripts.append(f"({exports}{shlex.join(step.command)}) >{log} 2>&1 || {failed}")
+        scripts += [FTRACE_STILL_ON] if scripts and node.spec.trace else []
         for load in (load for load in plan.loads if load.server == node.name):
-            scripts += (
-                portcheck.listen(plan) if load is plan.workload and plan.port_check else _start_server(load)
-            )
-        if probing and node.name == plan.workload.server:
-            address, port = bind_address(node, plan.workload.address), experiment.probe_port
-            scripts += serve("probe-server", f"exec ./{PROBE} serve {address} {port}", ("udp", port))
+            unchecked = load is plan.workload and self.ports_unchecked
+            scripts += portcheck.listen(plan) if unchecked else _start_server(load)
+        if plan.clock_probes and node.name == plan.workload.server:
+            scripts += self._start_probe_server()
         devices = [name for name, link in node.facts.links.items() if link.is_nic] + node.taps
-        output = space.run(*scripts, environment_script(devices))
-        self.environments[node.name] = parse_environment(output, node.facts.domains)
+        taps = {nic.device for domain in node.facts.domains for nic in domain.nics}
+        crossed = [name for on, name in plan.devices if on == node.name and name in (*devices, *taps)]
+        output = self.spaces[node.name].run(*scripts, environment_script(devices, crossed))
+        self.environments[node.name] = parse_environment(
+            self.rig.versions[node.name] + output, node.facts.domains
+        )
+
+    def _start_probe_server(self) -> list[str]:
+        load, port = self.plan.workload, self.experiment.probe_port
+        address = bind_address(self.plan.nodes[load.server], load.address)
+        return serve("probe-server", f"exec ./{PROBE} serve {address} {port}", ("udp", port))
+
+    @property
+    def _ends(self) -> tuple[str, ...]:
+        return self.plan.workload.client, self.plan.workload.server, self.plan.workload.address
+
+    @property
+    def ports_unchecked(self) -> bool:
+        return self.plan.port_check and (*self._ends, *self.plan.workload.doors) not in self.rig.open_ports
 
     def check_ports(self) -> None:
         """Then the workload's server takes the place of the probe's."""
         portcheck.check(self.plan, self.spaces)
         load = self.plan.workload
+        self.rig.open_ports.add((*self._ends, *load.doors))
         self.spaces[load.server].run(*portcheck.stop_listening(self.plan), *_start_server(load))
 
     def probe(self) -> None:
-        self.journal.step("probing the path")
-        doubts = (merging_in_hardware(node, self.environments[node.name]) for node in self.plan.traced)
-        doubt = next(filter(None, doubts), None)
-        self.path = Outcome(doubt, {}) if doubt else probe_path(self.plan, self.spaces)
+        """An earlier run's probe holds, unless the preparation has changed how devices treat a frame."""
+        framing = (
+            (name, *setting)
+            for name, settings in self.environments.items()
+            for setting in settings.items()
+            if setting[0].startswith(("MTU ", "offloads "))
+        )
+        key = (*self._ends, self.experiment.carry, *sorted(framing))
+        if key not in self.rig.paths:
+            self.rig.paths[key] = self._probe()
+        self.path = self.rig.paths[key]
         if self.path.reason:
             self.journal.note(f"the wire goes by key, since the path probe failed: {self.path.reason}")
             return
         for node in self.plan.traced:
             if untried := [device for device in node.uplinks if device not in self.path.wire[node.name]]:
                 self.journal.note(f"{node.name}: no probe left by {', '.join(untried)}, which goes by key")
+
+    def _probe(self) -> Outcome:
+        self.journal.step("probing the path")
+        doubts = (merging_in_hardware(node, self.environments[node.name]) for node in self.plan.traced)
+        if doubt := next(filter(None, doubts), None):
+            return Outcome(doubt, {})
+        if not self.plan.clock_probes:
+            self.spaces[self.plan.workload.server].run(*self._start_probe_server())
+        return probe_path(self.plan, self.spaces)
 
     def start_recorder(self, node: Node, capture: str, *before: str) -> None:
         words = [f"./{RECORDER}", "--force", "-o", capture]
@@ -243,13 +220,7 @@ class Run:
             self.journal.error(str(error))
 
     def _reachable(self) -> list[Node]:
-        """A flight recorder's node is tried once more, since it has gone on without us."""
-        spaces = self.spaces
-        return [
-            node
-            for name, node in self.plan.nodes.items()
-            if spaces[name].created and (not spaces[name].lost or self.plan.flight_recorder)
-        ]
+        return [self.plan.nodes[name] for name in self.rig.reachable]
 
     def stop(self) -> None:
         """End the traffic, and then the recorders, so that no journey is cut short."""
@@ -266,32 +237,36 @@ class Run:
 
         side_by_side(stop_one, self._reachable())
 
-    def collect(self, node: Node) -> bool:
+    def collect(self, node: Node) -> None:
         space = self.spaces[node.name]
         try:
             space.collect(functools.partial(runfolder.destination, self.out, node.name))
         except (UserError, OSError) as error:
+            self.rig.stranded.add(node.name)
             self.journal.error(
                 f"{error}; {node.name}'s files stay in {space.folder}/out there, for `timecapsule collect`"
             )
-            return False
-        return True
 
-    def finish(self) -> None:
-        def finish_one(node: Node) -> None:
-            stranded = self.claimed and not self.collect(node)
+    def finish(self, last: bool) -> None:
+        """After a run that went wrong, the next one starts from nodes that were put back wholly."""
+
+        def start_over(node: Node) -> None:
             with self._whatever_happens():
-                for line in self.spaces[node.name].put_back(keep_captures=stranded):
+                for line in self.spaces[node.name].start_over():
                     self.journal.error(f"{node.name}: {line}")
 
-        try:
-            if self.claimed:
+        if self.claimed:
+            if last:
                 self.journal.step("collecting the captures, and putting the nodes back")
-                self.stop()
-            side_by_side(finish_one, self._reachable())
-        finally:
-            for space in self.spaces.values():
-                space.close()
+            self.stop()
+            side_by_side(self.collect, self._reachable())
+        if not (last or self.interrupted or self.journal.errors):
+            side_by_side(start_over, self._reachable())
+            while not self.rig.events.empty():  # or the next run would take them for its own
+                self.rig.events.get()
+        if last or self.interrupted or self.journal.errors:
+            for problem in self.rig.put_back():
+                self.journal.error(problem)
 
     def judge(self) -> None:
         """A run that did not measure has failed, whatever its programs' exit statuses."""
@@ -307,10 +282,9 @@ class Run:
     def write_manifest(self, status: str) -> dict[str, Any]:
         plan = self.plan
         manifest = {
-            "version": importlib.metadata.version("timecapsule"),
-            "command": shlex.join(["timecapsule", *sys.argv[1:]]),
+            **origin(),
             "started": self.started,
-            "finished": None if status == "running" else _now(),
+            "finished": None if status == "running" else now(),
             "status": status,
             "checks": plan.remarks,
             "errors": self.journal.errors,
@@ -323,6 +297,7 @@ class Run:
                 {**load.describe(), "start_s": None, "stop_s": None, **self.driver.times.get(load.job, {})}
                 for load in plan.background
             ],
+            "path": [runfolder.describe_device(plan.nodes[node], name) for node, name in plan.devices],
             "path_probe": (
                 {"passed": not self.path.reason, "reason": self.path.reason} if plan.path_probe else None
             ),

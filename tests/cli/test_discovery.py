@@ -3,12 +3,17 @@
 
 import ipaddress
 import json
+import os
+import shutil
+import subprocess
 
 import pytest
 
 from timecapsule.cli.node import addresses
-from timecapsule.cli.node.domains import Nic, parse_libvirt, parse_qemu, parse_threads, parse_xl
-from timecapsule.cli.node.survey import Facts, Link, parse_environment, parse_survey
+from timecapsule.cli.node.domains import Domain, Nic, parse_libvirt, parse_qemu, parse_threads, parse_xl
+from timecapsule.cli.node.environment import parse_environment, versions_script
+from timecapsule.cli.node.shell import Shell
+from timecapsule.cli.node.survey import Facts, Link, parse_survey
 from timecapsule.errors import UserError
 
 DOMAIN = """<domain type='{kind}'{id}>
@@ -193,3 +198,49 @@ def test_a_guest_is_looked_for_on_the_networks_of_its_bridge():
 def test_both_halves_of_adaptive_coalescing():
     output = "\x1ecoalescing eth0\nAdaptive RX: on  TX: off\nrx-usecs: 3\ntx-usecs: n/a\n"
     assert parse_environment(output, []) == {"coalescing eth0": "Adaptive RX=on, Adaptive TX=off, rx-usecs=3"}
+
+
+def test_a_devices_driver_rings_and_features():
+    said = {
+        "driver ens1": "driver: ice\nversion: 6.8.0\nfirmware-version: 4.20 0x8001 1.3\nbus-info: 0000:3b",
+        "driver eth0": "driver: virtio_net\nversion: 1.0.0\nfirmware-version: \nbus-info: 0000:00:03.0",
+        "rings ens1": "Pre-set maximums:\nRX:\t\t8160\nTX:\t\t8160\nCurrent hardware settings:\nRX:\t\t2048\n"
+        "RX Mini:\tn/a\nTX:\t\t256\nRX Buf Len:\t2048",
+        "speed (Mb/s) eth0": "-1",
+        "virtio features eth0": "".join("01"[bit in (0, 15, 29, 34, 45, 63)] for bit in range(64)),
+        "queues vnet0": "1",
+    }
+    nics = [Nic("tap", device="vnet0", vhost=False), Nic("tap", device="vnet1", vhost=True)]
+    output = "".join(f"\x1e{title}\n{text}\n" for title, text in said.items())
+    assert parse_environment(output, [Domain("vm", "kvm", nics=nics)]) == {
+        "driver ens1": "ice 6.8.0, firmware 4.20 0x8001 1.3",
+        "driver eth0": "virtio_net 1.0.0",
+        "rings ens1": "RX 2048, TX 256",
+        "virtio features eth0": "CSUM, MRG_RXBUF, EVENT_IDX, RING_PACKED, bit 45, SPEED_DUPLEX",
+        "queues vnet0": "1",
+        "vhost vnet0": "off",
+    }
+
+
+@pytest.mark.parametrize(
+    ("backend", "vhost"),
+    [
+        ("tap,id=n,vhost=on", True),
+        ("tap,id=n,fds=3:4,vhostfds=5:6", True),
+        ('{"type":"tap","id":"n","fd":"3","vhost":true,"vhostfd":"4"}', True),
+        ("tap,id=n", False),
+    ],
+)
+def test_whether_vhost_is_on(backend, vhost):
+    words = ["qemu", "-netdev", backend, "-device", "virtio-net-pci,netdev=n"]
+    assert parse_qemu(1, words, {}).nics[0].vhost is vhost
+
+
+def test_a_process_that_only_looks_like_qemu_is_not_run(tmp_path):
+    program = shutil.copy(shutil.which("sleep"), tmp_path / "qemu-system-x86_64")
+    with subprocess.Popen([program, "60"]) as process:
+        said = Shell("node").run(versions_script([Domain("vm", "kvm", pid=process.pid)]))
+        process.kill()
+    found = parse_environment(said, [])
+    assert found["QEMU"] == "not known, as it is not installed under /usr"
+    assert os.uname().release in found["kernel build"]

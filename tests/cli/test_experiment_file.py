@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from timecapsule.cli.experiment.file import Experiment, NodeSpec, Workload, load_experiment, parse_experiment
+from timecapsule.cli.experiment.file import Experiment, NodeSpec, Workload, parse_experiment
+from timecapsule.cli.experiment.loading import load_experiment
 from timecapsule.errors import UserError
 
 NODES = '[nodes]\nhost-a = "root@one"\nguest-a = { host = "host-a", domain = "wéb 1" }\n'
@@ -129,3 +130,8 @@ def test_the_command_prints_that_line_and_no_traceback(tmp_path):
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr == "timecapsule: x.toml: unknown key 'pionts'; did you mean 'points'?\n"
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("name", ["study", "values", "late"])
+def test_a_node_may_have_the_name_of_a_key_that_came_later(tmp_path, name):
+    assert load(tmp_path, f'{NODES}{name} = "root@two"').nodes[name].ssh == "root@two"

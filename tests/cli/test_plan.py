@@ -371,3 +371,22 @@ def test_doctor_names_each_path_that_it_cannot_see():
     node.links["ens2"].xdp = True
     found = [check.finding.split()[0] for check in examine(node) if check.topic == "paths"]
     assert found == ["vhost-user", "SR-IOV", "vDPA", "offloaded", "XDP"]
+
+
+def crossed(plan):
+    return " ".join(f"{node}:{device}" for node, device in plan.devices)
+
+
+def test_only_the_devices_on_the_path_are_listed_and_in_order(cluster):
+    cluster["host-a"].links["vnet7"] = Link("vnet7", master="br0")
+    assert crossed(plan_for(cluster)) == (
+        "guest-a:eth0 host-a:vnet0 host-a:br0 host-a:bond0.5 host-a:bond0 host-a:ens1 host-a:ens2 "
+        "host-b:ens2 host-b:ens1 host-b:bond0 host-b:bond0.5 host-b:br0 host-b:vnet0 guest-b:eth0"
+    )
+
+
+def test_the_path_between_guests_of_one_host_has_no_nic(cluster):
+    del cluster["host-b"]
+    cluster["host-a"].links["vnet7"] = Link("vnet7", master="br0")
+    cluster["host-a"].domains.append(Domain("other", "kvm", nics=[Nic("bridge", "d2", "vnet7")]))
+    assert crossed(plan_for(cluster)) == "guest-a:eth0 host-a:vnet0 host-a:br0 host-a:vnet7 guest-b:eth0"

@@ -148,3 +148,20 @@ def test_a_nodes_files_stay_inside_the_run():
         Path("r/logs/a.b.tcap"),
         None,
     ]
+
+
+def test_starting_over_undoes_one_runs_steps_and_keeps_the_modules(space, events, tmp_path):
+    log = tmp_path / "log"
+    for _ in range(2):
+        space.run(
+            *(add_undo(name, f"echo {name} >>{log}") for name in ("00-module", "1-prepare")),
+            start_job("server", "exec sleep 600"),
+            start_job("recorder", "echo recording; : >out/node.1.tcap"),
+        )
+        assert events.get(timeout=30) == Event("node", "exit", "recorder", 0)
+        assert space.start_over() == []
+        assert (
+            space.run("find out jobs undo -type f ! -name .keep | sort")
+            == "out/recorder.txt\nundo/00-module\n"
+        )
+    assert log.read_text() == "1-prepare\n1-prepare\n"
