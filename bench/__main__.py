@@ -1,33 +1,39 @@
 # SPDX-License-Identifier: MIT
-"""Usage: python -m bench [kvm] [xen] [analysis] [survey]
+"""Usage: python -m bench [kvm] [xen] [analysis] [survey] [study] [page]
 
-Measures those parts, all by default, into out/bench.json. Parts that are left out keep their figures.
+Measures those parts into out/bench.json: by default all but `page`, which needs the tests' browser. Parts
+that are left out keep their figures.
 """
 
 import json
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bench import analysis, overhead, survey
+from bench import analysis, overhead, page, study, survey
 from timecapsule.errors import UserError
 
 TOP = Path(__file__).parent.parent
 OUTPUT = TOP / "out/bench.json"
-PARTS = ("kvm", "xen", "analysis", "survey")
+PARTS = ("kvm", "xen", "analysis", "survey", "study")
+OTHERS: dict[str, Callable[[], dict[str, Any]]] = {
+    "analysis": analysis.measure,
+    "survey": survey.measure,
+    "study": study.measure,
+    "page": page.measure,
+}
 
 
 def main(parts: list[str]) -> None:
-    if set(parts) - set(PARTS):
+    if set(parts) - {*PARTS, *OTHERS}:
         sys.exit(__doc__)
     figures: dict[str, Any] = json.loads(OUTPUT.read_text()) if parts and OUTPUT.exists() else {}
     OUTPUT.parent.mkdir(exist_ok=True)
     for part in parts or PARTS:
-        if part == "analysis":
-            figures[part] = analysis.measure()
-        elif part == "survey":
-            figures[part] = survey.measure()
+        if part in OTHERS:
+            figures[part] = OTHERS[part]()
         else:
             figures.setdefault("overhead", {})[part] = overhead.measure("kvm" if part == "kvm" else "xen")
         OUTPUT.write_text(json.dumps(figures, indent=2) + "\n")

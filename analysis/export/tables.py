@@ -72,13 +72,13 @@ def _batches(trace: Trace, part: Part, requests: bool, for_spreadsheets: bool) -
     rows, schema = (_requests(trace, part), REQUEST_SCHEMA) if requests else (_stamps(trace, part), SCHEMA)
     if for_spreadsheets:
         texts = (field.name for field in schema if field.type == pa.string())
-        rows = rows.assign(**{name: rows[name].map(_no_formula, na_action="ignore") for name in texts})
+        rows = rows.assign(**{name: rows[name].map(no_formula, na_action="ignore") for name in texts})
     for at in range(0, len(rows), _ROW_GROUP):
         table = pa.Table.from_pandas(rows.iloc[at : at + _ROW_GROUP], preserve_index=False)
         yield table.select(schema.names).replace_schema_metadata().cast(schema)
 
 
-def _no_formula(text: str) -> str:
+def no_formula(text: str) -> str:
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
 
 

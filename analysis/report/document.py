@@ -6,6 +6,7 @@ import re
 import sys
 import textwrap
 from dataclasses import dataclass, field
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -61,6 +62,20 @@ def mail_text(sections: list[Section]) -> str:
     return _plain(sections, MAIL_WIDTH, _ASCII)
 
 
+def in_ascii(text: str) -> str:
+    """Our own signs, not the letters of a user's names."""
+    return text.translate(_ASCII)
+
+
+def wrapped(text: str, width: int, first: str, rest: str, **options: Any) -> list[str]:
+    """A number stays on the line of its unit."""
+    text = re.sub(r"(?<=\d) (?=[nµum]?s\b)", "\0", text)
+    lines = textwrap.wrap(
+        text, width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False, **options
+    )
+    return [line.replace("\0", " ") for line in lines]
+
+
 def _plain(sections: list[Section], width: int, spelling: dict[int, str]) -> str:
     out = io.StringIO()
     _print(Console(file=out, width=width, color_system=None, force_terminal=False), sections, spelling)
@@ -72,13 +87,8 @@ def _plain(sections: list[Section], width: int, spelling: dict[int, str]) -> str
 
 def _print(console: Console, sections: list[Section], spelling: dict[int, str]) -> None:
     def say(text: str, first: str = "", rest: str = "", style: str = "") -> None:
-        # A number stays on the line of its unit.
-        text = re.sub(r"(?<=\d) (?=[nµm]?s\b)", "\0", text).translate(spelling)
-        width = min(console.width, 100)
-        lines = textwrap.wrap(
-            text, width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
-        )
-        console.print(Text("\n".join(lines).replace("\0", " "), style))
+        lines = wrapped(text.translate(spelling), min(console.width, 100), first, rest)
+        console.print(Text("\n".join(lines), style))
 
     for section in sections:
         if section.title:

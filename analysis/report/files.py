@@ -74,8 +74,9 @@ def save(files: dict[str, bytes], folder: Path) -> None:
     for name, content in files.items():
         with replacing(folder / name) as temporary:
             temporary.write_bytes(content)
-    # An earlier report may have had more directions, stacks or TCP.
-    for old in (path for stem in ("cdf-[1-9]", "flames", "tcp") for path in folder.glob(f"{stem}.[ps][nv]g")):
+    # An earlier report may have had more directions, stacks, TCP or settings.
+    stems = ("cdf-[1-9]", "flames", "tcp", "settings")
+    for old in (path for stem in stems for path in folder.glob(f"{stem}.[ps][nv]g")):
         if "report.html" in files and old.name not in files:
             old.unlink()
 

@@ -14,6 +14,7 @@ from timecapsule.analysis.formats.benchmarks import read_benchmark, read_full_lo
 from timecapsule.analysis.formats.benchmarks.benchmark import Benchmark
 from timecapsule.analysis.report.missing import missing
 from timecapsule.analysis.report.requests import requests_json, tcp_json, vms_json
+from timecapsule.analysis.report.setup import Setup, environment_of, setup_of
 from timecapsule.analysis.summary.agreement import Match, match
 from timecapsule.analysis.summary.anonymize import Names, names_for
 from timecapsule.analysis.summary.direction import STACKS
@@ -40,7 +41,7 @@ class Report:
     missing: list[str]
     workload: Benchmark | None
     agreement: Match | None
-    commands: list[str]
+    setup: Setup
     anonymous: bool
 
     def as_json(self) -> dict[str, Any]:
@@ -87,6 +88,7 @@ class Report:
             "clocks": self.clocks,
             "nodes": self.nodes,
             "environment": self.environment,
+            "setup": self.setup.as_json(),
             "warnings": self.warnings,
             "missing": self.missing,
         }
@@ -98,7 +100,7 @@ def build(trace: Trace, selection: Selection, anonymize: bool = False) -> Report
     # Findings set the slow journeys against the fast, so they need those that --min-latency leaves out.
     wider = dataclasses.replace(selection, min_latency_ns=None)
     whole = summary if wider == selection else summarize(trace, wider, names)
-    warnings = list(trace.warnings) + _run_warnings(trace, names)
+    warnings = list(trace.warnings) + run_warnings(trace, names)
     workload, agreement = _workload(trace, summary, warnings, names)
     findings, environment = find(whole, Cluster.of(trace, names)), environment_of(trace, names)
     spans = whole.stalls.before(trace.covered)
@@ -127,7 +129,7 @@ def build(trace: Trace, selection: Selection, anonymize: bool = False) -> Report
         missing=[*map(names.text, missing(trace, whole, None if wider else workload, agreement))],
         workload=workload,
         agreement=agreement,
-        commands=[] if anonymize else _commands(trace, names),
+        setup=setup_of(trace, names),
         anonymous=anonymize,
     )
 
@@ -166,17 +168,7 @@ def nodes_of(trace: Trace, names: Names) -> dict[str, dict[str, Any]]:
     }
 
 
-def environment_of(trace: Trace, names: Names) -> dict[str, dict[str, str]]:
-    return {
-        names.name(name): {
-            names.name(key): names.setting(key, str(text)) for key, text in facts.environment.items()
-        }
-        for name, facts in trace.described.nodes.items()
-        if facts.environment
-    }
-
-
-def _run_warnings(trace: Trace, names: Names) -> list[str]:
+def run_warnings(trace: Trace, names: Names) -> list[str]:
     manifest, warnings = trace.described, []
     if manifest.status in ("failed", "interrupted"):
         warnings.append(f"The run did not finish: its status is {manifest.status}.")
@@ -210,11 +202,3 @@ def _workload(
             "are off by as much; give it --no-rdtsc."
         )
     return workload, agreement
-
-
-def _commands(trace: Trace, names: Names) -> list[str]:
-    manifest = trace.described
-    commands = [manifest.command] if manifest.command else []
-    if manifest.workload.command:
-        commands.append(f"# The workload, on {manifest.workload.client}: {manifest.workload.command}")
-    return [names.name(command) for command in commands]

@@ -45,7 +45,7 @@ COLOURS = {
 }
 _DARK_LAYERS = ("hypervisor", "host", "wire", CLIENT)
 _LINES = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333", "#999999")
-_MARKS = "#222222"
+MARKS = "#222222"
 
 _DPI = 120
 WIDTH = 1200
@@ -58,7 +58,7 @@ _HAIRLINE = 72 / _DPI
 """One pixel, in points."""
 
 _HEADING: dict[str, Any] = {"size": 11, "weight": "bold"}
-_TITLE: dict[str, Any] = {"size": 10, "weight": "bold"}
+TITLE: dict[str, Any] = {"size": 10, "weight": "bold"}
 _NOTE: dict[str, Any] = {"size": 8.5, "weight": "normal"}
 SMALL: dict[str, Any] = {"size": 8}
 _STYLE: dict[Any, Any] = {
@@ -125,7 +125,7 @@ def text_width(text: str, font: dict[str, Any]) -> float:
     return 1.05 * points * _DPI / 72
 
 
-def _fitted(text: str, font: dict[str, Any], width: float) -> str:
+def fitted(text: str, font: dict[str, Any], width: float) -> str:
     """A user's text with its control characters spelled out, in up to four lines of that width."""
     text = printable(text)
     for letters in range(min(len(text), 160), 0, -1):
@@ -144,9 +144,8 @@ def _layers(directions: Sequence[Direction]) -> list[str]:
     return [layer for layer in COLOURS if any(d.layer_sums.get(layer) for d in directions)]
 
 
-def _layer_legend(figure: Figure, directions: Sequence[Direction]) -> None:
-    longer, layers = {SERVER: "server application", "wire": "wire (with both NICs)"}, _layers(directions)
-    longer = longer if len(layers) <= 6 else {}
+def layer_legend(figure: Figure, layers: Sequence[str]) -> None:
+    longer = {SERVER: "server application", "wire": "wire (with both NICs)"} if len(layers) <= 6 else {}
     keys = [Patch(color=COLOURS[layer], label=longer.get(layer, layer)) for layer in layers]
     if keys:
         figure.legend(handles=keys, loc="upper center", ncols=len(keys), handlelength=1, columnspacing=1.6)
@@ -172,20 +171,20 @@ def over_time(directions: Sequence[Direction], changes: Sequence[Change]) -> Fig
     span = int(max(last - first, 1000) * (1 + 1 / min(len(directions[0].sample), 500)))
     panels = [_bars(direction, first, span) for direction in directions]
     titles = [
-        _fitted(direction.name, _TITLE, _COLUMNS - text_width(bars.note, _NOTE) - 30)
+        fitted(direction.name, TITLE, _COLUMNS - text_width(bars.note, _NOTE) - 30)
         for direction, bars in zip(directions, panels, strict=True)
     ]
     headroom = _headroom(titles)
     pitch = 270 + headroom
     figure = new_figure(_TOP + pitch * len(directions))
-    _layer_legend(figure, directions)
+    layer_legend(figure, _layers(directions))
     for row, (direction, bars, title) in enumerate(zip(directions, panels, titles, strict=True)):
         axes = new_axes(figure, 84, _TOP + headroom + pitch * row, _COLUMNS, 204)
-        axes.set_title(title, **_TITLE)
+        axes.set_title(title, **TITLE)
         _draw_bars(axes, bars)
         for change in changes:
             if change.direction == direction.name and first <= change.time_ns <= first + span:
-                axes.axvline(change.time_ns / 1e9, color=_MARKS, linewidth=0.8, dashes=(3, 3))
+                axes.axvline(change.time_ns / 1e9, color=MARKS, linewidth=0.8, dashes=(3, 3))
     axes.set_xlabel("seconds since the recording began")
     return figure
 
@@ -228,7 +227,7 @@ def _draw_bars(axes: Axes, bars: _Bars) -> None:
         heights = np.append(tops, 0).clip(0, bars.scale_ns) / size
         axes.fill_between(seconds, heights, step="post", facecolor=COLOURS[layer], snap=True, rasterized=True)
     for start_ns in bars.off_scale_ns:
-        axes.plot(start_ns / 1e9, top, "^", color=_MARKS, markersize=3.5, clip_on=False)
+        axes.plot(start_ns / 1e9, top, "^", color=MARKS, markersize=3.5, clip_on=False)
     axes.xaxis.set_major_locator(MaxNLocator(9, steps=[1, 2, 5, 10], prune="upper"))
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.ticklabel_format(style="plain")
@@ -240,14 +239,14 @@ def _draw_bars(axes: Axes, bars: _Bars) -> None:
 
 def breakdown(directions: Sequence[Direction]) -> Figure:
     left, width = 120, 1056
-    titles = [_fitted(direction.name, _TITLE, width) for direction in directions]
+    titles = [fitted(direction.name, TITLE, width) for direction in directions]
     headroom = _headroom(titles)
     pitch = 192 + headroom
     figure = new_figure(48 + pitch * len(directions))
-    _layer_legend(figure, directions)
+    layer_legend(figure, _layers(directions))
     for row, (direction, title) in enumerate(zip(directions, titles, strict=True)):
         axes = new_axes(figure, left, _TOP + headroom + pitch * row, width, 144)
-        axes.set_title(title, **_TITLE)
+        axes.set_title(title, **TITLE)
         _draw_stacks(axes, direction)
     return figure
 
@@ -273,10 +272,10 @@ def _draw_stacks(axes: Axes, direction: Direction) -> None:
 def cdfs(title: str, panels: dict[str, list[Curve]]) -> Figure:
     """A panel for each list of curves, two abreast, with its legend below."""
     width = 480
-    heading = _fitted(title, _HEADING, WIDTH - 36)
-    titles = [_fitted(name, _TITLE, width) for name, curves in panels.items() if curves]
+    heading = fitted(title, _HEADING, WIDTH - 36)
+    titles = [fitted(name, TITLE, width) for name, curves in panels.items() if curves]
     groups = [
-        [Curve(_fitted(curve.label, SMALL, width), curve.distribution) for curve in curves]
+        [Curve(fitted(curve.label, SMALL, width), curve.distribution) for curve in curves]
         for curves in panels.values()
         if curves
     ]
@@ -290,7 +289,7 @@ def cdfs(title: str, panels: dict[str, list[Curve]]) -> Figure:
         row, column = divmod(at, 2)
         top = _TOP + _headroom([heading]) + headroom + sum(heights[:row])
         axes = new_axes(figure, 84 + column * WIDTH // 2, top, width, 186)
-        axes.set_title(name, **_TITLE)
+        axes.set_title(name, **TITLE)
         _draw_curves(axes, curves)
     return figure
 
@@ -323,7 +322,7 @@ def _duration_axis(axes: Axes, low_ns: float, high_ns: float) -> None:
     axes.set_xlim(low, high)
     axes.set_xscale("log")
     axes.xaxis.set_major_locator(_duration_ticks(np.log10(high / low)))
-    axes.xaxis.set_major_formatter(lambda ns, _: _tick(ns))
+    axes.xaxis.set_major_formatter(lambda ns, _: tick(ns))
     axes.xaxis.set_minor_locator(NullLocator())
 
 
@@ -338,7 +337,7 @@ def _duration_ticks(decades: float) -> Locator:
     return MaxNLocator(5, steps=[1, 2, 5, 10])
 
 
-def _tick(ns: float) -> str:
+def tick(ns: float) -> str:
     unit, size = unit_for(ns)
     return f"{ns / size:.4g} {unit}"
 
@@ -366,12 +365,12 @@ def segment_curves(direction: Direction, segments: Sequence[Segment]) -> dict[st
 
 def tcp_over_time(states: dict[str, pd.DataFrame]) -> Figure:
     """For each flow, three panels abreast. Dots mark what held the sender back, and lines retransmissions."""
-    titles = [_fitted(label, _TITLE, _COLUMNS) for label in states]
+    titles = [fitted(label, TITLE, _COLUMNS) for label in states]
     pitch = 220 + _headroom(titles)
     figure = new_figure(_TOP + pitch * len(states))
     limits = dict(zip(LIMITS[1:], _LINES[1:], strict=False))
     keys = [Patch(color=colour, label=f"held back: {limit}") for limit, colour in limits.items()]
-    keys.append(Patch(color=_MARKS, label="retransmission"))
+    keys.append(Patch(color=MARKS, label="retransmission"))
     figure.legend(
         handles=keys, loc="upper center", ncols=len(keys), handlelength=1, columnspacing=1, prop=SMALL
     )
@@ -389,9 +388,9 @@ def tcp_over_time(states: dict[str, pd.DataFrame]) -> Figure:
                 held = own["limit"] == limit
                 axes.plot(seconds[held], values[held], ".", color=colour, markersize=4, clip_on=False)
             again = seconds[own["retransmits"].diff() > 0]
-            axes.vlines(again, 0, 0.08, color=_MARKS, linewidth=0.8, transform=axes.get_xaxis_transform())
+            axes.vlines(again, 0, 0.08, color=MARKS, linewidth=0.8, transform=axes.get_xaxis_transform())
             axes.set(ylabel=name, ylim=(0, max(values.max(), 1) * 1.1))
-            axes.set_title("" if column else title, **_TITLE)
+            axes.set_title("" if column else title, **TITLE)
             axes.set_xlabel("seconds since the recording began" if row == len(states) - 1 else "")
             axes.grid(axis="y")
     return figure

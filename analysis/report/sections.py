@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from timecapsule.analysis.findings.finding import Finding
 from timecapsule.analysis.journeys.sites import UNTRACED, Segment
-from timecapsule.analysis.report import requests
+from timecapsule.analysis.report import requests, setup
 from timecapsule.analysis.report.document import Block, Bullets, Code, Section, Table
 from timecapsule.analysis.report.model import Report
 from timecapsule.analysis.requests.parts import CLIENT, RESEND, SERVER
@@ -46,11 +46,11 @@ def tables(report: Report) -> list[Section]:
 
 
 def closing(report: Report) -> list[Section]:
-    sections = [_losses(report), _nodes(report), _counters(report)]
-    if report.environment:
-        sections.append(_environment(report.environment))
-    if report.commands:
-        sections.append(Section("To reproduce", [Code(report.commands)], detail=True))
+    sections = [_losses(report), _nodes(report), setup.section(report.setup), _counters(report)]
+    if report.setup.commands:
+        sections.append(Section("To reproduce", [Code(report.setup.commands)], detail=True))
+    if others := setup.by_nodes(setup.not_in(report.setup, report.environment)):
+        sections.append(Section("Other settings", others, detail=True))
     return sections
 
 
@@ -72,34 +72,6 @@ def _by_node(report: Report, warnings: list[str]) -> list[str]:
     return [f"{', '.join(names)}: {text}" if names else text for text, names in nodes.items()]
 
 
-def _environment(environment: dict[str, dict[str, str]]) -> Section:
-    """Each setting once, under the nodes that have it."""
-    having, shared = defaultdict(list), defaultdict(list)
-    for node, facts in environment.items():
-        for key, text in facts.items():
-            for line in dict.fromkeys(text.splitlines()):
-                having[f"{key}: {line}"].append(node)
-    for setting, nodes in sorted(having.items(), key=lambda item: -len(item[1])):
-        shared[", ".join(nodes)].append(setting)
-    return Section(
-        "Environment", [Bullets(items, f"{nodes}:") for nodes, items in shared.items()], detail=True
-    )
-
-
-def _main(report: Report) -> tuple[str, Direction] | None:
-    """What speaks for the run, and its name."""
-    summary = report.summary
-    if summary.requests.direction and (summary.by_requests or not summary.directions):
-        return "A request", summary.requests.direction
-    if not summary.directions:
-        return None
-    main = summary.directions[0]
-    # Where few requests get a reply, the round trips cannot speak for the run.
-    if summary.round_trip and summary.round_trip.total.count >= main.total.count / 4:
-        return "A round trip", summary.round_trip
-    return f"A journey {main.name}", main
-
-
 def _where(layer: str, report: Report) -> str:
     if layer == SERVER and (inside := report.summary.requests.inside):
         return f"inside {next(iter(inside)) if len(inside) == 1 else 'the VMs'}"
@@ -110,8 +82,8 @@ def _where(layer: str, report: Report) -> str:
 
 def answer(report: Report) -> str:
     summary = report.summary
-    if found := _main(report):
-        subject, main = found
+    if main := summary.main:
+        subject = f"A journey {main.name}" if main.segments else f"A {main.name}"
         p50, p99 = (format_ns(ns) for ns in main.total.quantiles([0.5, 0.99]))
         layers = main.layers("p50")
         largest = max(layers, key=lambda layer: layers[layer])

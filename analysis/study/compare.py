@@ -1,147 +1,58 @@
 # SPDX-License-Identifier: MIT
-"""Which segments moved between two runs."""
+"""A comparison of two sides, in words, tables, JSON and plots."""
 
-import dataclasses
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import Counter, defaultdict
 from functools import partial
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from timecapsule.analysis.journeys.sites import UNTRACED
-from timecapsule.analysis.report import bootstrap
+from timecapsule.analysis.formats.study import describe_settings
 from timecapsule.analysis.report.document import Bullets, Section, Table
-from timecapsule.analysis.report.model import environment_of, nodes_of
-from timecapsule.analysis.requests.parts import SERVER
-from timecapsule.analysis.summary.anonymize import Names
-from timecapsule.analysis.summary.direction import REQUEST, ROUND_TRIP, Direction
-from timecapsule.analysis.summary.distribution import Distribution
-from timecapsule.analysis.summary.requests import RequestSummary
-from timecapsule.analysis.summary.selection import Selection
-from timecapsule.analysis.summary.summarize import summarize
-from timecapsule.analysis.trace import Trace
-from timecapsule.analysis.units import format_ns, format_share
+from timecapsule.analysis.study.bootstrap import CONFIDENCE
+from timecapsule.analysis.study.measured import END_TO_END, EXPERIMENT, PERCENTILES, Measured, gathered
+from timecapsule.analysis.study.shifts import Shifts, paired, shift_table
+from timecapsule.analysis.study.sides import Side, left_out
+from timecapsule.analysis.units import counted, format_share, printable
 from timecapsule.errors import UserError
 
-END_TO_END = "end to end"
-# Each percentile, and the fewest journeys on each side that can speak for it.
-PERCENTILES = {"p50": (0.5, 2 * bootstrap.BLOCKS), "p90": (0.9, 50), "p99": (0.99, 100)}
-_NODE_FACTS = ("kernel", "hypervisor", "version", "cpus", "profile", "sample", "carry", "filter")
+ONE_RUN = (
+    "With one run on each side, this cannot tell a change from the variation between runs: two runs of the "
+    "same set-up often differ by more than these intervals. Repeat each side to know, as a [study] does."
+)
 _MOST_PANELS = 5
-
-
-@dataclass(frozen=True)
-class Shift:
-    direction: str
-    segment: str
-    layer: str | None
-    percentile: str
-    before_ns: int
-    after_ns: int
-    low_ns: int
-    high_ns: int
-    verdict: str
-    """slower, faster, same, or unclear: a large move that its interval does not bear out"""
-
-    @property
-    def change_ns(self) -> int:
-        return self.after_ns - self.before_ns
-
-
-@dataclass
-class Side:
-    label: str
-    directions: dict[str, Direction]
-    journeys: dict[str, int]
-    lost_records: int
-    facts: dict[tuple[str, str], str]
-    warnings: list[str]
-    requests: RequestSummary
-
-
-def side(trace: Trace, selection: Selection, label: str) -> Side:
-    names = Names()
-    summary = summarize(trace, selection, names)
-    facts = {(n, key): str(node[key]) for n, node in nodes_of(trace, names).items() for key in _NODE_FACTS}
-    facts |= {
-        (n, key): text for n, node in environment_of(trace, names).items() for key, text in node.items()
-    }
-    whole = [way for way in [summary.requests.direction] if way and summary.by_requests]
-    return Side(
-        label=names.name(label + (f" ({selection.describe()})" if selection else "")),
-        directions={direction.name: direction for direction in whole + summary.with_round_trip},
-        journeys=summary.journeys,
-        lost_records=int(trace.lost_records),
-        facts=facts,
-        warnings=[names.text(warning) for warning in trace.warnings],
-        requests=summary.requests,
-    )
 
 
 class Comparison:
     def __init__(self, before: Side, after: Side, tolerance: float) -> None:
         self.before, self.after, self.tolerance = before, after, tolerance
-        self.distributions: dict[tuple[str, str], tuple[Distribution, Distribution]] = {}
-        self.shifts: list[Shift] = []
-        self.unpaired: list[str] = []
-        for name in before.directions | after.directions:
-            if name in before.directions and name in after.directions:
-                self._add_direction(before.directions[name], after.directions[name])
-            else:
-                self.unpaired.append(f"{name} is only {'before' if name in before.directions else 'after'}.")
-        if not self.shifts:
+        self.sides = {"before": before, "after": after}
+        # Settings that nobody chose are held equal: each run is set only against those that have its own.
+        shared = (key for key in before.runs[0].settings if key in after.runs[0].settings)
+        self.alike = [key for key in shared if key not in before.chosen | after.chosen]
+        pairs = paired(before.runs, after.runs, self.alike)
+        self.pairs = [pair for pair in pairs if all(pair)]
+        self.single = len(before.runs) == len(after.runs) == 1
+        both = f"{before.label} and {after.label}"
+        if not self.pairs or (not self.single and max(len(runs) for pair in self.pairs for runs in pair) < 2):
             raise UserError(
-                f"{before.label} and {after.label} have no direction in common with {PERCENTILES['p50'][1]} "
+                f"{both} have no cell in common that was run twice; pick one cell on each side with "
+                "--before KEY=VALUE and --after KEY=VALUE"
+            )
+        self.shifts = Shifts(self.pairs, tolerance, [before.samples, after.samples] * self.single)
+        if not self.shifts.all:
+            raise UserError(
+                f"{both} have no direction in common with {PERCENTILES['p50'][1]} "
                 "journeys each; record longer, with the same names for the nodes"
             )
-        self.moved = sorted(
-            (s for s in self.shifts if s.verdict in ("slower", "faster")), key=lambda s: -abs(s.change_ns)
-        )
-
-    def _add_direction(self, before: Direction, after: Direction) -> None:
-        old, new = dict(_series(before, self.before)), dict(_series(after, self.after))
-        # Where no round trip vouches for it, the wire's time may have moved only with the clocks' error.
-        error = 0.0
-        if ROUND_TRIP not in self.before.directions:
-            both = sum(d.sample["error_ns"].median() for d in (before, after))
-            error = float(np.nan_to_num(both, posinf=0))
-        for name in old | new:
-            if name not in old or name not in new:
-                word, direction, series = ("before", before, old) if name in old else ("after", after, new)
-                if series[name][1].sum > self.tolerance * direction.total.sum:
-                    self.unpaired.append(f"{name} is only {word}: a stamp is absent on the other side.")
-                continue
-            (layer, was, values_before), (_, now, values_after) = old[name], new[name]
-            self.distributions[before.name, name] = was, now
-            count = min(len(values_before), len(values_after))
-            usable = {key: fraction for key, (fraction, fewest) in PERCENTILES.items() if count >= fewest}
-            if not usable:
-                continue
-            intervals = bootstrap.difference(values_before, values_after, list(usable.values()))
-            for (key, fraction), (low, high) in zip(usable.items(), intervals, strict=True):
-                first, second = int(was.quantiles(fraction)), int(now.quantiles(fraction))
-                least = self.tolerance * float(min(d.total.quantiles(fraction) for d in (before, after)))
-                if layer in ("wire", UNTRACED):
-                    least = max(least, error)
-                verdict = "unclear" if abs(second - first) > least else "same"
-                verdict = "slower" if low > least else "faster" if high < -least else verdict
-                self.shifts.append(
-                    Shift(before.name, name, layer, key, first, second, int(low), int(high), verdict)
-                )
-
-    @property
-    def verdict(self) -> str:
-        """What the whole journeys did, or else the segments. Any that is slower decides."""
-        verdicts = {s.verdict for s in self.moved if s.segment == END_TO_END} or {
-            s.verdict for s in self.moved
-        }
-        return "slower" if "slower" in verdicts else "faster" if verdicts else "same"
+        self.moved, self.verdict = self.shifts.moved, self.shifts.verdict
+        self.unpaired = self.shifts.unpaired + [
+            f"{describe_settings((old + new)[0].settings)} is only {'before' if old else 'after'}."
+            for old, new in pairs
+            if not (old and new)
+        ]
 
     def differences(self) -> list[dict[str, str | None]]:
-        old, new = self.before.facts, self.after.facts
+        old, new = (_facts([run for pair in self.pairs for run in pair[side]]) for side in (0, 1))
         return [
             {"node": node, "setting": key, "before": old.get((node, key)), "after": new.get((node, key))}
             for node, key in old | new
@@ -149,89 +60,85 @@ class Comparison:
         ]
 
     def as_json(self) -> dict[str, Any]:
-        def rows(shifts: list[Shift]) -> list[dict[str, Any]]:
-            return [dataclasses.asdict(shift) | {"change_ns": shift.change_ns} for shift in shifts]
-
+        shifts = self.shifts
+        lists = {"moved": shifts.moved_segments, "totals": shifts.totals, "segments": shifts.segments}
         return {
             "verdict": self.verdict,
-            "confidence": bootstrap.CONFIDENCE,
+            "confidence": CONFIDENCE,
             "tolerance": self.tolerance,
-            "moved": rows([shift for shift in self.moved if shift.segment != END_TO_END]),
-            "totals": rows([shift for shift in self.shifts if shift.segment == END_TO_END]),
-            "segments": rows([shift for shift in self.shifts if shift.segment != END_TO_END]),
+            "caveat": ONE_RUN if self.single else None,
+            **{name: [shift.as_json() for shift in rows] for name, rows in lists.items()},
             "unpaired": self.unpaired,
             "environment": self.differences(),
-            **{
-                word: {key: getattr(one, key) for key in ("label", "journeys", "lost_records", "warnings")}
-                | {"requests": one.requests.count, "unanswered": one.requests.counts["unanswered"]}
-                for word, one in (("before", self.before), ("after", self.after))
-            },
+            **{word: _about(one) for word, one in self.sides.items()},
         }
 
     def sections(self) -> list[Section]:
-        opening = Section("Time Capsule comparison", [self._answer()])
-        sides = {"Before": self.before, "After": self.after}
+        opening = Section("Time Capsule comparison", [self._answer(), *[ONE_RUN] * self.single])
+        about = {word.title(): _about(one) for word, one in self.sides.items()}
         lines = [
-            f"{word}: {one.label}; {', '.join(f'{n:,} {status}' for status, n in one.journeys.items())}, "
-            f"{one.lost_records:,} records lost."
-            + f" Unanswered: {one.requests.counts['unanswered']:,} of {one.requests.count:,} requests."
-            * bool(one.requests.count)
-            for word, one in sides.items()
+            f"{word}: {one['label']}; {counted(one['runs'], 'run')}; "
+            + ", ".join(f"{n:,} {status}" for status, n in one["journeys"].items())
+            + f", {one['lost_records']:,} records lost."
+            + f" Unanswered: {one['unanswered']:,} of {one['requests']:,} requests." * bool(one["requests"])
+            for word, one in about.items()
         ]
-        both = [warning for warning in self.before.warnings if warning in self.after.warnings]
-        lines += both + [f"{word}: {w}" for word, one in sides.items() for w in one.warnings if w not in both]
+        both = [warning for warning in about["Before"]["warnings"] if warning in about["After"]["warnings"]]
+        lines += both + [
+            f"{word}: {w}" for word, one in about.items() for w in one["warnings"] if w not in both
+        ]
         opening.blocks.append(Bullets(lines + self.unpaired))
-        method = (
-            f"The interval is for the change, at {bootstrap.CONFIDENCE:.0%} confidence. A change counts when "
-            f"all of its interval is beyond {format_share(self.tolerance)} of the whole journey's time."
-        )
-        totals = [shift for shift in self.shifts if shift.segment == END_TO_END]
-        if len(totals) < len(PERCENTILES) * len({shift.direction for shift in totals}):
-            method += " The tail is not compared where there are too few journeys."
-        parts = [opening, Section("End to end", [_table(totals), method])]
-        if segments := [shift for shift in self.moved if shift.segment != END_TO_END]:
-            parts.append(Section("Segments that moved", [_table(segments)]))
-        rows = [
-            [f"{d['node']} {d['setting']}", *_differing(d["before"], d["after"])] for d in self.differences()
-        ]
-        block = Table(["setting", "before", "after"], rows) if rows else "Nothing that was recorded differs."
-        rest = [shift for shift in self.shifts if shift.segment != END_TO_END and shift.percentile != "p90"]
+        parts = [opening, Section("End to end", [shift_table(self.shifts.totals), self._method()])]
+        if segments := self.shifts.moved_segments:
+            parts.append(Section("Segments that moved", [shift_table(segments)]))
+        rest = [shift for shift in self.shifts.segments if shift.percentile != "p90"]
         return [
             *parts,
-            Section("Environment", [block]),
-            Section("All segments", [_table(rest, intervals=False)], detail=True),
+            Section("What differs", [self._differences() or "Nothing that was recorded differs."]),
+            Section("All segments", [shift_table(rest, intervals=False)], detail=True),
         ]
 
     def _answer(self) -> str:
-        if not self.moved:
-            return "No change: no segment moved by more than the tolerance and its own variation."
-        agreeing = [shift for shift in self.moved if shift.verdict == self.verdict]
-        # A request's part says less than a segment of it, but the server's has none.
-        named = (
-            s for s in agreeing if s.segment != END_TO_END and (s.direction != REQUEST or s.layer == SERVER)
+        if self.moved:
+            return f"After is {self.verdict} than before. {self.shifts.largest()}"
+        return "No change: no segment moved by more than the tolerance and its own variation." + (
+            " The figures marked unclear vary too much to say either way." * self.shifts.unclear
         )
-        top = next(named, next((shift for shift in agreeing if shift.segment != END_TO_END), agreeing[0]))
-        where = (
-            f"{top.direction}, end to end" if top.segment == END_TO_END else f"{top.segment} ({top.layer})"
-        )
+
+    def _method(self) -> str:
+        totals = self.shifts.totals
         return (
-            f"After is {self.verdict} than before. The largest move is in {where}: its {top.percentile} "
-            f"went from {format_ns(top.before_ns)} to {format_ns(top.after_ns)}."
-        ) + (" Something also moved the other way." if len(agreeing) < len(self.moved) else "")
+            "Each figure is the mean over the runs. " * (not self.single)
+            + f"It is averaged over {printable(' and '.join(self.alike))} too. " * (len(self.pairs) > 1)
+            + f"The interval is for the change, at {CONFIDENCE:.0%} confidence"
+            + (". " if self.single else ", and holds the variation between runs. ")
+            + f"A change counts when all of its interval is beyond {format_share(self.tolerance)} of the "
+            "whole journey's time."
+            + " The tail is not compared where there are too few journeys."
+            * (len(totals) < len(PERCENTILES) * len({shift.direction for shift in totals}))
+        )
+
+    def _differences(self) -> Table | None:
+        """What differs alike on several nodes has one row."""
+        nodes = defaultdict(list)
+        for row in self.differences():
+            nodes[row["setting"], *_differing(row["before"], row["after"])].append(row["node"] or "")
+        rows = [
+            [f"{', '.join(names)} {setting}".removeprefix(f"{EXPERIMENT} "), old, new]
+            for (setting, old, new), names in nodes.items()
+        ]
+        return Table(["setting", "before", "after"], rows) if rows else None
 
     def files(self) -> dict[str, bytes]:
         from timecapsule.analysis.report import files, plots
 
-        totals = [key for key in self.distributions if key[1] == END_TO_END][:_MOST_PANELS]
-        moved = dict.fromkeys((s.direction, s.segment) for s in self.moved if s.segment != END_TO_END)
+        totals = dict.fromkeys((shift.direction, END_TO_END) for shift in self.shifts.totals)
+        moved = dict.fromkeys((shift.direction, shift.segment) for shift in self.shifts.moved_segments)
         panels = {
             direction if segment == END_TO_END else segment: [
-                plots.Curve(word, distribution)
-                for word, distribution in zip(
-                    ("before", "after"), self.distributions[direction, segment], strict=True
-                )
+                plots.Curve(word, one.distributions[direction, segment]) for word, one in self.sides.items()
             ]
-            for direction, segment in totals + list(moved)[:_MOST_PANELS]
+            for direction, segment in list(totals)[:_MOST_PANELS] + list(moved)[:_MOST_PANELS]
         }
         caption = "CDFs of whole journeys and of the segments that moved most, with the tail stretched."
         drawn = [plots.render("compare", caption, partial(plots.cdfs, "Before and after", panels))]
@@ -241,40 +148,29 @@ class Comparison:
         )
 
 
-def _series(
-    direction: Direction, of: Side
-) -> Iterator[tuple[str, tuple[str | None, Distribution, NDArray[Any]]]]:
-    """Each segment's name, layer, distribution, and its sampled durations in time order."""
-    random = direction.sample["random"].to_numpy()
-    yield END_TO_END, (None, direction.total, direction.sample["total_ns"].to_numpy()[random])
-    for part, times in of.requests.parts.items() if direction.name == REQUEST else ():
-        if times.sum:
-            yield f"{REQUEST}: {part}", (part, times, direction.sample[f"{part}_part"].to_numpy()[random])
-    for (segment, distribution), values in zip(
-        direction.segments.items(), direction.durations[random].T, strict=True
-    ):
-        yield segment.name, (segment.layer, distribution, values[~np.isnan(values)])
+def _about(side: Side) -> dict[str, Any]:
+    journeys, counts = Counter[str](), Counter[str]()
+    for run in side.runs:
+        journeys.update(run.journeys)
+        counts.update(run.counts)
+    warnings = left_out(side.left_out) + gathered(side.runs, "warnings")
+    return {"label": side.label, "runs": len(side.runs), "journeys": journeys, "warnings": warnings} | counts
 
 
-def _table(shifts: list[Shift], intervals: bool = True) -> Table:
-    rows = [
-        [
-            shift.direction if shift.segment == END_TO_END else shift.segment,
-            shift.percentile,
-            format_ns(shift.before_ns),
-            format_ns(shift.after_ns),
-            f"{format_ns(shift.low_ns, signed=True)} to {format_ns(shift.high_ns, signed=True)}",
-            shift.verdict,
-        ]
-        for shift in shifts
-    ]
-    return Table(["", "at", "before", "after", "interval", ""], rows, range(2, 5), () if intervals else (4,))
+def _facts(runs: list[Measured]) -> dict[tuple[str, str], str]:
+    """A line for each value that a setting had."""
+    values = defaultdict(set)
+    for run in runs:
+        for key, text in run.facts.items():
+            values[key].add(text)
+    return {key: "\n".join(sorted(texts)) for key, texts in values.items()}
 
 
-def _differing(before: str | None, after: str | None) -> list[str]:
+def _differing(before: str | None, after: str | None) -> tuple[str, str]:
     """Of two lists of settings, only the items that are not in both."""
     old, new = ([] if text is None else re.split(r"\n|, |; ", text) for text in (before, after))
-    return [
-        "\n".join(item for item in ours if item not in theirs) or "-"
-        for ours, theirs in ((old, new), (new, old))
-    ]
+
+    def only(ours: list[str], theirs: list[str]) -> str:
+        return "\n".join(dict.fromkeys(item for item in ours if item not in theirs)) or "-"
+
+    return only(old, new), only(new, old)

@@ -182,6 +182,8 @@ class Anonymous(Names):
     def setting(self, key: str, text: str) -> str:
         if key == "kernel command line":
             text = _only_tuning(text)
+        elif key == "kernel build":  # it names who built it, and where
+            text = re.sub(r" \([^()]*@.*?\)(?= )", "", text)
         elif key == "Xen":
             text = re.sub(r"(?<=xen_commandline).*", lambda line: _only_tuning(line[0]), text)
         elif key.startswith("pinning "):

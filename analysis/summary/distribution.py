@@ -26,14 +26,19 @@ class Distribution:
         if not len(durations):
             return
         least, most = int(durations.min()), int(durations.max())
-        self.count += len(durations)
-        self.sum += int(durations.sum())
-        self.min, self.max = min(self.min, least), max(self.max, most)
         values, counts = _tally(durations - least, most - least)
-        values, counts = (
-            np.concatenate([self._values, values + least]),
-            np.concatenate([self._counts, counts]),
-        )
+        self._count_in(values + least, counts, int(durations.sum()), least, most)
+
+    def include(self, other: "Distribution") -> None:
+        self._count_in(other._values, other._counts, other.sum, other.min, other.max)
+
+    def _count_in(
+        self, values: NDArray[np.int64], counts: NDArray[np.int64], total: int, least: int, most: int
+    ) -> None:
+        self.count += int(counts.sum())
+        self.sum += total
+        self.min, self.max = min(self.min, least), max(self.max, most)
+        values, counts = np.concatenate([self._values, values]), np.concatenate([self._counts, counts])
         order = np.argsort(values, kind="stable")
         self._merge(values[order], counts[order])
         self._rounded |= len(self._values) > MAX_DISTINCT

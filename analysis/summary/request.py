@@ -19,7 +19,7 @@ from timecapsule.analysis.units import counted, format_ns
 from timecapsule.analysis.waits import sockets
 from timecapsule.analysis.window import Window
 
-_JOURNEYS = {"connect": ("syn", "syn_ack"), "request": ("request",), "server": (), "reply": ("reply",)}
+JOURNEYS_OF = {"connect": ("syn", "syn_ack"), "request": ("request",), "server": (), "reply": ("reply",)}
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def slowest_requests(
 
 def _parts(row: dict[Any, Any], ns: np.ndarray) -> Iterator[Part]:
     for part, own in zip(PARTS, ns.tolist(), strict=True):
-        journeys = [number for step in _JOURNEYS[part] if (number := row[f"{step}_journey"]) >= 0]
+        journeys = [number for step in JOURNEYS_OF[part] if (number := row[f"{step}_journey"]) >= 0]
         layers = {layer: each for layer, each in zip(REQUEST_LAYERS, own, strict=True) if each}
         yield Part(part, row[f"{part}_ns"], layers, journeys)
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from timecapsule.analysis.journeys.sites import Segment
 from timecapsule.analysis.requests.pairing import STREAM_BYTES
 from timecapsule.analysis.requests.parts import PARTS, REQUEST_LAYERS, SERVER
-from timecapsule.analysis.requests.table import SERVER_STATES, server_states
+from timecapsule.analysis.requests.table import SERVER_STATES, STEPS, server_states
 from timecapsule.analysis.summary.anonymize import Names
 from timecapsule.analysis.summary.detail import renamed_segment, renamed_waits
 from timecapsule.analysis.summary.direction import REQUEST, Direction, DirectionBuilder, size_class
@@ -35,8 +35,9 @@ class RequestSummary:
     direction: Direction | None = None
     """Its sample's `journey` is the request's number, and its waits are those of the servers.
 
-    Further columns: each part as PART_part, size, stream, answered, example (a journey), and segment (a place
-    in `segments`). Where it or a lost packet of it was last seen: node, point, reason, `on` which machine.
+    Further columns: each part as PART_part, each step as STEP_journey, size, stream, answered, example (a
+    journey), and segment (a place in `segments`). Where it or a lost packet of it was last seen: node, point,
+    reason, `on` which machine.
     """
     segments: list[Segment] = field(default_factory=list)
     """The servers'."""
@@ -109,6 +110,7 @@ class RequestSummary:
             stream=(rows["reply_bytes"] > STREAM_BYTES).to_numpy(),
             error_ns=0.0,
             **{f"{part}_part": rows[f"{part}_ns"].to_numpy() for part in PARTS},
+            **{f"{step}_journey": rows[f"{step}_journey"].to_numpy() for step in STEPS},
             **{key: _texts(described[column], names) for key, column in seen.items()},
         )
         waits = table.waits(rows)

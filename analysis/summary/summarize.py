@@ -74,6 +74,18 @@ class Summary:
         return self.directions + ([self.round_trip] if self.round_trip else [])
 
     @property
+    def main(self) -> Direction | None:
+        """What speaks for the run."""
+        if self.requests.direction and (self.by_requests or not self.directions):
+            return self.requests.direction
+        if not self.directions:
+            return None
+        # Where few requests get a reply, the round trips cannot.
+        if self.round_trip and self.round_trip.total.count >= self.directions[0].total.count / 4:
+            return self.round_trip
+        return self.directions[0]
+
+    @property
     def by_requests(self) -> bool:
         """Whether requests speak for the run. A datagram's request is its round trip, if that was traced."""
         requests, trips = self.requests, self.round_trip.total.count if self.round_trip else 0
@@ -223,6 +235,8 @@ class _Builder:
         columns = {name: trips[name].to_numpy()[chosen] for name in ("start_ns", "total_ns", "server_ns")}
         for name in layers:
             columns[name] = ends[name].to_numpy()[request[chosen]] + ends[name].to_numpy()[reply[chosen]]
+        columns |= {f"{x}_part": trips[f"{x}_ns"].to_numpy()[chosen] for x in ("request", "server", "reply")}
+        columns |= {f"{end}_journey": trips[end].to_numpy()[chosen] for end in ("request", "reply")}
         frame = pd.DataFrame(columns, copy=False).assign(
             journey=trips["request"].to_numpy()[chosen], server_node=ends["dst_node"].array[request[chosen]]
         )

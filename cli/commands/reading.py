@@ -2,10 +2,10 @@
 """What the commands that read a run share: opening it with progress shown, and printing the result."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from rich.console import Console
 from rich.progress import track
@@ -15,6 +15,7 @@ from timecapsule.analysis.trace import Trace, load
 from timecapsule.analysis.window import Window
 
 Form = Literal["terminal", "json", "text", "markdown"]
+Item = TypeVar("Item")
 _WORTH_A_BAR = 3
 
 
@@ -29,6 +30,11 @@ def open_trace(sources: list[Path], method: str = "auto") -> Trace:
         trace = load(sources, method)
     trace.show_progress = with_bar
     return trace
+
+
+def with_progress(runs: Sequence[Item]) -> Iterable[Item]:
+    console = Console(stderr=True)
+    return track(runs, "Reading the runs", console=console, transient=True, disable=not console.is_terminal)
 
 
 def printed_form(as_json: bool, text: bool, markdown: bool = False) -> Form:

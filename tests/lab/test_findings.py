@@ -8,7 +8,8 @@ import pytest
 import timecapsule
 from tests.support.faults import FAULTS, config_of, expected, findings_of, keep_guests, variant
 from tests.support.lab import KVM, on
-from timecapsule.analysis.report.compare import Comparison, side
+from timecapsule.analysis.study.compare import Comparison
+from timecapsule.analysis.study.sides import side
 from timecapsule.analysis.summary.selection import Selection
 from timecapsule.cli.run.scenarios import find_scenario, run_scenario
 from timecapsule.lab.relay import Wire

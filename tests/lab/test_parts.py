@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.cli import timecapsule
+from timecapsule.cli.experiment.design import Design
 from timecapsule.cli.run.scenarios import FOLDER, find_scenario, summaries
 from timecapsule.errors import UserError
 from timecapsule.lab import KERNELS, LabConfig, LabError, relay
@@ -156,7 +157,8 @@ def test_every_scenario_loads(name, hypervisor):
     scenario = find_scenario(name, hypervisor=hypervisor)
     assert scenario.config.hypervisor == hypervisor
     there = {node.name for node in scenario.config.boot_nodes} | set(scenario.guests)
-    assert set(scenario.experiment.nodes) <= there
+    found = scenario.experiment
+    assert set((found.cells[0].experiment if isinstance(found, Design) else found).nodes) <= there
 
 
 def test_a_user_s_scenario_as_windows_saves_it(tmp_path):

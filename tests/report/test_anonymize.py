@@ -6,6 +6,7 @@ import re
 import zipfile
 
 import pytest
+from plotly.offline import get_plotlyjs
 
 import timecapsule
 from tests.support.edited import edit
@@ -24,6 +25,8 @@ FILTER = (
 ENVIRONMENT = {
     "kernel command line": "root=/dev/mapper/zq5--vg-root ip=192.0.2.7::192.0.2.1::zq6:eth0 "
     'BOOTIF=01-52-54-00-00-00-01 isolcpus=domain,2-3 hostname="zq7 zq8" idle=poll',
+    "kernel build": "Linux version 6.1.0 (zqbuilder@zqbox.(none)) (gcc (Debian 12.2.0) 12.2.0) #1 SMP",
+    "driver tap_zqdomain": "tun",
     "Xen": "xen_commandline : dom0_mem=1G,max:1G netconsole=zq9",
     "Xen pinning": "Domain-0 vCPU 0: all / all\nzq started late vCPU 0: 1 / all",
     "Xen scheduler": "Cpupool Pool-0: tslice=30ms\nName    ID Weight  Cap\nzq-ended     7    256    0",
@@ -41,7 +44,12 @@ MANIFEST = {
     "errors": ["ssh: zqbastion refused"],
     "notes": ["zqnote"],
     "filter": FILTER,
-    "experiment": {"nodes": {"zqextra": "root@zqlogin", "zqlong": {"ssh": "ssh://zqhost.zqcorp.example:22"}}},
+    "experiment": {
+        "nodes": {"zqextra": "root@zqlogin", "zqlong": {"ssh": "ssh://zqhost.zqcorp.example:22"}},
+        "prepare": [{"node": "zqextra", "command": ["zqtool"]}],
+        "values": {"zqname": "zqvalue"},
+    },
+    "path": [{"node": "zq-host-b", "device": "tap_zqdomain", "kind": "tun"}],
     "workload": {
         "tool": "sockperf",
         "client": "zqclient",
@@ -98,6 +106,7 @@ def test_no_mark_comes_out(cli, marked):
     outcomes = [
         cli("report", marked, "--anonymize", "--bundle"),
         cli("report", marked, *chosen, "--markdown"),
+        cli("report", marked, "--anonymize", "--brief"),
         cli("report", *marked.glob("zqfile*.tcap"), "--anonymize", "--json"),
         cli("report", marked, *chosen, "--histogram", "→", "--json"),
         cli("show", marked, *chosen, "--slowest", "40"),
@@ -114,11 +123,19 @@ def test_no_mark_comes_out(cli, marked):
     assert {line[:300] for line in lines if MARKS.search(line)} == set()
 
 
+def test_no_mark_is_in_the_interactive_page(cli, marked, tmp_path):
+    assert cli("report", marked, "--anonymize", "--interactive", "-o", tmp_path / "out").status == 0
+    page = (tmp_path / "out/interactive.html").read_text().replace(get_plotlyjs(), "")
+    assert "slept" in page or "runnable" in page
+    assert MARKS.findall(re.sub(r'"deflated": "[^"]*"', "", page)) == []
+
+
 def test_what_names_nothing_stays(cli, marked):
     report = cli("report", marked, "--anonymize", "--json").json
     assert report["findings"][0]["cause"] == "vcpu-wait"
     assert report["nodes"]["host-1"]["filter"].startswith("udp port 11111 and (host address-")
     settings = report["environment"]["host-2"]
+    assert settings["kernel build"] == "Linux version 6.1.0 (gcc (Debian 12.2.0) 12.2.0) #1 SMP"
     assert re.search(r"isolcpus=domain,2-3 .* idle=poll$", settings["kernel command line"])
     assert re.fullmatch(r"Domain-0 vCPU 0: all / all\nvm-\d+ vCPU 0: 1 / all", settings["Xen pinning"])
     (pinning,) = (text for key, text in settings.items() if key.startswith("pinning vm-"))

@@ -8,7 +8,7 @@ from scipy.signal import lfilter
 
 from timecapsule.analysis.findings import patterns
 from timecapsule.analysis.formats.benchmarks.sockperf import FullLog
-from timecapsule.analysis.report import bootstrap
+from timecapsule.analysis.study import bootstrap
 from timecapsule.analysis.summary.agreement import match
 from timecapsule.analysis.summary.distribution import Distribution
 from timecapsule.analysis.units import format_ns, parse_duration

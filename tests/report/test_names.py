@@ -3,14 +3,13 @@
 
 import csv
 import json
-import shutil
 from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
-from playwright.sync_api import sync_playwright
 
 from tests.support import scene as scenes
+from tests.support.browser import opened
 from tests.support.scenes import hog, traffic
 
 TASK = "<script>alert(1)</script>[b]\x1b[2J"
@@ -40,7 +39,7 @@ def odd(tmp_path, monkeypatch):
 
 
 def test_names_stay_text(cli, odd):
-    out, shown = cli("report", odd).out, TASK.replace("\x1b", "\\x1b")
+    out, shown = cli("report", odd, "--interactive").out, TASK.replace("\x1b", "\\x1b")
     assert shown in out and "\x1b" not in out + cli("show", odd).out
     html = MarkdownIt("commonmark").enable("table").render((odd / "report/report.md").read_text())
     assert "&lt;script&gt;alert(1)" in html and "<td>&lt;img src=x&gt;|$x^$*</td>" in html
@@ -49,16 +48,14 @@ def test_names_stay_text(cli, odd):
     cli("export", odd, "-o", odd / "out.csv")
     assert next(csv.DictReader((odd / "out.csv").read_text().splitlines()))["node"] == "'=1+1"
 
-    chromium = shutil.which("chromium")
-    assert chromium, "run scripts/setup --tests"
-    with sync_playwright() as playwright:
-        page, events = playwright.chromium.launch(executable_path=chromium).new_page(), []
-        for event in ("console", "pageerror", "dialog", "request"):
-            page.on(event, lambda what: events.append(getattr(what, "url", what)))
-        page.goto(url := (odd / "report/report.html").as_uri())
-        assert [event for event in events if not str(event).startswith("data:")] == [url]
+    with opened(odd / "report/report.html") as page:
         assert shown in page.inner_text("header")
         assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 4
         assert page.evaluate("document.scripts.length") == 0
         page.set_viewport_size({"width": 420, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= 420
+
+    with opened(odd / "report/interactive.html") as page:
+        page.wait_for_selector("body[data-ready]")
+        assert shown in page.inner_text("#chosen") and NODES["guest-b"] in page.inner_text("#direction")
+        assert page.evaluate("document.images.length") == 0

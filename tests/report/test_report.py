@@ -194,3 +194,23 @@ def test_compare_lists_the_environment_and_sees_no_change_in_one_run(cli, steady
     assert "host-a offloads  gro: on  gro: off" in out
     assert "tso" not in out and "governor" not in out
     assert cli("compare", steady, steady, "--split", "5ms").refused("record longer")
+
+
+def test_a_brief_is_one_screen_however_much_there_is_to_say(cli, spiky, tmp_path):
+    run, long = shutil.copytree(spiky, tmp_path / ("run " * 30)), "word " * 200
+    manifest = {
+        "started": "2026-03-01T12:00:00+02:00",
+        "notes": [long],
+        "workload": {"command": long},
+        "experiment": {"prepare": [{"node": "host-a", "command": [long]}]},
+        "path": [{"node": "host-a", "device": f"eth{n}", "kind": "ice"} for n in range(40)],
+        "nodes": {"host-a": {"environment": {"CPU": long, "QEMU": "9.2.0 (Debian)", "libvirt": long}}},
+    }
+    (run / "manifest.json").write_text(json.dumps(manifest))
+    lines = cli("report", run, "--brief", "--from", "1ms").out.splitlines()
+    assert len(lines) <= 24 and max(map(len, lines)) <= 72 and "".join(lines).isascii()
+    said = " ".join(lines)
+    assert all(
+        x in said for x in ("2026-03-01 10:00 UTC", "Caveats:", "vcpu.run", "QEMU 9.2.0;", "eth0 (ice)")
+    )
+    assert not (run / "report").exists()
