@@ -32,6 +32,7 @@
 #define TC_MAX_ARMED	64
 #define TC_MAX_PROBES	16
 #define TC_MAX_LIFTED	16
+#define TC_MAX_STAMPING	16
 #define TC_MAX_CPUS	8192
 #define TC_MAX_COUNTERS	64
 #define TC_MAX_SAMPLE	1000000
@@ -102,7 +103,8 @@ enum tc_room { TC_ROOM_NONE, TC_ROOM_LAST, TC_ROOM_FULL };
 	X(capsules_sent) X(capsules_lifted) X(capsules_invalid) X(capsules_foreign) \
 	X(no_room) X(no_memory) X(keyed_gso) X(keyed_fragment) X(keyed_tcp) X(keyed_unsafe) \
 	X(context_full) X(batch_full) X(crowded) X(displaced) X(keyed_order) X(lifted_early) \
-	X(searches) X(wakeups) X(stacks_skipped) X(frames_full)
+	X(searches) X(wakeups) X(stacks_skipped) X(frames_full) \
+	X(stamps_asked) X(stamps_busy) X(stamps_unasked)
 
 #define TC_COUNTER_INDEX(name) TC_COUNTER_##name,
 enum tc_counter { TC_COUNTERS(TC_COUNTER_INDEX) TC_COUNTER_COUNT };
@@ -148,7 +150,25 @@ struct tc_config {
 	__u32 lifted_count;
 	__s32 vhost_work;	/* from wait to work in struct vhost_poll, in bytes; 0 if unknown */
 	__u64 late_ns;		/* for TC_GROUP_STACKS */
-	__u64 reserved[4];	/* zeros */
+	__u64 stamping;		/* address of struct tc_stamping[stamping_count], for TC_GROUP_HARDWARE */
+	__u64 stamping_count;
+	__u64 reserved[2];	/* zeros */
+};
+
+/* Whether to ask a NIC for transmit stamps. ALONE: until something else does. */
+enum tc_ask { TC_ASK_NEVER, TC_ASK_ALONE, TC_ASK_ALWAYS };
+
+struct tc_stamping {
+	__u32 ifindex;		/* in the caller's namespace */
+	__u32 ask;
+};
+
+/* A reading of a NIC's clock, which becomes a nic.clock event. */
+struct tc_nic_clock {
+	__u64 tsc;
+	__u64 error;		/* in ticks, either way */
+	__u64 ns;
+	__u64 ifindex;
 };
 
 /* Whether this kernel's function or tracepoint takes what a hook expects. */
@@ -163,5 +183,6 @@ struct tc_check {
 #define TC_IOC_STOP	_IO(0xc7, 2)
 #define TC_IOC_CHECK	_IOW(0xc7, 3, struct tc_check)
 #define TC_IOC_TEND	_IO(0xc7, 4)
+#define TC_IOC_CLOCK	_IOW(0xc7, 5, struct tc_nic_clock)
 
 #endif

@@ -41,12 +41,7 @@ static __always_inline bool tc_capsule_unsafe(struct sk_buff *skb, const struct 
 	/* SO_TIMESTAMPING loops the frame back to the application. */
 	if (skb_shinfo(skb)->tx_flags & SKBTX_ANY_TSTAMP)
 		return true;
-#ifdef CONFIG_SOCK_VALIDATE_XMIT
-	/* kTLS device offload. */
-	if (skb->sk && sk_fullsock(skb->sk) && skb->sk->sk_validate_xmit_skb)
-		return true;
-#endif
-	return false;
+	return tc_driver_needs_socket(skb);
 }
 
 static __always_inline bool tc_capsule_allowed(struct sk_buff *skb, const struct tc_flight *flight,

@@ -143,6 +143,16 @@ static inline void hrtimer_setup(struct hrtimer *timer, enum hrtimer_restart (*f
 #define tc_qdisc_deferred(qdisc) 0
 #endif
 
+/* Some drivers leave only a cookie in the skb, from which they work the time out when asked. */
+static inline ktime_t tc_receive_stamp(const struct sk_buff *skb)
+{
+#ifdef TC_HAVE_NETDEV_TSTAMP
+	if (skb_shinfo(skb)->tx_flags & SKBTX_HW_TSTAMP_NETDEV)
+		return netdev_get_tstamp(skb->dev, &skb_shinfo(skb)->hwtstamps, false);
+#endif
+	return skb_shinfo(skb)->hwtstamps.hwtstamp;
+}
+
 /* For a hot function's buffer that is always written before it is read. */
 #if __has_attribute(__uninitialized__)
 #define tc_uninitialized __attribute__((__uninitialized__))

@@ -6,6 +6,7 @@
 #include <linux/hashtable.h>
 #include <linux/netdevice.h>
 #include <linux/rtnetlink.h>
+#include <net/sock.h>
 
 #include "abi.h"
 #include "stamp.h"
@@ -17,6 +18,15 @@ struct seq_file;
 
 /* All but TC_VIRTUAL are edges: there a packet enters or leaves this kernel. */
 enum tc_device_kind { TC_VIRTUAL, TC_NIC, TC_FRONTEND, TC_TAP, TC_MACVTAP, TC_VIF };
+
+/* The packet whose transmit stamp a NIC is yet to give. The pointers are only compared. */
+struct tc_awaited {
+	raw_spinlock_t lock;	/* for the rest */
+	const struct sk_buff *skb;
+	const struct sock *sk;
+	unsigned long since;
+	u64 leg;
+};
 
 struct tc_device {
 	struct hlist_node node;
@@ -33,10 +43,13 @@ struct tc_device {
 	u8 receive_point;
 	u8 transmit_point;
 	bool armed;
+	bool stamping;		/* its hardware stamps are wanted */
+	u8 ask;			/* enum tc_ask */
 	struct rcu_head rcu;
 
 	/* Legs begun since the ring became crowded. */
 	unsigned int begun ____cacheline_aligned;
+	struct tc_awaited awaited;
 	/* What a backend has passed on to its guest, of any flow. */
 	struct {
 		struct tc_tally tally;
@@ -88,6 +101,16 @@ static __always_inline void tc_flight_taken(struct tc_device *device, const stru
 	tc_flight_log(flight, point, tsc, tc_thread(), taken->packets - flight->taken.packets,
 		      tc_stamp_detail(device->dev, taken->bytes - flight->taken.bytes));
 	tc_flight_end(flight, skb);
+}
+
+/* As with kTLS, which the NIC encrypts by the socket's keys. */
+static __always_inline bool tc_driver_needs_socket(const struct sk_buff *skb)
+{
+#ifdef CONFIG_SOCK_VALIDATE_XMIT
+	return skb->sk && sk_fullsock(skb->sk) && skb->sk->sk_validate_xmit_skb;
+#else
+	return false;
+#endif
 }
 
 static inline bool tc_device_on_bus(const struct net_device *dev, const char *bus)

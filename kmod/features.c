@@ -84,3 +84,7 @@ int tc_hrtimer_setup = sizeof(&hrtimer_setup);
 /* 6.13, "net: napi: Make gro_flush_timeout per-NAPI" */
 #line 1 "TC_HAVE_NAPI_FLUSH_TIMEOUT"
 int tc_napi_flush_timeout = sizeof(((struct napi_struct *)0)->gro_flush_timeout);
+
+/* 5.19, "ptp: Support late timestamp determination" */
+#line 1 "TC_HAVE_NETDEV_TSTAMP"
+int tc_netdev_tstamp = SKBTX_HW_TSTAMP_NETDEV;

@@ -25,6 +25,7 @@
 #define TC_GROUP_PROBE		0x08
 #define TC_GROUP_SCHED		0x10
 #define TC_GROUP_STACKS		0x20
+#define TC_GROUP_HARDWARE	0x40
 
 enum tc_point_kind { TC_KIND_packet, TC_KIND_handover, TC_KIND_socket, TC_KIND_aside, TC_KIND_event };
 
@@ -59,6 +60,10 @@ enum tc_point_kind { TC_KIND_packet, TC_KIND_handover, TC_KIND_socket, TC_KIND_a
 	X(21, TCP_RESET, "tcp.reset", BOUNDARY, packet, node, node, DELIVERED) \
 	X(22, SOCKET_ACCEPT, "socket.accept", BOUNDARY, socket, node, node, \
 	  TCP_RECEIVE, READABLE, BY_READER) \
+	X(23, NIC_HARDWARE_TRANSMIT, "nic.hardware_transmit", HARDWARE, packet, node, node, \
+	  EXIT, NIC, BY_NIC) \
+	X(24, NIC_HARDWARE_RECEIVE, "nic.hardware_receive", HARDWARE, packet, node, wire, \
+	  ENTRY, NIC, BY_NIC) \
 	X(32, VHOST_KICK, "vhost.kick", BOUNDARY, handover, hypervisor, hypervisor, \
 	  TURN(0), BY_VCPU) \
 	X(33, VHOST_WORKER, "vhost.worker", DEFAULT, handover, backend, backend, \
@@ -122,7 +127,8 @@ enum tc_point_kind { TC_KIND_packet, TC_KIND_handover, TC_KIND_socket, TC_KIND_a
 	X(143, THREAD_SLEPT, "thread.slept", STACKS, event, node, node, THREAD_IN_B) \
 	X(144, VCPU_OUTSIDE, "vcpu.outside", STACKS, event, node, node, THREAD_IN_B) \
 	X(145, NIC_DEFERRED, "nic.deferred", DEFAULT, event, node, node) \
-	X(146, NEIGHBOUR_SOUGHT, "neighbour.sought", DEFAULT, event, node, node)
+	X(146, NEIGHBOUR_SOUGHT, "neighbour.sought", DEFAULT, event, node, node) \
+	X(147, NIC_CLOCK, "nic.clock", HARDWARE, event, node, node, CLOCK)
 
 /* Points added with --probe take the numbers from here up. */
 #define TC_POINT_PROBE	224

@@ -18,6 +18,7 @@ struct tc_point_row {
 #define TC_NAME_FINE		"fine"
 #define TC_NAME_SCHED		"sched"
 #define TC_NAME_STACKS		"stacks"
+#define TC_NAME_HARDWARE	"hardware"
 #define TC_POINT_ROW(number, symbol, name, group, kind, layer, across, ...) \
 	{ number, name, TC_NAME_##group, #kind, #layer, #across },
 static const struct tc_point_row tc_point_rows[] = { TC_POINTS(TC_POINT_ROW) };
@@ -93,6 +94,7 @@ static int tc_rings_release(struct inode *inode, struct file *file)
 
 static long tc_rings_ioctl(struct file *file, unsigned int command, unsigned long argument)
 {
+	struct tc_nic_clock reading;
 	struct tc_config *config;
 	struct tc_check check;
 	int err;
@@ -103,6 +105,12 @@ static long tc_rings_ioctl(struct file *file, unsigned int command, unsigned lon
 	}
 	if (command == TC_IOC_TEND) {
 		tc_session_tend();
+		return 0;
+	}
+	if (command == TC_IOC_CLOCK) {
+		if (copy_from_user(&reading, (void __user *)argument, sizeof(reading)))
+			return -EFAULT;
+		tc_session_note_clock(&reading);
 		return 0;
 	}
 	if (command == TC_IOC_CHECK)

@@ -11,6 +11,7 @@
 #include "fine.h"
 #include "fingerprint.h"
 #include "flight.h"
+#include "hardware.h"
 #include "late.h"
 #include "leg.h"
 #include "lift.h"
@@ -34,7 +35,8 @@
 #include "verdict.h"
 
 #define TC_ALL_GROUPS \
-	(TC_GROUP_BOUNDARY | TC_GROUP_DEFAULT | TC_GROUP_FINE | TC_GROUP_PROBE | TC_GROUP_SCHED | TC_GROUP_STACKS)
+	(TC_GROUP_BOUNDARY | TC_GROUP_DEFAULT | TC_GROUP_FINE | TC_GROUP_PROBE | TC_GROUP_SCHED | TC_GROUP_STACKS | \
+	 TC_GROUP_HARDWARE)
 #define TC_MAX_TRIGGER_NS (3600 * NSEC_PER_SEC)
 
 DEFINE_MUTEX(tc_session_lock);
@@ -43,7 +45,7 @@ static bool tc_opened, tc_running;
 
 static struct tc_hook *const tc_core_hooks[] = {
 	tc_sched_hooks, tc_busy_hooks, tc_drop_hooks, tc_socket_hooks, tc_tcp_hooks, tc_connection_hooks, tc_fine_hooks,
-	tc_probe_hooks, tc_receive_hooks, tc_transmit_hooks, tc_lift_hooks,
+	tc_probe_hooks, tc_receive_hooks, tc_hardware_hooks, tc_transmit_hooks, tc_lift_hooks,
 };
 
 bool tc_session_running(void)
@@ -168,7 +170,7 @@ static int tc_session_start_locked(const struct tc_config *config)
 	if (err)
 		goto stop_filter;
 	tc_fingerprints_start();
-	err = tc_session_attach();
+	err = tc_hardware_start(config) ?: tc_session_attach();
 	if (err)
 		goto detach;
 	tc_running = true;
@@ -217,6 +219,15 @@ void tc_session_tend(void)
 		tc_busy_tend();
 		tc_stack_name_frames(false);
 	}
+	mutex_unlock(&tc_session_lock);
+}
+
+void tc_session_note_clock(const struct tc_nic_clock *reading)
+{
+	mutex_lock(&tc_session_lock);
+	if (tc_running)
+		tc_ring_write(TC_RECORD_EVENT, TC_POINT_NIC_CLOCK, reading->ns, reading->tsc, 0, reading->ifindex,
+			      reading->error);
 	mutex_unlock(&tc_session_lock);
 }
 

@@ -5,6 +5,7 @@
 #include "capsule.h"
 #include "fine.h"
 #include "fingerprint.h"
+#include "hardware.h"
 #include "leg.h"
 #include "order.h"
 #include "prelude.h"
@@ -257,8 +258,7 @@ static __always_inline bool tc_passes_on(const struct tc_device *device)
 	return device->kind == TC_VIRTUAL || (device->kind == TC_NIC && !list_empty(&device->dev->adj_list.lower));
 }
 
-static noinline void tc_transmit_traced(struct tc_flight *flight, const struct sk_buff *skb,
-					const struct net_device *dev)
+static noinline void tc_transmit_traced(struct tc_flight *flight, struct sk_buff *skb, const struct net_device *dev)
 {
 	struct tc_device *device = tc_device_find(dev);
 
@@ -273,6 +273,8 @@ static noinline void tc_transmit_traced(struct tc_flight *flight, const struct s
 		tc_fingerprints_follow(flight);
 		return;
 	}
+	if (unlikely(device->stamping))
+		tc_hardware_transmit(device, skb, flight->id);
 	tc_flight_log(flight, device->transmit_point, tc_now(), tc_thread(), 0, tc_stamp_detail(dev, 0));
 	if (tc_device_is_backend(device)) {
 		flight->taken = *tc_device_taken(device, skb);
@@ -290,8 +292,7 @@ static tc_rare struct tc_flight *tc_segment_flight(const struct sk_buff *skb, co
 }
 
 /* Software GSO runs between the two hooks, so segments are first seen here. */
-TC_HANDLER(tc_on_transmit, (void *hook, const struct sk_buff *skb, const struct net_device *dev),
-	   (hook, skb, dev))
+TC_HANDLER(tc_on_transmit, (void *hook, struct sk_buff *skb, const struct net_device *dev), (hook, skb, dev))
 {
 	struct tc_flight *flight = tc_leg_find(skb);
 

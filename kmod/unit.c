@@ -14,6 +14,7 @@
 #include "fine.c"
 #include "fingerprint.c"
 #include "flight.c"
+#include "hardware.c"
 #include "hook.c"
 #include "late.c"
 #include "leg.c"

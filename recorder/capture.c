@@ -18,6 +18,7 @@
 #include "points.h"
 #include "queue.h"
 #include "rings.h"
+#include "stamping.h"
 #include "status.h"
 #include "types.h"
 #include "util.h"
@@ -182,6 +183,7 @@ static void header_members(FILE *out, const void *unused)
 	types_json_drop_reasons(out);
 	status_json_points(out);
 	status_json_devices(out);
+	stamping_json(out);
 	node_json_clock(out);
 	vms_json(out);
 	fprintf(out, "\"keys\": %d, \"sample\": %u, \"path_mtu\": %u, \"flight_recorder\": %s", TC_KEYS,

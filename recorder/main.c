@@ -22,6 +22,7 @@
 #include "points.h"
 #include "queue.h"
 #include "rings.h"
+#include "stamping.h"
 #include "status.h"
 #include "types.h"
 #include "util.h"
@@ -240,7 +241,7 @@ static void await_news(int news, int signals, uint64_t until)
 static void record(int news, int signals)
 {
 	while (monotonic_ns() < run.stop_at) {
-		await_news(news, signals, earlier(run.stop_at, run.save_at));
+		await_news(news, signals, earlier(earlier(run.stop_at, run.save_at), stamping_tend(false)));
 		rings_tend();
 		(options.window_ns ? serve_window : serve_file)(monotonic_ns());
 		check_new_hooks();
@@ -261,7 +262,9 @@ static void finish(int news)
 	uint64_t lost;
 	bool drained;
 
+	stamping_tend(true);
 	rings_stop();
+	stamping_stop();
 	status_read();
 	if (options.window_ns)
 		answer_trigger();
@@ -285,7 +288,7 @@ static void finish(int news)
 
 static int list_points(void)
 {
-	options.config.groups |= TC_GROUP_DEFAULT | TC_GROUP_FINE | TC_GROUP_SCHED | TC_GROUP_STACKS;
+	options.config.groups |= TC_GROUP_DEFAULT | TC_GROUP_FINE | TC_GROUP_SCHED | TC_GROUP_STACKS | TC_GROUP_HARDWARE;
 	/* Attaching is the only test of a point. This filter matches nothing. */
 	options.config.carry = TC_ROOM_NONE;
 	filter_compile("len = 0", &options.config);
@@ -301,6 +304,7 @@ int main(int argc, char **argv)
 	int rings, signals, news;
 
 	options_parse(&options, argc, argv);
+	stamping_prepare(&options);
 	rings = rings_open();
 	hooks_check(NULL);
 	options.config.vhost_work = types_vhost_work();
@@ -310,7 +314,9 @@ int main(int argc, char **argv)
 	capture_prepare(&options);
 	queue_prepare(&options);
 	network_start();
+	stamping_start(&options);
 	rings_start(&options);
+	stamping_tend(false);
 	hooks_report();
 	if (options.pidfile && !(pidfile = fopen(options.pidfile, "we")))
 		die(EXIT_FAILURE, "%s: %s", options.pidfile, strerror(errno));

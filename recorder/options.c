@@ -35,6 +35,7 @@ static const char usage[] =
 	"  --late TIME              gather stacks where something takes longer than TIME (1ms)\n"
 	"  --no-stacks              leave out kernel stacks and a vCPU's exits\n"
 	"  --probe FUNCTION[:ARG]   add a point at a kernel function that takes an skb\n"
+	"  --hardware-stamps NIC    turn that NIC's own stamps on for the recording, and use them\n"
 	"  --list-points            print the points and exit\n"
 	"  --carry ROOM             auto, full, last or none: cap what capsules carry\n"
 	"  --arm DEVICE[=ROOM]      let capsules leave by this tap, vif or NIC\n"
@@ -122,6 +123,18 @@ static void add_armed(struct tc_config *config, char *value)
 		*room = 0;
 	}
 	config->armed[i].ifindex = device_index("--arm", value);
+}
+
+static void add_stamping(struct options *options, const char *value)
+{
+	unsigned int index = device_index("--hardware-stamps", value);
+
+	for (unsigned int i = 0; i < options->stamping_count; i++)
+		if (options->stamping[i] == index)
+			return;
+	if (options->stamping_count == TC_MAX_STAMPING)
+		die(EXIT_USAGE, "--hardware-stamps: at most %d NICs can be given", TC_MAX_STAMPING);
+	options->stamping[options->stamping_count++] = index;
 }
 
 static void add_lifted(struct options *options, const char *value)
@@ -216,7 +229,7 @@ static unsigned int groups_of(const char *profile, unsigned int unwanted)
 	X(NETNS, "netns", 1) X(PID, "pid", 1) X(CGROUP, "cgroup", 1) X(ROTATE, "rotate", 1) \
 	X(WINDOW, "window", 1) X(TRIGGER, "trigger", 1) X(DAEMON, "daemon", 1) X(FLUSH, "flush", 1) \
 	X(VERSION, "version", 0) X(SCHED_CPUS, "sched-cpus", 1) X(LIFTED_TO, "lifted-to", 1) X(BUFFER, "buffer", 1) \
-	X(LATE, "late", 1) X(NO_STACKS, "no-stacks", 0)
+	X(LATE, "late", 1) X(NO_STACKS, "no-stacks", 0) X(HARDWARE, "hardware-stamps", 1)
 #define OPTION_CODE(code, name, takes_value) OPT_##code,
 #define OPTION_ROW(code, name, takes_value) { name, takes_value, NULL, OPT_##code },
 enum { OPT_FIRST = 255, OPTIONS(OPTION_CODE) };
@@ -241,6 +254,7 @@ static void apply(struct options *options, int code, char *value)
 	case OPT_LIST: options->list_points = true; break;
 	case OPT_CARRY: options->carry = value; break;
 	case OPT_ARM: add_armed(config, value); break;
+	case OPT_HARDWARE: add_stamping(options, value); break;
 	case OPT_LIFTED_TO: add_lifted(options, value); break;
 	case OPT_SCHED_CPUS: set_sched_cpus(options, value); break;
 	case OPT_PATH_MTU: config->path_mtu = whole("--path-mtu", value, 68, 65535); break;

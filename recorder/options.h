@@ -17,6 +17,7 @@ struct options {
 	char **command;
 	uint64_t duration_ns, window_ns, flush_ns, rotate_bytes, buffer_bytes;
 	struct in6_addr lifted[TC_MAX_LIFTED];
+	unsigned int stamping[TC_MAX_STAMPING], stamping_count;	/* ifindexes */
 	struct cpus watched;
 	bool force, list_points;
 };

@@ -74,7 +74,7 @@ void rings_start(const struct options *options)
 		die(EXIT_USAGE, "--arm: a device is no Ethernet NIC, tap or vif; arm the members of a bridge or "
 		    "bond, and load the KVM or Xen module for a tap or vif");
 	case ENODEV:
-		die(EXIT_FAILURE, "--arm: a device has just gone; try again");
+		die(EXIT_FAILURE, "a device of --arm or --hardware-stamps has just gone; try again");
 	case ESRCH:
 		die(EXIT_USAGE, "--pid %u: no such process", options->config.pid);
 	case ENOENT:
@@ -87,6 +87,11 @@ void rings_start(const struct options *options)
 void rings_tend(void)
 {
 	ioctl(file, TC_IOC_TEND);
+}
+
+void rings_note_clock(const struct tc_nic_clock *reading)
+{
+	ioctl(file, TC_IOC_CLOCK, reading);
 }
 
 void rings_stop(void)

@@ -12,6 +12,7 @@ int rings_open(void);
 void rings_answer(const struct hook_line *hook, bool allowed);
 void rings_start(const struct options *options);
 void rings_tend(void);
+void rings_note_clock(const struct tc_nic_clock *reading);
 void rings_stop(void);
 void rings_close(void);
 void rings_drain(const struct cpus *cpus, ring_sink sink);

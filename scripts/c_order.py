@@ -20,7 +20,7 @@ ORDER = {
         "stack late sleep busy",  # evidence of what held a packet up
         "filter sample verdict",  # choosing packets
         "flight stamp fingerprint leg napi prelude sender stream",  # what is remembered between hooks
-        "device order capsule",  # where capsules may go, and putting them on
+        "device order capsule hardware",  # devices, the capsules that may go there, and their own stamps
         "tcp fine probe socket receive lift transmit drop connection sched",  # the hooks
         "session proc main unit",  # control
     ],
@@ -28,7 +28,7 @@ ORDER = {
         "util cpus json",  # the ground
         "btf types filter probe options",  # from the command line to a configuration
         "status rings hooks",  # talking to the modules
-        "node vms network",  # describing the node
+        "node vms network phc stamping",  # describing the node
         "queue drain capture",  # from the rings to the file
         "main",
     ],
