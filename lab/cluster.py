@@ -16,7 +16,7 @@ from typing import Any, Literal, TypeVar
 from timecapsule.lab import boot
 from timecapsule.lab.config import GuestGone, LabConfig, LabError, NodeFailed, find_node
 from timecapsule.lab.console import check_consoles, hang, read_console
-from timecapsule.lab.modules import build_modules
+from timecapsule.lab.modules import build_modules, build_shim
 from timecapsule.lab.progress import say
 from timecapsule.lab.relay import Wire
 from timecapsule.lab.state import State
@@ -68,6 +68,9 @@ class Lab:
         try:
             boot.await_hosts(hosts, lab.state)
             lab.each(lab._greet)
+            for host in hosts if config.nic == "igb" else ():
+                shim = build_shim(host.kernel).read_bytes()
+                lab.run(host.node.name, "cat >/tmp/shim.ko && insmod /tmp/shim.ko", input=shim)
             lab.state.config.write_text(json.dumps(asdict(config)))
         except BaseException:
             lab.down()

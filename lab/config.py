@@ -20,7 +20,7 @@ from timecapsule.lab.kernels import KERNELS
 Hypervisor = Literal["kvm", "xen"]
 Scheduler = Literal["credit", "credit2"]
 Suite = Literal["bookworm", "trixie"]
-Nic = Literal["virtio", "e1000e"]
+Nic = Literal["virtio", "e1000e", "igb"]
 
 MANAGEMENT_NET = "192.168.76"
 

@@ -3,7 +3,7 @@
 
 Debian 12's can keep a stale translation of code that another CPU has just patched, as Linux does to switch a
 tracepoint, and the host then dies with `Oops: int3`. So hosts with several CPUs get Debian 13's, which is
-unpacked into the cache and runs from there on its own libraries.
+unpacked into the cache and runs from there on its own libraries. Only that one has an igb.
 """
 
 import subprocess
@@ -23,7 +23,7 @@ FIRMWARE = ("usr/share/qemu", "usr/share/seabios")
 
 def find_emulator(config: LabConfig) -> list[str]:
     """The start of its command line."""
-    if config.host_cpus == 1:
+    if config.host_cpus == 1 and config.nic != "igb":
         require(QEMU)
         return [QEMU]
     folder = cached("lab/emulator", SUITE, _unpack, keep=1)
@@ -34,7 +34,7 @@ def find_emulator(config: LabConfig) -> list[str]:
 
 def _unpack(folder: Path) -> None:
     require("mmdebstrap", "tar")
-    say(f"fetching the QEMU of Debian's {SUITE} for hosts with several CPUs, once")
+    say(f"fetching the QEMU of Debian's {SUITE}, once")
     with tempfile.NamedTemporaryFile(dir=folder) as archive:
         fetch = [
             "mmdebstrap",

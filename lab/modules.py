@@ -18,6 +18,7 @@ from timecapsule.lab.root import require
 from timecapsule.lab.supply import Kernel
 from timecapsule.sources import MODULE_FOLDERS, SOURCE, source_files
 
+SHIM = Path(__file__).with_name("igb")
 # In namespaces of its own, where any user may mount and change the root. $1 is the root, $2 becomes its /tmp.
 ENTER = """root=$1; mount --bind "$2" "$root/tmp"; shift 2
     mount --rbind /dev "$root/dev"; mount --rbind /proc "$root/proc"
@@ -41,14 +42,30 @@ def build_modules(kernels: Iterable[Kernel]) -> Path:
 
 def compile_modules(kernel: Kernel, folder: Path, *settings: str) -> list[Path]:
     """Build in an empty folder, with these settings for `make`. Returns the modules."""
+    for part in MODULE_FOLDERS:
+        shutil.copytree(SOURCE / part, folder / part)
+    shutil.copy(SOURCE / "Kbuild", folder)
+    _make(kernel, folder, "-f", "kmod/Makefile", "BUILD=build", *settings)
+    return sorted(folder.glob("build/*.ko"))
+
+
+def build_shim(kernel: Kernel) -> Path:
+    """The module that makes the emulated igb stamp all that it receives."""
+
+    def build(folder: Path) -> None:
+        shutil.copytree(SHIM, folder, dirs_exist_ok=True)
+        _make(kernel, folder)
+
+    sources = (path.read_bytes() for path in sorted(SHIM.iterdir()))
+    return cached("lab/shim", digest(kernel.build, *sources), build, keep=8) / "shim.ko"
+
+
+def _make(kernel: Kernel, folder: Path, *words: str) -> None:
     if kernel.root:
         chroot = kernel.root.unpacked()
         kernel = replace(kernel, chroot=chroot, headers=chroot / "usr/src" / kernel.headers.name)
     require("make", "unshare" if kernel.chroot else "gcc")
-    for part in MODULE_FOLDERS:
-        shutil.copytree(SOURCE / part, folder / part)
-    shutil.copy(SOURCE / "Kbuild", folder)
-    command = ["make", "-s", f"-j{os.cpu_count()}", "-f", "kmod/Makefile", "BUILD=build", *settings]
+    command = ["make", "-s", f"-j{os.cpu_count()}", *words]
     if kernel.chroot:
         enter = ["unshare", "--map-root-user", "--mount", "sh", "-ec", ENTER, "sh", str(kernel.chroot)]
         command = [*enter, str(folder), *command, f"KDIR=/{kernel.headers.relative_to(kernel.chroot)}"]
@@ -61,7 +78,6 @@ def compile_modules(kernel: Kernel, folder: Path, *settings: str) -> list[Path]:
         raise LabError(f"cannot enter the compiler's folder ({cause}); allow user namespaces on this machine")
     if done.returncode:
         raise LabError(f"the modules do not build for Linux {kernel.release}:\n{said[-4000:]}")
-    return sorted(folder.glob("build/*.ko"))
 
 
 def _toolchain(kernel: Kernel) -> list[str]:

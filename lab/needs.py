@@ -15,6 +15,7 @@ BY_HYPERVISOR = {
     "xen": """XEN_PV XEN_DOM0 HVC_XEN XENFS XEN_DEV_EVTCHN XEN_GNTDEV XEN_GRANT_DEV_ALLOC XEN_NETDEV_BACKEND
         XEN_NETDEV_FRONTEND XEN_BLKDEV_BACKEND XEN_BLKDEV_FRONTEND""",
 }
+BY_NIC = {"virtio": "", "e1000e": "E1000E", "igb": "IGB PTP_1588_CLOCK"}
 # With the first our modules would be refused, and with the second they would not link.
 HARMFUL = "MODULE_SIG_FORCE TRIM_UNUSED_KSYMS"
 
@@ -26,7 +27,7 @@ def read_options(config: Path) -> dict[str, str]:
 def unmet(options: dict[str, str], lab: LabConfig) -> list[str]:
     """The settings that a kernel with these options must be given to boot in this lab."""
     built_in = BUILT_IN.split() + ["SMP"] * (max(lab.host_cpus, lab.vcpus) > 1)
-    either_way = f"{EITHER_WAY} {BY_HYPERVISOR[lab.hypervisor]}".split() + ["E1000E"] * (lab.nic == "e1000e")
+    either_way = f"{EITHER_WAY} {BY_HYPERVISOR[lab.hypervisor]} {BY_NIC[lab.nic]}".split()
     return [
         *(f"CONFIG_{name}=y" for name in built_in if options.get(name) != "y"),
         *(f"CONFIG_{name}=y" for name in either_way if name not in options),

@@ -45,7 +45,7 @@ def up(
     vcpus: Annotated[int, typer.Option(help="vCPUs of each guest.")] = 1,
     queues: Annotated[int, typer.Option(help="Queues of each guest's NIC.")] = 1,
     vhost: Annotated[bool, typer.Option(help="Without vhost-net, QEMU is the backend.")] = True,
-    nic: Annotated[str, typer.Option(metavar="virtio|e1000e", help="The hosts' NIC.")] = "virtio",
+    nic: Annotated[str, typer.Option(metavar="virtio|e1000e|igb", help="The hosts' NIC.")] = "virtio",
     links: Annotated[int, typer.Option(help="2 adds eth1 to the hosts, for a bond.")] = 1,
     libvirt: Annotated[bool, typer.Option("--libvirt", help="Define the guests under libvirtd.")] = False,
     kernel_args: Annotated[str, typer.Option(help="More for every kernel's command line.")] = "",
