@@ -38,7 +38,7 @@ _CAUSE_AFTER: dict[str, str] = {
     Point.NEIGHBOUR_WAIT: "neighbour-wait",
 }
 _PIECE = ["row", "column", "cause", "node", "thread", "culprit", "detail", "ns", *SEEN, *COUNTED]
-_BY_PLACE = [UNEXPLAINED, "slow-reader", "wire", UNTRACED]
+_BY_PLACE = [UNEXPLAINED, "slow-reader", "wire", "interrupt-deferred", UNTRACED]
 """These say only where the time went, so what a thread or a CPU did there goes before them."""
 
 
@@ -239,6 +239,8 @@ def _by_segment(
         return np.full(len(rows), UNTRACED)
     elif has(segment.start, Trait.READABLE) and has(segment.end, Trait.BY_READER):
         cause = "slow-reader"
+    elif segment.start == Point.NIC_HARDWARE_RECEIVE and has(segment.end, Trait.POLL_START):
+        cause = "interrupt-deferred"
     elif segment.layer == "wire":
         # Packets that the link held back arrive together, so those ahead are no evidence of a queue here.
         return np.full(len(rows), "wire")

@@ -125,3 +125,11 @@ CAUSES: dict[str, tuple[str, ...]] = {
         "Record again with --points fine, or --probe functions inside this segment, to narrow it down.",
     ),
 }
+LINK = (
+    "packets were delayed on the wire to {node}, before its NIC had them",
+    "Check the switches and links, and whether flow control pauses the sender (ethtool -S).",
+)
+IN_RING = (
+    "packets lay in a NIC's ring on {node} until its interrupt came",
+    "Check its adaptive coalescing (ethtool -c), and the idle states of the CPU that takes the interrupt.",
+)

@@ -4,8 +4,16 @@
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from timecapsule.analysis.findings.causes import CAUSES, QDISC, SHAPED, UNEXPLAINED, VM_THROTTLED
-from timecapsule.analysis.formats.points import Trait, has
+from timecapsule.analysis.findings.causes import (
+    CAUSES,
+    IN_RING,
+    LINK,
+    QDISC,
+    SHAPED,
+    UNEXPLAINED,
+    VM_THROTTLED,
+)
+from timecapsule.analysis.formats.points import Point, Trait, has
 from timecapsule.analysis.journeys.sites import UNTRACED, Segment
 from timecapsule.analysis.requests.parts import SERVER
 from timecapsule.analysis.summary.anonymize import Names
@@ -67,6 +75,10 @@ class Finding:
     def _words(self) -> tuple[str, ...]:
         if self.cause == "cpu-throttled" and self.of_a_vm:
             return VM_THROTTLED
+        if self.cause == "wire" and self.segment.endswith(Point.NIC_HARDWARE_RECEIVE):
+            return LINK
+        if self.cause == "interrupt-deferred" and not self.culprit:
+            return IN_RING
         return SHAPED if (self.cause, self.culprit) == ("queueing", QDISC) else CAUSES[self.cause]
 
     @property

@@ -51,4 +51,6 @@ class Strength:
 
     def bears_out(self, cause: str, evidence: object) -> bool:
         """A pause of the whole machine can land in any segment, so a segment alone must show a pattern."""
+        if cause == "interrupt-deferred":  # the NIC's own stamp says that the packet was there
+            return bool(evidence) or self.throughout or (self.recurs and self.share >= LARGE_SHARE)
         return cause not in BY_SEGMENT_ALONE or bool(evidence) or self.has_a_pattern

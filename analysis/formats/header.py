@@ -44,6 +44,14 @@ class Device(_Document):
     rx_usecs: NotRequired[Id]
 
 
+class StampingNic(_Document):
+    ifindex: Id
+    device: str
+    driver: str
+    transmit: str
+    receive: str
+
+
 class Vcpu(_Document):
     id: Id
     tid: NotRequired[Id]
@@ -85,6 +93,7 @@ class _Options(Tables, total=False):
     keys: Id
     sched_cpus: str
     devices: list[Device]
+    hardware_stamps: Annotated[list[StampingNic], Field(max_length=16)]
 
 
 class Header(_Options):

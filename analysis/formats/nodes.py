@@ -11,7 +11,9 @@ import numpy as np
 
 from timecapsule.analysis.formats.capture import Block, Capture, read_block
 from timecapsule.analysis.formats.header import Status, Tables, Vm
-from timecapsule.analysis.formats.records import LOW_HALF, RECORD, Name
+from timecapsule.analysis.formats.nicclock import NicClock
+from timecapsule.analysis.formats.points import Point, Trait, has
+from timecapsule.analysis.formats.records import LOW_HALF, RECORD, Name, Type
 from timecapsule.analysis.units import counted
 from timecapsule.calib.model import signed
 from timecapsule.errors import UserError
@@ -100,6 +102,34 @@ class Node:
             into["tsc"] -= np.where(older, self.bases[base - 1], self.bases[base])
         else:
             into["tsc"] -= np.int64(self.bases[0])
+        if self.nic_clocks:
+            self._place_nic_stamps(into)
+
+    @cached_property
+    def nic_clocks(self) -> dict[int, NicClock]:
+        """By ifindex."""
+        clocks = {}
+        for nic in self.header.get("hardware_stamps", []):
+            events = self.kept("clock_events")
+            own = events[(events["point"] == self.number(Point.NIC_CLOCK)) & (events["b"] == nic["ifindex"])]
+            clocks[nic["ifindex"]] = NicClock(own["tsc"], own["id"], own["c"], self.tsc_hz)
+        return clocks
+
+    @cached_property
+    def nic_error_ticks(self) -> int:
+        """The bound of its hardware stamps."""
+        return max((clock.error_ticks or 0 for clock in self.nic_clocks.values()), default=0)
+
+    def _place_nic_stamps(self, records: np.ndarray) -> None:
+        """Make them stamps like any other. One that cannot be placed loses its type, and so is skipped."""
+        numbers = [point["number"] for point in self.points if has(point["name"], Trait.BY_NIC)]
+        at = np.flatnonzero((records["type"] == Type.STAMP.value) & np.isin(records["point"], numbers))
+        records["type"][at], devices = 0, records["b"][at]
+        for ifindex, clock in self.nic_clocks.items():
+            own = at[devices == ifindex]
+            ticks, known = clock.place(records["c"][own], records["tsc"][own])
+            for field, value in (("type", Type.STAMP.value), ("tsc", ticks[known]), ("b", 0), ("c", ifindex)):
+                records[field][own[known]] = value
 
     def base_at(self, ticks: int) -> int:
         return self.bases[int(np.searchsorted(self.setbacks, ticks, side="right"))]

@@ -52,6 +52,8 @@ class Trait(Flag):
     """The stamp's thread is a vCPU."""
     BY_BACKEND = auto()
     BY_READER = auto()
+    BY_NIC = auto()
+    """The NIC took the stamp, by its own clock, and no CPU had a part in the segment that ends here."""
     IN_INTERRUPT = auto()
     """The stamp is taken in an interrupt's handler, which no softirq can keep waiting."""
     WAKES_GUEST = auto()
@@ -61,7 +63,7 @@ class Trait(Flag):
     """An event about the thread in the record's `id`."""
     THREAD_IN_B = auto()
     CLOCK = auto()
-    """An event that changes the node's TSC."""
+    """An event that changes the node's TSC, or ties another clock to it."""
 
 
 class Point(StrEnum):
@@ -95,6 +97,11 @@ class Point(StrEnum):
     CPU_SAMPLE = "cpu.sample"
     THREAD_SLEPT = "thread.slept"
     VCPU_OUTSIDE = "vcpu.outside"
+    NIC_TRANSMIT = "nic.transmit"
+    NIC_RECEIVE = "nic.receive"
+    NIC_HARDWARE_TRANSMIT = "nic.hardware_transmit"
+    NIC_HARDWARE_RECEIVE = "nic.hardware_receive"
+    NIC_CLOCK = "nic.clock"
     NIC_DEFERRED = "nic.deferred"
     NEIGHBOUR_WAIT = "neighbour.wait"
     NEIGHBOUR_SOUGHT = "neighbour.sought"

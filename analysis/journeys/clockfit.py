@@ -183,7 +183,7 @@ def clock_parts(name: str) -> tuple[int, int]:
 class Calibrator:
     """Fits batch after batch, and remembers the epochs that it has found."""
 
-    def __init__(self, rough: RoughClocks, method: str, exact: bool) -> None:
+    def __init__(self, rough: RoughClocks, method: str, exact: bool, with_nics: bool = True) -> None:
         self.rough, self.nodes, self.method, self.exact = rough, rough.nodes, method, exact
         self.cuts = [list(node.setbacks) for node in self.nodes]
         """For each node, the ticks at which its later epochs start."""
@@ -193,17 +193,28 @@ class Calibrator:
         self._events = [node.kept("clock_events") for node in self.nodes]
         self._history: Crossed = {}
         self._latest: Crossed = {}
+        self._with_nics = with_nics
+        stamping = with_nics and any(node.nic_clocks for node in self.nodes)
+        self._software = Calibrator(rough, method, exact, with_nics=False) if stamping else None
+        self.software_relations: list[calib.Relation] = []
+        """What the fits would have been without the NICs' stamps."""
 
     def next_batch(self) -> None:
+        if self._software:
+            self._software.next_batch()
         self._history = {pair: (tx[-HISTORY:], rx[-HISTORY:]) for pair, (tx, rx) in self._latest.items()}
 
     def fit(self, legs: Legs, sender: Array, receiver: Array, spans: Sequence[tuple[int, int]]) -> Fit:
-        crossed = dict(self._history)
+        if self._software:
+            self.software_relations += self._software.fit(
+                legs, sender, receiver, spans
+            ).timeline.relations.values()
+        crossed, (first_ticks, last_ticks) = dict(self._history), legs.bounding_ticks(self._with_nics)
         for rows in split_by(legs.node[sender] << 8 | legs.node[receiver]):
             left, came = sender[rows], receiver[rows]
             pair = int(legs.node[left[0]]), int(legs.node[came[0]])
             old = crossed.get(pair, (NOTHING, NOTHING))
-            crossed[pair] = np.r_[old[0], legs.last_ticks[left]], np.r_[old[1], legs.first_ticks[came]]
+            crossed[pair] = np.r_[old[0], last_ticks[left]], np.r_[old[1], first_ticks[came]]
             doors = legs.exit[left[0]], legs.entry[came[0]]
             if doors in ((Door.FRONTEND, Door.BACKEND), (Door.BACKEND, Door.FRONTEND)):
                 guest, host = pair if doors[0] == Door.FRONTEND else pair[::-1]

@@ -36,6 +36,8 @@ def clock_table(calibrator: Calibrator, relations: Sequence[Relation]) -> pd.Dat
                 "min_round_trip_ns": fits["min_round_trip_ns"].min(),
             }
         )
+        if software := [each.error_ns for each in calibrator.software_relations if each.clock == clock]:
+            rows[-1]["software_error_ns"] = float(np.quantile(software, 0.5, method="lower"))
     return pd.DataFrame(rows)
 
 

@@ -97,7 +97,7 @@ class Group:
         """Each stamp's bound against the reference clock; infinite where there is none."""
         error = np.empty(self.time_ns.shape)
         for column, site in enumerate(self.sites):
-            error[:, column] = self.source.fit.error_ns(
+            error[:, column] = self.source.sites.error_ns(site) + self.source.fit.error_ns(
                 site >> 8, self._field("tsc", column), self.time_ns[:, column]
             )
         return error
@@ -107,11 +107,13 @@ class Group:
         error, fit, last = np.zeros(len(self)), self.source.fit, len(self.sites) - 1
         for start, end in {*pairwise(range(last + 1)), (0, last)}:
             one, other = self.sites[start] >> 8, self.sites[end] >> 8
+            nics = sum(self.source.sites.error_ns(self.sites[column]) for column in (start, end))
             if not fit.exact(one, other):
                 ticks = self._field("tsc", start), self._field("tsc", end)
-                error = np.maximum(
-                    error, fit.error_between(one, ticks[0], other, ticks[1], self.time_ns[:, start])
-                )
+                between = fit.error_between(one, ticks[0], other, ticks[1], self.time_ns[:, start])
+                error = np.maximum(error, between + nics)
+            elif nics:
+                error = np.maximum(error, nics)
         return error
 
     def carried(self) -> Array:

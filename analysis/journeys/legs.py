@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from timecapsule.analysis.arrays import Array, find, firsts, mix, ranges, repeated, scatter, sort_by
+from timecapsule.analysis.formats.points import Trait
 from timecapsule.analysis.formats.records import LOW_HALF, TCP, Flag, Type, high_half
 from timecapsule.analysis.journeys.batch import Batch, Picked, Stamps, Streaks
 from timecapsule.analysis.journeys.sites import Door
@@ -34,6 +35,8 @@ class Legs:
         self._indexes: dict[int, tuple[pd.Index, Array]] = {}
         self._gather_stamps(picked.stamps, picked.streaks)
         self._sort_by_time()
+        if any(node.nic_clocks for node in batch.nodes):
+            self._check_nic_stamps()
         self._find_ends()
         self._read_forks()
         self._read_rewrites()
@@ -114,21 +117,57 @@ class Legs:
             for column in (self.at, self.ticks, self.site):
                 column[rows] = column[order]
 
-    def _find_ends(self) -> None:
-        """Each leg's first and last stamp that is no handover."""
-        packet = np.append(~self.sites.handover.take(self.site), True)
+    def _check_nic_stamps(self) -> None:
+        """A NIC's stamp counts only outside its leg's own. An interrupt before it was another packet's."""
+        sites, owner = self.sites, np.repeat(np.arange(self.size), self.count)
+        by_nic, handover = sites.having(Trait.BY_NIC)[self.site], sites.handover[self.site]
+        earlier = np.cumsum(~handover) - ~handover
+        opening = earlier == earlier[self.start[owner]]
+        came = by_nic & (sites.entry[self.site] == Door.NIC) & opening
+        after_driver = np.roll((sites.exit[self.site] == Door.NIC) & ~by_nic, 1) & (
+            np.roll(owner, 1) == owner
+        )
+        left = by_nic & (sites.exit[self.site] == Door.NIC) & after_driver & ~opening
+        keep = np.where(by_nic, came | left, ~(handover & opening & np.isin(owner, owner[came])))
+        self.at, self.ticks, self.site = self.at[keep], self.ticks[keep], self.site[keep]
+        self.count = np.bincount(owner[keep], minlength=self.size)
+        self.start = np.cumsum(self.count) - self.count
+
+    def _ends(self, passed_over: Array) -> tuple[Array, Array, Array]:
+        """Which legs have a stamp at any other site, and the positions of their first and last such."""
+        packet = np.append(~passed_over.take(self.site), True)
         first, end = self.start.copy(), self.start + self.count
         moving = np.flatnonzero(~packet[first])
         while len(moving):
             first[moving] = position = first[moving] + 1
             moving = moving[~packet[position]]
-        self.stamped = first < end
-        seen = slice(None) if self.stamped.all() else self.stamped
-        last = np.where(self.stamped, end - 1, -1)
+        stamped = first < end
+        last = np.where(stamped, end - 1, -1)
         moving = np.flatnonzero(~packet[last])
         while len(moving):
             last[moving] = position = last[moving] - 1
             moving = moving[~packet[position]]
+        return stamped, first, last
+
+    def bounding_ticks(self, with_nics: bool) -> tuple[Array, Array]:
+        """The latest that each leg can have entered its node, and the earliest that it can have left."""
+        if not any(node.nic_clocks for node in self.batch.nodes):
+            return self.first_ticks, self.last_ticks
+        by_nic = self.sites.having(Trait.BY_NIC)
+        doubt = by_nic * np.repeat([node.nic_error_ticks for node in self.batch.nodes], 256)
+        seen, first, last = self._ends(self.sites.handover | (by_nic & (not with_nics)))
+        came, left = self.began.copy(), self.began.copy()
+        came[seen] = self.ticks[first[seen]] + doubt[self.site[first[seen]]]
+        left[seen] = self.ticks[last[seen]] - doubt[self.site[last[seen]]]
+        if with_nics:  # a NIC's clock that is poorly known must not make them worse
+            software = self.bounding_ticks(with_nics=False)
+            return np.minimum(came, software[0]), np.maximum(left, software[1])
+        return came, left
+
+    def _find_ends(self) -> None:
+        """Each leg's first and last stamp that is no handover."""
+        self.stamped, first, last = self._ends(self.sites.handover)
+        seen = slice(None) if self.stamped.all() else self.stamped
         self.first_ticks, self.last_ticks = self.began.copy(), self.began.copy()
         self.first_ticks[seen], self.last_ticks[seen] = self.ticks[first[seen]], self.ticks[last[seen]]
         first_site, self.last_site = self.node << 8, self.node << 8

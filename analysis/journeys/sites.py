@@ -98,6 +98,11 @@ class Sites:
     def node(self, site: int) -> Node:
         return self.nodes[site >> 8]
 
+    def error_ns(self, site: int) -> float:
+        """Of a stamp against its own node's TSC."""
+        node = self.node(site)
+        return node.nic_error_ticks * 1e9 / node.tsc_hz if self.having(Trait.BY_NIC)[site] else 0.0
+
     def segment(self, start: int, end: int) -> Segment:
         if (start, end) not in self._segments:
             self._segments[start, end] = self._describe(start, end)

@@ -48,4 +48,5 @@ def briefly(report: Report) -> str:
         layers = sorted(stack.items(), key=lambda item: -item[1])
         figures.append(f"Near {at}: " + ", ".join(f"{x} {format_ns(ns)}" for x, ns in layers[:3] if ns))
     title = f"Time Capsule report: {report.title}"
-    return screen(title, sections.answer(report), report.missing + report.warnings, figures, report.setup)
+    caveats = sections.by_node(report.nodes, report.missing + report.warnings)
+    return screen(title, sections.answer(report), caveats, figures, report.setup)

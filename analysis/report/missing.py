@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from timecapsule.analysis.formats.benchmarks.benchmark import Benchmark
 from timecapsule.analysis.formats.nodes import Node
 from timecapsule.analysis.formats.points import FIRES_WITH
+from timecapsule.analysis.report.hardware import hardware_of, unstamped
 from timecapsule.analysis.summary.agreement import Match
+from timecapsule.analysis.summary.anonymize import Names
 from timecapsule.analysis.summary.summarize import Summary
 from timecapsule.analysis.trace import Trace
 from timecapsule.analysis.units import counted, format_ns, format_share
@@ -24,6 +26,17 @@ _NOTABLE = 1.25
 
 
 def missing(
+    trace: Trace,
+    summary: Summary,
+    names: Names,
+    workload: Benchmark | None = None,
+    agreement: Match | None = None,
+) -> list[str]:
+    lines = map(names.text, _missing(trace, summary, workload, agreement))
+    return [*lines, *unstamped(hardware_of(trace, summary, names))]
+
+
+def _missing(
     trace: Trace, summary: Summary, workload: Benchmark | None, agreement: Match | None
 ) -> Iterator[str]:
     yield from _absent(trace)

@@ -12,6 +12,7 @@ from timecapsule.analysis.findings.finding import Cluster, Finding
 from timecapsule.analysis.findings.rank import find
 from timecapsule.analysis.formats.benchmarks import read_benchmark, read_full_log
 from timecapsule.analysis.formats.benchmarks.benchmark import Benchmark
+from timecapsule.analysis.report.hardware import hardware_of
 from timecapsule.analysis.report.missing import missing
 from timecapsule.analysis.report.requests import requests_json, tcp_json, vms_json
 from timecapsule.analysis.report.setup import Setup, environment_of, setup_of
@@ -36,6 +37,7 @@ class Report:
     nodes: dict[str, dict[str, Any]]
     environment: dict[str, dict[str, str]]
     clocks: list[dict[str, Any]]
+    hardware: list[dict[str, Any]]
     lost_records: int
     warnings: list[str]
     missing: list[str]
@@ -86,6 +88,7 @@ class Report:
             "workload": self.workload.as_json() if self.workload else None,
             "agreement": self.agreement.as_json() if self.agreement else None,
             "clocks": self.clocks,
+            "hardware_stamps": self.hardware,
             "nodes": self.nodes,
             "environment": self.environment,
             "setup": self.setup.as_json(),
@@ -123,10 +126,11 @@ def build(trace: Trace, selection: Selection, anonymize: bool = False) -> Report
             }
             for row in json.loads(trace.clocks.to_json(orient="records"))
         ],
+        hardware=hardware_of(trace, summary, names),
         lost_records=int(trace.lost_records),
         warnings=[names.text(warning) for warning in warnings],
         # The workload's own figures are of the whole run.
-        missing=[*map(names.text, missing(trace, whole, None if wider else workload, agreement))],
+        missing=missing(trace, whole, names, None if wider else workload, agreement),
         workload=workload,
         agreement=agreement,
         setup=setup_of(trace, names),

@@ -8,7 +8,7 @@ column of pixels: if automatic layout made it narrower, a single slow journey co
 import io
 import textwrap
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,7 @@ from matplotlib.ticker import Locator, LogLocator, MaxNLocator, NullLocator
 from numpy.typing import NDArray
 
 from timecapsule.analysis.findings.patterns import Change
+from timecapsule.analysis.formats.points import Point
 from timecapsule.analysis.journeys.sites import UNTRACED, Segment
 from timecapsule.analysis.requests.parts import CLIENT, RESEND, SERVER
 from timecapsule.analysis.summary.direction import STACKS, Direction
@@ -144,8 +145,9 @@ def _layers(directions: Sequence[Direction]) -> list[str]:
     return [layer for layer in COLOURS if any(d.layer_sums.get(layer) for d in directions)]
 
 
-def layer_legend(figure: Figure, layers: Sequence[str]) -> None:
-    longer = {SERVER: "server application", "wire": "wire (with both NICs)"} if len(layers) <= 6 else {}
+def layer_legend(figure: Figure, layers: Sequence[str], segments: Iterable[str]) -> None:
+    wire = "wire" if any(Point.NIC_HARDWARE_RECEIVE in name for name in segments) else "wire (with both NICs)"
+    longer = {SERVER: "server application", "wire": wire} if len(layers) <= 6 else {}
     keys = [Patch(color=COLOURS[layer], label=longer.get(layer, layer)) for layer in layers]
     if keys:
         figure.legend(handles=keys, loc="upper center", ncols=len(keys), handlelength=1, columnspacing=1.6)
@@ -177,7 +179,7 @@ def over_time(directions: Sequence[Direction], changes: Sequence[Change]) -> Fig
     headroom = _headroom(titles)
     pitch = 270 + headroom
     figure = new_figure(_TOP + pitch * len(directions))
-    layer_legend(figure, _layers(directions))
+    layer_legend(figure, _layers(directions), (s.name for d in directions for s in d.segments))
     for row, (direction, bars, title) in enumerate(zip(directions, panels, titles, strict=True)):
         axes = new_axes(figure, 84, _TOP + headroom + pitch * row, _COLUMNS, 204)
         axes.set_title(title, **TITLE)
@@ -243,7 +245,7 @@ def breakdown(directions: Sequence[Direction]) -> Figure:
     headroom = _headroom(titles)
     pitch = 192 + headroom
     figure = new_figure(48 + pitch * len(directions))
-    layer_legend(figure, _layers(directions))
+    layer_legend(figure, _layers(directions), (s.name for d in directions for s in d.segments))
     for row, (direction, title) in enumerate(zip(directions, titles, strict=True)):
         axes = new_axes(figure, left, _TOP + headroom + pitch * row, width, 144)
         axes.set_title(title, **TITLE)

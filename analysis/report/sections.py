@@ -2,11 +2,13 @@
 """The words and tables of a report, shared by all its forms."""
 
 from collections import defaultdict
+from collections.abc import Container
 
 from timecapsule.analysis.findings.finding import Finding
 from timecapsule.analysis.journeys.sites import UNTRACED, Segment
 from timecapsule.analysis.report import requests, setup
 from timecapsule.analysis.report.document import Block, Bullets, Code, Section, Table
+from timecapsule.analysis.report.hardware import hardware_section
 from timecapsule.analysis.report.model import Report
 from timecapsule.analysis.requests.parts import CLIENT, RESEND, SERVER
 from timecapsule.analysis.summary.detail import Journey
@@ -31,7 +33,7 @@ def opening(report: Report) -> list[Section]:
     if report.selection:
         first.blocks.append(f"Selected: {report.selection}.")
     for lead, lines in (("What is missing:", report.missing), ("Read with care:", report.warnings)):
-        first.blocks += [Bullets(_by_node(report, lines), lead)] if lines else []
+        first.blocks += [Bullets(by_node(report.nodes, lines), lead)] if lines else []
     return [first, *_findings(report)]
 
 
@@ -46,7 +48,8 @@ def tables(report: Report) -> list[Section]:
 
 
 def closing(report: Report) -> list[Section]:
-    sections = [_losses(report), _nodes(report), setup.section(report.setup), _counters(report)]
+    sections = [_losses(report), *hardware_section(report.hardware, report.clocks)]
+    sections += [_nodes(report), setup.section(report.setup), _counters(report)]
     if report.setup.commands:
         sections.append(Section("To reproduce", [Code(report.setup.commands)], detail=True))
     if others := setup.by_nodes(setup.not_in(report.setup, report.environment)):
@@ -63,12 +66,12 @@ def everything(report: Report) -> list[Section]:
     return [*opening(report), *tables(report), *worst, *closing(report)]
 
 
-def _by_node(report: Report, warnings: list[str]) -> list[str]:
+def by_node(known: Container[str], warnings: list[str]) -> list[str]:
     """The warnings, with those that differ only in their node said once."""
     nodes: dict[str, list[str]] = defaultdict(list)
     for warning in warnings:
         node, _, text = warning.partition(": ")
-        nodes[text if node in report.nodes else warning] += [node] if node in report.nodes else []
+        nodes[text if node in known else warning] += [node] if node in known else []
     return [f"{', '.join(names)}: {text}" if names else text for text, names in nodes.items()]
 
 
@@ -161,7 +164,12 @@ def _layers(report: Report) -> Section:
         section.blocks.append(Table(head, rows, range(1, 5)))
     note = "Percentiles do not add, so each column is the mean of the journeys near that percentile."
     if any(direction.layer_sums["wire"] for direction in directions):
-        note += " The wire includes both NICs."
+        stamped = any(row["sent_stamped"] or row["received_stamped"] for row in report.hardware)
+        note += (
+            " A NIC that stamped the packet counts as its host."
+            if stamped
+            else " The wire includes both NICs."
+        )
     if any(direction.layer_sums[UNTRACED] for direction in directions):
         note += " An untraced stretch holds a node of which there is no record, and any wire."
     if not report.summary.by_requests and (unpaired := report.summary.counts.get("unpaired_replies")):

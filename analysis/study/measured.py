@@ -109,7 +109,7 @@ def measure(
         counts=counts | {"unanswered": requests.counts["unanswered"]},
         facts=_facts(trace, names),
         warnings=[names.text(warning) for warning in trace.warnings + run_warnings(trace, names)],
-        missing=[names.text(line) for line in missing(trace, summary, None, None)],
+        missing=missing(trace, summary, names),
     )
     return measured, durations
 

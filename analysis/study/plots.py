@@ -34,13 +34,17 @@ def _in_time(axes: Axes, which: str) -> None:
     axis.grid(True)
 
 
+def _legend(figure: Figure, study: Study) -> None:
+    layer_legend(figure, study.layers, (name for run in study.measured.values() for _, name in run.series))
+
+
 def cells(study: Study) -> Figure:
     shown = [cell for cell in study.grid if cell.runs][:MOST_CELLS]
     labels = [fitted(describe_settings(cell.settings), SMALL, 260) for cell in shown]
     left = 40 + round(max(text_width(line, SMALL) for label in labels for line in label.split("\n")))
     height = len(shown) * max(44, 14 + 16 * max(label.count("\n") + 1 for label in labels))
-    figure, width = new_figure(height + 130), (1120 - left) // 2
-    layer_legend(figure, study.layers)
+    figure, width = new_figure(height + 130), (1110 - left) // 2
+    _legend(figure, study)
     for column, at in enumerate(AT):
         axes = new_axes(figure, left + column * (width + 50), 78, width, height)
         axes.set_title(at, **TITLE)
@@ -69,7 +73,7 @@ def _draw_cells(axes: Axes, shown: list[Cell], layers: list[str], at: str) -> No
 def against_settings(study: Study, keys: list[str]) -> Figure:
     pitch = 360
     figure = new_figure(40 + pitch * len(keys))
-    layer_legend(figure, study.layers)
+    _legend(figure, study)
     for row, key in enumerate(keys):
         groups = {spell(value): some for value in study.vary[key] if (some := study.cells_with(key, value))}
         step = -(-len(groups) // _MOST_TICKS)

@@ -4,6 +4,7 @@
 from timecapsule.analysis.formats.study import describe_settings, spell
 from timecapsule.analysis.report import brief, setup
 from timecapsule.analysis.report.document import Block, Bullets, Code, Section, Table
+from timecapsule.analysis.report.sections import by_node
 from timecapsule.analysis.study import bootstrap
 from timecapsule.analysis.study.measured import END_TO_END
 from timecapsule.analysis.study.model import AT, CONFIDENCE, TOLERANCE, Cell, Effect, Study
@@ -114,7 +115,7 @@ def opening(study: Study) -> list[Section]:
     first = Section(f"Time Capsule study: {study.title}", [answer(study)])
     first.blocks += [f"Selected: {study.selection}."] * bool(study.selection)
     for lead, lines in (("What is missing:", study.missing), ("Read with care:", study.warnings)):
-        first.blocks += [Bullets(lines, lead)] if lines else []
+        first.blocks += [Bullets(by_node(study.setup.nodes, lines), lead)] if lines else []
     return [first, _cells(study)]
 
 
@@ -140,4 +141,10 @@ def briefly(study: Study) -> str:
     rows = rows if len(rows) <= 5 else [*rows[:4], f"and {len(rows) - 4} more cells"]
     head = [f"By {', '.join(study.vary)}, with {CONFIDENCE:.0%} intervals:"] * bool(study.vary)
     title = f"Time Capsule study: {study.title}"
-    return brief.screen(title, answer(study), study.missing + study.warnings, head + rows, study.setup)
+    return brief.screen(
+        title,
+        answer(study),
+        by_node(study.setup.nodes, study.missing + study.warnings),
+        head + rows,
+        study.setup,
+    )

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: MIT
 """Waits that are no thread's: for a NIC's interrupt, and for a neighbour's address.
 
-No record says when a packet came into a NIC's ring. It is taken to have lain there for as much of its segment
-as the interrupt was held back.
+Only a hardware stamp says when a packet came into a NIC's ring. It is taken to have lain there for as much of
+its segment as the interrupt was held back.
 """
 
 import ipaddress

@@ -34,7 +34,7 @@ ASKED = ["journey", "segment", "start", "end", "site", "stamp_cpu", "stamp_threa
 """`domain` is that of a Xen guest which is meant in place of its dom0, and `device` the one whose poll
 the segment waits for; or else -1."""
 _OPEN = [*ASKED, "opens", "closes", "across"]
-"""With the bounds of the whole segment, and whether it began on another node."""
+"""With the bounds of the whole segment, and whether it began on another node or in the NIC."""
 STEAL, NIC, NEIGHBOUR, CPU = "steal", "nic", "neighbour", "cpu"
 """The kinds of wait that are no thread's."""
 _STOLEN_PART = 0.25
@@ -57,7 +57,8 @@ def _polled_devices(group: Group, row: Array, column: Array) -> Array:
 def _long_segments(groups: Sequence[Group], segments: dict[Segment, int]) -> pd.DataFrame:
     parts = [np.empty((len(ASKED), 0), np.int64)]
     for group in groups:
-        row, column = np.nonzero(group.durations() >= MIN_SEGMENT_NS)
+        by_nic = group.source.sites.having(Trait.BY_NIC)[group.sites[1:]]
+        row, column = np.nonzero((group.durations() >= MIN_SEGMENT_NS) & ~by_nic)
         if len(row):
             codes = np.array([segments.setdefault(segment, len(segments)) for segment in group.segments])
             at, site = group.at[row, column + 1], np.array(group.sites)[column + 1]
@@ -385,8 +386,8 @@ class Waits:
     def explain_spans(self, asked: pd.DataFrame, segments: Sequence[Segment]) -> pd.DataFrame:
         """The same for rows of ASKED, each of which ends at a stamp and names one of the segments."""
         self.pieces = Pieces()
-        across = np.array([each.start_node != each.end_node for each in segments], bool)[asked["segment"]]
-        asked = asked.assign(opens=asked["start"], closes=asked["end"], across=across)
+        across = np.array([x.start_node != x.end_node or has(x.start, Trait.BY_NIC) for x in segments], bool)
+        asked = asked.assign(opens=asked["start"], closes=asked["end"], across=across[asked["segment"]])
         for index in np.unique(asked["site"].to_numpy() >> 8).tolist():
             self._on_node(index, asked[asked["site"].to_numpy() >> 8 == index])
         return self.pieces.frame(segments)

@@ -31,7 +31,7 @@ MODES = {
 }
 DEFAULT_RATE = 100
 # A file that is older than these keys may have a node of such a name.
-LATER_KEYS = ("port_check", "self_test", "stacks", "late", "values", "study")
+LATER_KEYS = ("port_check", "self_test", "stacks", "late", "hardware_stamps", "values", "study")
 VALUE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 NODE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,30}")
 
@@ -200,6 +200,7 @@ class Experiment(Table):
     probes: list[Text] = []
     stacks: bool = True
     late: Annotated[Seconds, Field(ge=50e-6, le=1)] | None = None
+    hardware_stamps: bool = False
     sample: Positive = 1
     carry: Literal["auto", "full", "last", "none"] = "auto"
     path_probe: bool = True

@@ -109,6 +109,8 @@ class Plan:
         words = ["--node", node.name, "--points", experiment.points, "--sample", str(experiment.sample)]
         words += [word for probe in experiment.probes for word in ("--probe", probe)]
         words += ["--no-stacks"] * (not experiment.stacks)
+        if experiment.hardware_stamps:
+            words += [word for nic in node.uplinks for word in ("--hardware-stamps", nic)]
         if experiment.late is not None:
             words += ["--late", f"{round(experiment.late * 1e6)}us"]
         if experiment.trigger is not None:
@@ -201,6 +203,8 @@ def make_plan(experiment: Experiment, facts: Mapping[str, Facts]) -> Plan:
             plan.notes.append(f"{node.name}: xentrace is left out, since {why}")
         warnings = (check for check in _health(node) if check.level == "warn")
         plan.remarks += [f"{node.name}: {check.topic}: {check.finding}" for check in warnings]
+    if experiment.hardware_stamps and not any(node.uplinks for node in plan.traced):
+        plan.notes.append("the workload crosses no NIC of a traced node, so there are no hardware stamps")
     if doubt := topology.nat_doubt(nodes[workload.client], nodes[workload.server], workload.address):
         plan.notes.append(doubt)
     return plan

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from timecapsule.cli.node.modules import CORE, headers_mend
-from timecapsule.cli.node.survey import WORK_DIRS, Facts, role_of
+from timecapsule.cli.node.survey import GUEST_DRIVERS, WORK_DIRS, Facts, role_of
 
 OLDEST_KERNEL = (5, 10)
 OLDEST_RHEL_8 = 305  # the build of 4.18.0 in RHEL 8.4
@@ -150,6 +150,23 @@ def _blind_paths(facts: Facts) -> Iterator[Check]:
         yield Check("ok", "paths", "no vhost-user, SR-IOV, vDPA, offloaded tc or XDP")
 
 
+def _stamps(facts: Facts) -> Iterator[Check]:
+    """What `hardware_stamps` would get from each NIC, by `ethtool -T`."""
+    for link in (link for link in facts.links.values() if link.is_nic):
+        said = facts.text(f"stamps {link.name}")
+        modes, _, filters = said.partition("Transmit Timestamp Modes:")[2].partition("Receive Filter Modes:")
+        gives = ["what it sends"] * ("on" in modes.split()) + ["all that it receives"] * (
+            "all" in filters.split()
+        )
+        if not said and link.driver not in GUEST_DRIVERS:
+            finding = "is not known to stamp anything; ethtool would tell"
+        elif not gives or not re.search(r"(Hardware Clock|provider index): \d", said):
+            finding = "stamps nothing"
+        else:
+            finding = f"stamps {' and '.join(gives)}{', and no more' * (len(gives) == 1)}"
+        yield Check("ok", "NIC stamps", f"{link.name} ({link.driver}) {finding}")
+
+
 def _room(facts: Facts) -> Iterator[Check]:
     if not facts.work_dir:
         mend = "set 'work_dir' to a folder that exists, is writable and is not mounted noexec"
@@ -168,7 +185,7 @@ def _room(facts: Facts) -> Iterator[Check]:
 def examine(facts: Facts, modules_given: bool = False) -> list[Check]:
     checks = [*_kernel(facts), *_modules(facts, modules_given), *_signing(facts), *_clock(facts)]
     checks += _kvm(facts) if facts.hypervisor == "kvm" else []
-    checks += [*_blind_paths(facts), *_room(facts)]
+    checks += [*_blind_paths(facts), *_stamps(facts), *_room(facts)]
     if facts.text("user") != "0":
         checks.append(Check("warn", "user", "not root, so guests and debugfs are hidden", "run it with sudo"))
     return checks

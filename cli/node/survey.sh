@@ -167,6 +167,13 @@ survey_health() {
 		[ ! -e "$path/device/nodename" ] || continue # a Xen vif
 		case $(tc filter show dev "${path##*/}" ingress 2>/dev/null) in *[[:space:]]in_hw*) echo "${path##*/}" ;; esac
 	done
+	for path in /sys/class/net/*/device/driver; do
+		name=${path#/sys/class/net/}
+		if ! have ethtool || ! cd -P "$path" 2>/dev/null; then continue; fi
+		case ${PWD##*/} in virtio_net | vif) continue ;; esac
+		section "stamps ${name%%/*}"
+		ethtool -T "${name%%/*}" 2>/dev/null
+	done
 	section recording
 	grep -s '^recording 1' /proc/timecapsule/status
 	section run

@@ -28,6 +28,8 @@ class Rig:
         }
         self.versions: dict[str, str] = {}
         """What each node said of them."""
+        self.settings: dict[tuple[str, str], str] = {}
+        """And what each said last to a script that looks at its settings."""
         self.open_ports: set[Hashable] = set()
         self.paths: dict[Hashable, Outcome] = {}
         """The checks and probes that have been made, by all that they depend on."""
@@ -97,6 +99,19 @@ class Rig:
         self.versions[name] = space.run(
             *(modules.lift_until_undone() if lifting else []),
             versions_script(guests or node.facts.domains[:1]),
+        )
+
+    def runs_commands(self, name: str) -> bool:
+        """Whether any run has commands of the user's own for that node."""
+        loads = (
+            load
+            for plan in self.plans
+            for load in plan.loads
+            if load.spec.command or getattr(load.spec, "undo", None)
+        )
+        steps = (step for plan in self.plans for step in plan.experiment.prepare)
+        return any(name in (load.client, load.server) for load in loads) or any(
+            step.node == name for step in steps
         )
 
     @property

@@ -102,9 +102,13 @@ class Run:
         devices = [name for name, link in node.facts.links.items() if link.is_nic] + node.taps
         taps = {nic.device for domain in node.facts.domains for nic in domain.nics}
         crossed = [name for on, name in plan.devices if on == node.name and name in (*devices, *taps)]
-        output = self.spaces[node.name].run(*scripts, environment_script(devices, crossed))
+        looking = environment_script(devices, crossed)
+        # Where none of the user's commands runs, an earlier run has seen all that there is to see.
+        seen = None if self.rig.runs_commands(node.name) else self.rig.settings.get((node.name, looking))
+        output = self.spaces[node.name].run(*scripts, "" if seen else looking)
+        seen = self.rig.settings[node.name, looking] = seen or output
         self.environments[node.name] = parse_environment(
-            self.rig.versions[node.name] + output, node.facts.domains
+            self.rig.versions[node.name] + seen, node.facts.domains
         )
 
     def _start_probe_server(self) -> list[str]:
@@ -223,7 +227,7 @@ class Run:
         return [self.plan.nodes[name] for name in self.rig.reachable]
 
     def stop(self) -> None:
-        """End the traffic, and then the recorders, so that no journey is cut short."""
+        """End the traffic, and then the recorders, so that no journey is cut short. Collect each node."""
         load = self.plan.workload
         if not self.spaces[load.client].lost and (self.driver.exit_status is None or self.plan.clock_probes):
             with self._whatever_happens():
@@ -234,6 +238,8 @@ class Run:
         def stop_one(node: Node) -> None:
             with self._whatever_happens():
                 self.stop_recorder(node)
+            if node.name in self.rig.reachable:
+                self.collect(node)
 
         side_by_side(stop_one, self._reachable())
 
@@ -259,7 +265,6 @@ class Run:
             if last:
                 self.journal.step("collecting the captures, and putting the nodes back")
             self.stop()
-            side_by_side(self.collect, self._reachable())
         if not (last or self.interrupted or self.journal.errors):
             side_by_side(start_over, self._reachable())
             while not self.rig.events.empty():  # or the next run would take them for its own

@@ -390,3 +390,40 @@ def test_the_path_between_guests_of_one_host_has_no_nic(cluster):
     cluster["host-a"].links["vnet7"] = Link("vnet7", master="br0")
     cluster["host-a"].domains.append(Domain("other", "kvm", nics=[Nic("bridge", "d2", "vnet7")]))
     assert crossed(plan_for(cluster)) == "guest-a:eth0 host-a:vnet0 host-a:br0 host-a:vnet7 guest-b:eth0"
+
+
+def test_hardware_stamps_are_asked_of_the_uplinks_alone(cluster):
+    plan = plan_for(cluster, hardware_stamps=True)
+    asked = {name: " ".join(plan.recorder_args(node, [])) for name, node in plan.nodes.items()}
+    assert "--hardware-stamps ens1 --hardware-stamps ens2 --" in asked["host-a"]
+    assert "hardware" not in asked["guest-a"] + plan_for(cluster).describe()
+
+
+@pytest.mark.parametrize(
+    ("clock", "modes", "filters", "finding"),
+    [
+        (
+            "PTP Hardware Clock: 0",
+            "\n\toff\n\ton",
+            "\n\tnone\n\tall",
+            "what it sends and all that it receives",
+        ),
+        (
+            "Hardware timestamp provider index: 1",
+            "\n\ton",
+            "\n\tnone\n\tptpv2-event",
+            "what it sends, and no more",
+        ),
+        (
+            "PTP Hardware Clock: 2",
+            " none",
+            "\n\tall      (HWTSTAMP_FILTER_ALL)",
+            "all that it receives, and no more",
+        ),
+        ("PTP Hardware Clock: none", " none", " none", "nothing"),
+    ],
+)
+def test_doctor_says_what_a_nic_can_stamp(clock, modes, filters, finding):
+    said = f"{clock}\nHardware Transmit Timestamp Modes:{modes}\nHardware Receive Filter Modes:{filters}"
+    node = facts([Link("ens1", driver="ice")], {}, **{"stamps ens1": said})
+    assert [c.finding for c in examine(node) if c.topic == "NIC stamps"] == [f"ens1 (ice) stamps {finding}"]

@@ -25,6 +25,7 @@ PARTS = {
     "harm": r"payloads|order|harm|capsule_fuzz",
     "limits": r"limits|hooks|nics",
     "runs": r"experiments|failures|gone|lifetime",
+    "hardware": r"hardware",
     "studies": r"studies",
     "scenarios": r"scenarios|schedulers",
     "paths": rf"paths(?!{_DEBUG})",
