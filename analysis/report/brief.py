@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """One screen of plain text, for the top of an e-mail."""
 
+import itertools
 import re
 
 from timecapsule.analysis.report import sections
@@ -23,13 +24,14 @@ def _set_up(setup: Setup) -> list[str]:
 
     versions = {"Linux": distinct("kernel"), "Xen": distinct("Xen", r"xen_version\s*: (\S+)")}
     versions |= {"QEMU": distinct("QEMU", r"(?m)^\d\S*"), "libvirt": distinct("libvirt")}
-    prepared = (line.removeprefix("# ") for line in setup.commands if line.startswith(("# With", "# First")))
+    before = itertools.takewhile(lambda line: not line.startswith(("# The", "# Last")), setup.commands)
+    prepared = (line.lstrip("# ") for line in before if line.startswith("#"))
     items = [
         ("Workload", re.sub(r" --full-(rtt|log \S+)", "", setup.workload), 2),
         ("Versions", "; ".join(f"{name} {text}" for name, text in versions.items() if text), 2),
         ("CPU", distinct("CPU"), 1),
         ("Path", setup.route(), 3),
-        ("Prepared", "; ".join(prepared), 1),
+        ("Prepared", "; ".join(prepared).replace(":;", ":"), 1),
     ]
     return [line for lead, text, most in items if text for line in _fit(f"{lead}: {text}", most)]
 

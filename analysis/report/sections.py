@@ -282,7 +282,7 @@ def _nodes(report: Report) -> Section:
         cells = (name, role, node["kernel"], node["version"], node["profile"], f"1/{node['sample']}")
         table.rows.append([*map(str, cells), f"{node['lost_records']:,}"])
     filters = "; ".join(dict.fromkeys(node["filter"] or "none" for node in report.nodes.values()))
-    note = f"Recorded for {format_ns(report.duration_ns)}. Filter: {filters}."
+    note = f"Recorded on {report.setup.date}, for {format_ns(report.duration_ns)}. Filter: {filters}."
     return Section("Versions", [table, f"{note} Report by Time Capsule {report.version}."])
 
 

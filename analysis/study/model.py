@@ -11,7 +11,16 @@ from typing import Any
 
 import pandas as pd
 
-from timecapsule.analysis.formats.study import EARLIER, NAME, REPEAT, RUNS, is_study, read_study, spell
+from timecapsule.analysis.formats.study import (
+    EARLIER,
+    NAME,
+    REPEAT,
+    RUNS,
+    describe_settings,
+    is_study,
+    read_study,
+    spell,
+)
 from timecapsule.analysis.report import bundle
 from timecapsule.analysis.report.setup import Setup, setup_of
 from timecapsule.analysis.requests.parts import REQUEST_LAYERS
@@ -28,6 +37,7 @@ from timecapsule.errors import UserError
 CONFIDENCE = 0.95
 TOLERANCE = 0.1
 AT = ("p50", "p99")
+_MOST_LOSSY = 6
 _NAMES_NOTHING = re.compile(r"[\d.]{1,7} ?[a-zA-Zµ%]{0,4}|on|off")
 _CHOICES = re.compile(r"(workload|background\.\d+)\.(tool|mode|protocol)|points|carry")
 
@@ -37,6 +47,10 @@ class Cell:
     settings: dict[str, Any]
     runs: list[Measured]
     """Those that have figures."""
+
+    @property
+    def label(self) -> str:
+        return describe_settings(self.settings) or "all runs"
 
     def figures(self, at: str, layer: str | None = None) -> list[float]:
         """From each run: a percentile of the whole, or a layer's time near it."""
@@ -162,7 +176,8 @@ class Study:
             base = next((at for at, some in enumerate(runs) if some), len(runs))
             for value, after in zip(values[base + 1 :], runs[base + 1 :], strict=True):
                 pairs = paired(runs[base], after, [other for other in self.vary if other != key])
-                found.append(Effect(key, values[base], value, Shifts([*filter(all, pairs)], TOLERANCE)))
+                shifts = Shifts([*filter(all, pairs)], TOLERANCE, percentiles=AT)
+                found.append(Effect(key, values[base], value, shifts))
         return found
 
     @property
@@ -170,6 +185,14 @@ class Study:
         lines, runs = left_out(self.left_out), list(self.measured.values())
         if earlier := len(list(self.folder.glob(f"{EARLIER}/*.*"))):
             lines.append(f"Runs that did not finish and were made again: {earlier:,}, kept in {EARLIER}/.")
+        lossy = [cell for cell in self.grid if cell.counts["dropped"] or cell.counts["unanswered"]]
+        lossy.sort(key=lambda cell: -cell.counts["dropped"] - cell.counts["unanswered"])
+        lines += [
+            f"In {cell.label}: {counted(cell.counts['dropped'], 'packet')} dropped and "
+            f"{counted(cell.counts['unanswered'], 'request')} unanswered; {cell.counts['count']:,} traced."
+            for cell in lossy[:_MOST_LOSSY]
+        ]
+        lines += [f"{len(lossy) - _MOST_LOSSY:,} more cells lost fewer."] * (len(lossy) > _MOST_LOSSY)
         if few := sum(run.whole.journeys < PERCENTILES["p99"][1] for run in runs):
             lines.append(
                 f"With under 100 traced, p99 is just the slowest. That is so in {counted(few, 'run')}."

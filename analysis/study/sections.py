@@ -6,7 +6,6 @@ from timecapsule.analysis.report import brief, setup
 from timecapsule.analysis.report.document import Block, Bullets, Code, Section, Table
 from timecapsule.analysis.report.sections import by_node
 from timecapsule.analysis.study import bootstrap
-from timecapsule.analysis.study.measured import END_TO_END
 from timecapsule.analysis.study.model import AT, CONFIDENCE, TOLERANCE, Cell, Effect, Study
 from timecapsule.analysis.study.repeats import Estimate
 from timecapsule.analysis.study.shifts import shift_table
@@ -17,8 +16,9 @@ _MOST_UNFOLDED = 8
 _MOST_SEGMENTS = 9
 
 
-def _step(effect: Effect) -> str:
-    return f"{effect.setting} from {spell(effect.before)} to {spell(effect.after)}"
+def _verdict(effect: Effect) -> str:
+    words = f"{effect.verdict} than" if effect.shifts.moved else "not clearly different from"
+    return f"{describe_settings({effect.setting: effect.after})} is {words} {spell(effect.before)}."
 
 
 def answer(study: Study) -> str:
@@ -37,7 +37,7 @@ def answer(study: Study) -> str:
     ):
         largest.setdefault(effect.setting, effect)
     for effect in list(largest.values())[:_MOST_SAID]:
-        sentences.append(f"{_step(effect)} is {effect.verdict}. {effect.shifts.largest()}")
+        sentences.append(f"{_verdict(effect)} {effect.shifts.largest()}")
     judged = dict.fromkeys(one.setting for one in study.moves if one.shifts.all)
     if idle := [key for key in judged if key not in largest]:
         sentences.append(f"No move by {' or '.join(idle)} stands out from the variation between runs.")
@@ -54,23 +54,13 @@ def _figures(cell: Cell, layer: str | None = None) -> list[str]:
     return [text for at in AT for text in (_figure(cell.estimate(at, layer)) if cell.runs else ["-", ""])]
 
 
-def _label(cell: Cell) -> str:
-    return describe_settings(cell.settings) or "all runs"
-
-
 def _cells(study: Study) -> Section:
     mixed = len({run.main for run in study.measured.values()}) > 1
-    head = [*study.vary, *["of"] * mixed, "runs", "p50", "", "p99", "", "dropped", "unanswered"]
-    first = len(study.vary) + mixed
-    table = Table(head, [], range(first, len(head)))
+    head = [*study.vary, *["of"] * mixed, "runs", "p50", "", "p99", ""]
+    table = Table(head, [], range(len(head) - 5, len(head)))
     for cell in study.grid:
         kind = [str(cell.runs[0].main) if cell.runs else ""] * mixed
-        lost = (f"{cell.counts[key]:,}" for key in head[-2:])
-        table.rows.append(
-            [*map(spell, cell.settings.values()), *kind, str(len(cell.runs)), *_figures(cell), *lost]
-        )
-    none = (at for at in (len(head) - 1, len(head) - 2) if all(row[at] == "0" for row in table.rows))
-    table.optional = tuple(none)
+        table.rows.append([*map(spell, cell.settings.values()), *kind, str(len(cell.runs)), *_figures(cell)])
     note = f"Each figure is the mean over a cell's runs, with its {CONFIDENCE:.0%} interval."
     if any(len(cell.runs) == 1 for cell in study.grid):
         note += " One run gives no interval, as it cannot show how runs vary."
@@ -82,7 +72,7 @@ def _layers(study: Study) -> Section:
     for cell in (cell for cell in study.grid if cell.runs):
         labels = [describe_settings({key: value}) for key, value in cell.settings.items()]
         if len(labels) > len(study.layers):
-            labels = [_label(cell)]
+            labels = [cell.label]
         labels += [""] * len(study.layers)
         table.rows += [[name, x, *_figures(cell, x)] for name, x in zip(labels, study.layers, strict=False)]
     return Section("Latency by layer", [table], detail=len(study.grid) > _MOST_UNFOLDED)
@@ -93,14 +83,11 @@ def _effects(study: Study) -> list[Section]:
     mains = {run.main for run in study.measured.values()}
     for effect in (one for one in study.moves if one.shifts.all):
         shifts = effect.shifts
-        words = f"{effect.verdict}." if shifts.moved else "no move that stands out."
-        segments = [shift for shift in shifts.moved_segments if shift.percentile in AT]
-        segments = segments or shifts.moved_segments
-        whole = [s for s in shifts.totals if s.direction in mains and s.percentile in AT]
-        whole += [s for s in shifts.moved if s.segment == END_TO_END and s not in whole and not segments]
+        segments = shifts.moved_segments
+        whole = [s for s in shifts.totals if s.direction in mains or (s in shifts.moved and not segments)]
         more = len(segments) - _MOST_SEGMENTS
         notes = shifts.unpaired + [f"The JSON report has {more} more that moved."] * (more > 0)
-        blocks += [f"{_step(effect)}: {words}", shift_table(whole + segments[:_MOST_SEGMENTS])]
+        blocks += [_verdict(effect), shift_table(whole + segments[:_MOST_SEGMENTS])]
         blocks += [Bullets(notes)] if notes else []
     method = (
         "Each value is set against the first, with the other settings held equal. The interval is for the "

@@ -57,10 +57,14 @@ def _mean(pairs: list[Pair], figure: Callable[[Measured], float]) -> list[float]
 
 class Shifts:
     def __init__(
-        self, pairs: list[Pair], tolerance: float, samples: Sequence[Mapping[Key, Durations]] = ()
+        self,
+        pairs: list[Pair],
+        tolerance: float,
+        samples: Sequence[Mapping[Key, Durations]] = (),
+        percentiles: Sequence[str] = tuple(PERCENTILES),
     ) -> None:
         """With `samples`, there is one run on each side, and the intervals come from inside those."""
-        self._pairs, self.tolerance = pairs, tolerance
+        self._pairs, self._percentiles, self.tolerance = pairs, percentiles, tolerance
         self.all: list[Shift] = []
         self.unpaired: list[str] = []
         sides = [[run for pair in pairs for run in pair[side]] for side in (0, 1)]
@@ -86,7 +90,9 @@ class Shifts:
         return [pair for old, new in self._pairs if all(pair := (enough(old), enough(new)))]
 
     def _compare(self, key: Key, layer: str | None, samples: Sequence[Mapping[Key, Durations]]) -> None:
-        usable = {at: pairs for at, (_, n) in PERCENTILES.items() if (pairs := self._with_enough(key, n))}
+        usable = {
+            at: pairs for at in self._percentiles if (pairs := self._with_enough(key, PERCENTILES[at][1]))
+        }
         inside = None
         if samples and usable:
             before, after = (sample[key].in_order for sample in samples)

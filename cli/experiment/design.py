@@ -19,7 +19,7 @@ from timecapsule.cli.experiment.file import VALUE_NAME, Experiment, StudySpec, p
 from timecapsule.errors import UserError
 
 SECONDS_BETWEEN = 10
-"""What to allow for starting and collecting a run. It is less, even in the emulated lab."""
+"""What to allow for starting and collecting a run. The emulated lab needs nearly that."""
 
 
 @dataclass

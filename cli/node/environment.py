@@ -66,6 +66,7 @@ def parse_environment(output: str, domains: list[Domain]) -> dict[str, str]:
         elif title.startswith(("speed (Mb/s) ", "NUMA node ")) and body == "-1":
             settings[title] = ""
         elif title == "qdiscs":
+            body = re.sub(r"\b[89a-f][0-9a-f]{3}:", "auto:", body)  # handles that the kernel chose
             lines = (re.sub(r" (refcnt|seed) \d+", "", line).strip() for line in body.splitlines())
             settings[title] = "\n".join(line for line in lines if not line.startswith("qdisc noqueue"))
         elif title == "Xen pinning":

@@ -5,6 +5,7 @@
 #   undo/NAME                   scripts that put the node back, run in reverse order of name
 #   events                      a line for each job that ended by itself; the controller follows this file
 #   out/                        all that is collected
+# Built-ins are preferred, since a slow node is slow to fork.
 
 fail() {
 	printf '%s\n' "$*" >&2
@@ -14,7 +15,7 @@ fail() {
 # start_job NAME SCRIPT: its output goes to out/NAME.txt.
 start_job() {
 	printf '%s\n' "$2" >"jobs/$1.sh"
-	rm -f "jobs/$1.status" "jobs/$1.stopped"
+	if [ -e "jobs/$1.status" ] || [ -e "jobs/$1.stopped" ]; then rm -f "jobs/$1.status" "jobs/$1.stopped"; fi
 	: >"out/$1.txt"
 	# shellcheck disable=SC2016
 	setsid sh -c 'trap : INT TERM USR1; sh "jobs/$0.sh"; s=$?
@@ -74,6 +75,14 @@ await_job() {
 	if job_ended "$awaited"; then fail "$awaited did not start: $(grep . "out/$awaited.txt" | tail -n 1)"; fi
 }
 
+# is_recording NAME: whether that job's recorder has said so.
+is_recording() {
+	while read -r line; do
+		[ "$line" != recording ] || return 0
+	done <"out/$1.txt"
+	return 1
+}
+
 # listening tcp|udp|any PORT
 listening() {
 	case $1 in
@@ -118,8 +127,9 @@ start_over() {
 	put_back '[!0]*'
 	# The controller follows this file, and would not find a new one.
 	: >out/recorder.txt
-	find out jobs -type f ! -name recorder.txt -delete
-	rm -f outlive
+	set -- jobs/* outlive
+	for file in out/*; do [ "$file" = out/recorder.txt ] || set -- "$@" "$file"; done
+	rm -rf "$@"
 }
 
 # The controller is gone: put the node back, and leave nothing but the captures and the workload's output.

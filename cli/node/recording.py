@@ -17,7 +17,7 @@ CAPTURE = re.compile(r"capture(\.\d+)?\.tcap")
 def _record(space: Workspace, arguments: list[str]) -> int:
     words = [f"./{builds.RECORDER}", "-o", "out/capture.tcap", *arguments]
     said = "cat out/recorder.txt"
-    ready = "awaited=recorder; within 600 ready_or_ended grep -q ^recording out/recorder.txt"
+    ready = "awaited=recorder; within 600 ready_or_ended is_recording recorder"
     first = ""
     try:
         first = space.run(start_job("recorder", f"exec {shlex.join(words)}"), ready, said)

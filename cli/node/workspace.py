@@ -42,7 +42,7 @@ def start_job(name: str, script: str) -> str:
 def start_recorder(name: str, words: list[str], redirection: str = "") -> str:
     """Start a recorder as a job, and wait until its hooks are on."""
     start = start_job(name, f"exec {shlex.join(words)}{redirection}")
-    return f"{start}\nawait_job {name} grep -q ^recording out/{name}.txt"
+    return f"{start}\nawait_job {name} is_recording {name}"
 
 
 def serve(job: str, script: str, listens: tuple[str, int] | None) -> list[str]:

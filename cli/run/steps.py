@@ -170,7 +170,7 @@ class Run:
             "[ -e jobs/recorder.pid ] || exit 0",
             "stop_job recorder TERM 1200",
             "stop_job xentrace INT 300",
-            "grep -s . jobs/recorder.status || echo killed",
+            'job_ended recorder && read -r status <jobs/recorder.status && echo "$status" || echo killed',
             "tail -n 1 out/recorder.txt",
         ).split("\n")
         if status[0] not in ("", "0"):

@@ -244,3 +244,9 @@ def test_a_process_that_only_looks_like_qemu_is_not_run(tmp_path):
     found = parse_environment(said, [])
     assert found["QEMU"] == "not known, as it is not installed under /usr"
     assert os.uname().release in found["kernel build"]
+
+
+def test_a_qdiscs_handle_that_the_kernel_chose_is_no_difference():
+    said = "\x1eqdiscs\nqdisc tbf 1: dev eth0 root\nqdisc bfifo {}: dev eth0 parent 1: limit 8000b"
+    one, other = (parse_environment(said.format(handle), []) for handle in ("8002", "80a3"))
+    assert one == other and "tbf 1:" in one["qdiscs"] and "8000b" in one["qdiscs"]

@@ -4,7 +4,9 @@
 import csv
 import json
 import shutil
+import tarfile
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -84,7 +86,11 @@ def test_one_command_writes_the_table_and_the_plots_and_values_stay_text(cli, co
 
 def test_a_brief_is_one_screen_and_an_anonymous_one_has_no_value(cli, study):
     lines = cli("report", study, "--brief").out.splitlines()
-    assert len(lines) <= 24 and max(map(len, lines)) <= 72 and "delay_us from 0 to 200" in " ".join(lines)
+    assert (
+        len(lines) <= 24
+        and max(map(len, lines)) <= 72
+        and "delay_us=200 is slower than 0." in " ".join(lines)
+    )
     said = cli("report", study, "--anonymize", "--json").out
     assert "zq" not in said and "host-a" not in said and '"note": "64"' in said
 
@@ -164,3 +170,17 @@ def test_bad_options_get_one_line(cli, study, words, message):
 def test_a_damaged_study_gets_one_line(cli, study, tmp_path, change, message):
     (tmp_path / "study.json").write_text(json.dumps(json.loads((study / "study.json").read_text()) | change))
     assert cli("report", tmp_path).refused(message)
+
+
+def test_a_real_study_of_format_1_opens_whole(tmp_path):
+    """From the lab with `--nic igb`: netem on host-a, with hardware stamps."""
+    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
+        for member in filter(tarfile.TarInfo.isfile, archive):
+            (tmp_path / member.name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / member.name).write_bytes(archive.extractfile(member).read())
+    study = timecapsule.load_study(tmp_path)
+    assert study.cells["runs"].tolist() == [3, 3]
+    (moved,) = study.effects.query("verdict == 'slower' and layer.notna()").itertuples()
+    assert moved.segment == DELAYED and moved.low_ns < 40.1e6 < moved.high_ns < 40.5e6
+    link = study.segments.query("segment == 'host-a nic.hardware_transmit → host-b nic.hardware_receive'")
+    assert (link["count"] > 50).sum() == 6 and link["p50_ns"].max() < 1e6
