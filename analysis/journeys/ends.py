@@ -14,7 +14,11 @@ from timecapsule.analysis.journeys.sites import Door
 
 
 class Machines:
-    """Numbers for the nodes, and after them for the untraced VMs that a run's journeys meet."""
+    """Numbers for the nodes, and after them for the untraced VMs that a run's journeys meet.
+
+    The next window is joined in one thread while another reads this one. So `names` and `devices` are
+    replaced when they grow, and never changed.
+    """
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.nodes, self.names = nodes, [node.name for node in nodes]
@@ -31,8 +35,8 @@ class Machines:
         if strangers or name in self.names[: len(self.nodes)]:
             return host
         if name not in self.names:
-            self.devices[len(self.names)] = host, ifindex
-            self.names.append(name)
+            self.devices = self.devices | {len(self.names): (host, ifindex)}
+            self.names = [*self.names, name]
         return self.names.index(name)
 
 

@@ -7,6 +7,7 @@ import pytest
 import timecapsule
 from tests.support.scene import IN, OUT, RECEIVE, SEND, TCP, Scene, journeys, key
 from timecapsule.analysis.formats.synthetic import write_run
+from timecapsule.analysis.journeys.ends import Machines
 
 
 def test_a_generated_run_is_the_same_in_many_windows(tmp_path):
@@ -67,3 +68,10 @@ def test_all_columns_of_nodes_compare_with_each_other(tmp_path, window_records):
     assert {tuple(column.cat.categories) for column in columns} == {tuple(trace.nodes)}
     complete = trace.journeys["status"] == "complete"
     assert (trace.journeys["last_node"] == trace.journeys["dst_node"])[complete].all()
+
+
+def test_a_vm_that_the_next_window_meets_does_not_change_what_a_reader_holds(steady):
+    machines = Machines([timecapsule.load(steady).nodes["host-a"]])
+    names, devices = machines.names, machines.devices
+    assert machines.behind(0, 7) == 1 and list(machines.devices) == [1]
+    assert (names, devices) == (["host-a"], {})

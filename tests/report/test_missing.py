@@ -12,6 +12,7 @@ from timecapsule.analysis.findings.dropped import explain
 from timecapsule.analysis.formats.benchmarks.benchmark import Benchmark
 from timecapsule.analysis.report.missing import missing
 from timecapsule.analysis.report.model import build
+from timecapsule.analysis.summary.anonymize import Names
 from timecapsule.analysis.summary.losses import Ending
 from timecapsule.analysis.summary.selection import Selection
 
@@ -49,7 +50,7 @@ def test_the_opening_names_each_gap(tmp_path):
     trace = timecapsule.load(run)
     trace.nodes["host-b"].hits["vhost.worker"], trace.nodes["guest-b"].lost_records = 0, 5
     workload = Benchmark("netperf", latency_us={"max": 5e6}, round_trip=True, observations=1000)
-    said = " ".join(missing(trace, build(trace, Selection()).summary, workload, None))
+    said = " ".join(missing(trace, build(trace, Selection()).summary, Names(), workload))
     for words in (
         "The run was to trace host-a, and has no capture",
         "Not traced: other.",
