@@ -61,7 +61,9 @@ def test_a_study_outlives_a_failure_and_ctrl_c_and_finds_a_known_delay(lab, tmp_
     report = report_of(study)
     assert [cell["runs"] for cell in report["cells"]] == [3, 3]
     assert [one["device"] for one in report["setup"]["path"]] == ["br0", "eth0", "eth0", "br0"]
-    (moved,) = (shift for shift in report["effects"][0]["moved"] if shift["percentile"] == "p50")
+    moved, *others = (shift for shift in report["effects"][0]["moved"] if shift["percentile"] == "p50")
+    # A later reply meets the client at another moment of its sending, which may move its wake-up a little.
+    assert all(abs(shift["change_ns"]) < 2e6 for shift in others)
     # netem's timer fires late by what an emulated CPU takes to wake.
     assert moved["segment"] == DELAYED and 39.5e6 < moved["change_ns"] < 43e6
 
