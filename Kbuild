@@ -20,11 +20,13 @@ $(foreach unit,$(tc-units),$(eval CFLAGS_REMOVE_$(unit) := $(CC_FLAGS_FTRACE)))
 
 $(addprefix $(obj)/, $(tc-units)): $(obj)/tc_features.h
 
+# With macros untracked, gcc 10 takes their one line for misleading indentation.
 quiet_cmd_features = PROBE   $@
       cmd_features = $(CONFIG_SHELL) $(src)/kmod/features.sh $(src) $(CC) $(NOSTDINC_FLAGS) $(LINUXINCLUDE) \
 	-include $(srctree)/include/linux/compiler_types.h $(KBUILD_CPPFLAGS) $(KBUILD_CFLAGS) \
 	-Werror=incompatible-pointer-types -Werror=int-conversion \
 	$(call cc-option,-ftrack-macro-expansion=0) $(call cc-option,-ferror-limit=0) \
+	$(call cc-disable-warning,misleading-indentation) \
 	-DMODULE -DKBUILD_MODNAME='"features"' > $@
 
 $(obj)/tc_features.h: $(wildcard $(src)/kmod/features.sh $(src)/kmod/*.c $(src)/guest/*.c $(src)/hypervisor/*/*.c) FORCE

@@ -45,7 +45,7 @@ def compile_modules(kernel: Kernel, folder: Path, *settings: str) -> list[Path]:
     for part in MODULE_FOLDERS:
         shutil.copytree(SOURCE / part, folder / part)
     shutil.copy(SOURCE / "Kbuild", folder)
-    _make(kernel, folder, "-f", "kmod/Makefile", "BUILD=build", *settings)
+    make_modules(kernel, folder, "-f", "kmod/Makefile", "BUILD=build", *settings)
     return sorted(folder.glob("build/*.ko"))
 
 
@@ -54,13 +54,14 @@ def build_shim(kernel: Kernel) -> Path:
 
     def build(folder: Path) -> None:
         shutil.copytree(SHIM, folder, dirs_exist_ok=True)
-        _make(kernel, folder)
+        make_modules(kernel, folder)
 
     sources = (path.read_bytes() for path in sorted(SHIM.iterdir()))
     return cached("lab/shim", digest(kernel.build, *sources), build, keep=8) / "shim.ko"
 
 
-def _make(kernel: Kernel, folder: Path, *words: str) -> None:
+def make_modules(kernel: Kernel, folder: Path, *words: str) -> None:
+    """Run the folder's Makefile with KDIR set, and with the kernel's own compiler."""
     if kernel.root:
         chroot = kernel.root.unpacked()
         kernel = replace(kernel, chroot=chroot, headers=chroot / "usr/src" / kernel.headers.name)

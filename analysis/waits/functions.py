@@ -28,6 +28,7 @@ _PLUMBING = re.compile(
     r"_*(schedule|switch_to|cond_resched|preempt_schedule|io_schedule|_?raw_|native_|pv_|kvm_wait|queued_"
     r"|delay_|udelay|const_udelay|read_tsc|ktime_get|kvm_clock_|pvclock_|sched_clock|mem(cpy|set|move|cmp)"
     r"|srso_|x86_(return|indirect)_thunk|xen_hypercall|hypercall_page|xen_irq_|check_events|irq_exit"
+    r"|xen_force_evtchn_callback|xen_restore_fl"
     r"|tc_|asm_|sysvec_|do_syscall_|entry_SYSCALL|ret_from_fork|unknown$).*"
 )
 """On every stack of its kind, or ours."""

@@ -15,6 +15,7 @@ from timecapsule.analysis.journeys.groups import Source
 from timecapsule.analysis.summary.anonymize import Names
 from timecapsule.analysis.summary.selection import Selection
 from timecapsule.analysis.summary.summarize import summarize
+from timecapsule.analysis.waits.functions import innermost
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -96,3 +97,8 @@ def test_a_window_is_freed_without_the_collector(tmp_path):
         assert len(trace.windows()) > 3 and alive() <= before + 1
     finally:
         gc.enable()
+
+
+def test_xens_way_of_turning_interrupts_on_is_no_culprit():
+    stack = "xen_hypercall_pv < xen_force_evtchn_callback < check_events < xen_irq_enable_direct < spin"
+    assert innermost(stack) == "spin"

@@ -8,6 +8,7 @@ from pathlib import Path
 from tests.support.tracing import PROGRAMS
 from timecapsule.cache import cached, digest
 from timecapsule.lab.config import find_node
+from timecapsule.lab.modules import SHIM, make_modules
 from timecapsule.lab.supply import find_kernel
 from timecapsule.sources import MODULE_FOLDERS, source_files
 
@@ -22,7 +23,7 @@ def _load(lab, node, names, files, make_arguments, parameters=""):
         for path, content in files.items():
             (source / path).parent.mkdir(parents=True, exist_ok=True)
             (source / path).write_bytes(content)
-        subprocess.run(["make", "-s", "-j2", *make_arguments(source, kernel.headers)], cwd=source, check=True)
+        make_modules(kernel, source, *make_arguments)
         for name in names:
             subprocess.run(["strip", "-g", "-o", folder / name, next(source.rglob(name))], check=True)
         shutil.rmtree(source)
@@ -46,17 +47,14 @@ def load_core(lab, node, changed, *roles):
     """Load the core, and the modules of any roles, built with these files in place of their own."""
     files = source_files(*MODULE_FOLDERS) | changed
     names = ["timecapsule.ko", *(f"timecapsule_{role}.ko" for role in roles)]
-    _load(lab, node, names, files, lambda _, headers: ["-f", "kmod/Makefile", f"KDIR={headers}"])
+    _load(lab, node, names, files, ["-f", "kmod/Makefile"])
 
 
 def load_program(lab, node, name, parameters=""):
     """The module programs/NAME.c."""
     files = {f"{name}.c": (PROGRAMS / f"{name}.c").read_bytes(), "Kbuild": f"obj-m := {name}.o\n".encode()}
-
-    def arguments(source, headers):
-        return ["-C", headers, f"M={source}", "CONFIG_DEBUG_INFO_BTF_MODULES=", "modules"]
-
-    _load(lab, node, [f"{name}.ko"], files, arguments, parameters)
+    files["Makefile"] = (SHIM / "Makefile").read_bytes()
+    _load(lab, node, [f"{name}.ko"], files, [], parameters)
 
 
 def load_nic(lab, node, parameters=""):
