@@ -158,7 +158,8 @@ def test_every_scenario_loads(name, hypervisor):
     assert scenario.config.hypervisor == hypervisor
     there = {node.name for node in scenario.config.boot_nodes} | set(scenario.guests)
     found = scenario.experiment
-    assert set((found.cells[0].experiment if isinstance(found, Design) else found).nodes) <= there
+    experiments = [cell.experiment for cell in found.cells] if isinstance(found, Design) else [found]
+    assert experiments and all(set(experiment.nodes) <= there for experiment in experiments)
 
 
 def test_a_user_s_scenario_as_windows_saves_it(tmp_path):
