@@ -28,7 +28,8 @@ soak: ## the long tests that have yet to pass on this commit; or PART=NAME, or P
 	@scripts/setup --tests
 	$(BIN)/python -m tests.support.soak $(PART)
 
-bench: setup ## overhead in the lab, and the speed of the analysis; leaves out/bench.json
+bench: ## overhead in the lab, and the speed of the recorder and the analysis; leaves out/bench.json
+	@scripts/setup --bench
 	$(BIN)/python -m bench
 
 lint: ## style, types, and the modules' static checks on both of the lab's kernels

@@ -1,18 +1,16 @@
 # SPDX-License-Identifier: MIT
-"""A host and its guest in a lab whose TSC counts instructions, and what can be started on them."""
+"""A host and its guest in a lab whose TSC counts instructions."""
 
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TypeVar
 
-import jinja2
 import numpy as np
 from numpy.typing import NDArray
 
-from timecapsule.analysis.formats.capture import read_capture
 from timecapsule.cli.node.builds import recorder_program
 from timecapsule.lab import Lab, LabConfig, LabError
 from timecapsule.lab.config import Hypervisor, LabHang
@@ -22,9 +20,24 @@ T = TypeVar("T")
 
 HERE = Path(__file__).parent
 HOST, GUEST = "host-a", "guest-a"
-PORT = 7000
+PORT, OTHER_PORT = 7000, 7001
+"""Tracers follow the first."""
 ATTEMPTS = 12
 NO_REPLY = 3  # the exit status of `trips`
+
+
+@dataclass(frozen=True)
+class Traffic:
+    kind: str  # as `trips` calls it
+    count: int = 4500
+    ipv6: bool = False
+    after_bulk: bool = False  # a megabyte over TCP goes first, always to the traced port
+    taps: int = 0
+
+    @property
+    def trips(self) -> int:
+        """With those of the warm-up."""
+        return self.count + self.count // 3
 
 
 class Counted:
@@ -35,8 +48,16 @@ class Counted:
         self._lab: Lab | None = None
         self._scratch = tempfile.TemporaryDirectory(prefix="timecapsule-bench-")
         self.folder = Path(self._scratch.name)
+        self._compile("cc", "trips.c", "trips", "-s")
+        self._compile("cc", "peer.c", "peer", "-s", "-static", "-lbpf", "-lelf", "-lz")
+        for_bpf = ["-g", "-target", "bpf", "-c", "-I/usr/include/x86_64-linux-gnu", "-D__TARGET_ARCH_x86"]
+        self._compile(
+            "clang", "peer.bpf.c", "peer.o", *for_bpf, f"-DPORT={PORT}", f"-DXEN={hypervisor == 'xen':d}"
+        )
+
+    def _compile(self, compiler: str, source: str, output: str, *flags: str) -> None:
         subprocess.run(
-            ["cc", "-O2", "-Wall", "-s", "-o", self.folder / "trips", HERE / "trips.c"], check=True
+            [compiler, "-O2", "-Wall", "-o", self.folder / output, HERE / source, *flags], check=True
         )
 
     def __enter__(self) -> Self:
@@ -51,19 +72,29 @@ class Counted:
         if self._lab is None:
             lab = self._lab = Lab.up(self.config)
             for node in lab.nodes:
-                lab.push(node, self.folder / "trips", "/usr/bin/trips")
+                for name in ("trips", "peer", "peer.o"):
+                    lab.push(node, self.folder / name, f"/usr/bin/{name}")
                 lab.push(node, recorder_program(), "/usr/bin/recorder")
                 # khugepaged would add a million instructions to some run.
                 lab.run(node, "echo never >/sys/kernel/mm/transparent_hugepage/enabled", check=False)
-            lab.run(GUEST, f"trips serve {PORT}")
+            lab.run(
+                GUEST,
+                "; ".join(f"trips serve {at} {port}" for at in self._served for port in (PORT, OTHER_PORT)),
+            )
             # The host's end is the tap or vif itself. New taps send nothing of their own.
             lab.run(
                 HOST,
                 f"""set -e; modprobe tun; ip link del br0
                 ip address add {lab.address(HOST)}/24 dev {self.device}
+                echo 0 >/proc/sys/net/ipv6/conf/{self.device}/disable_ipv6
+                ip address add {lab.address(HOST, ipv6=True)}/64 dev {self.device} nodad
                 echo 1 >/proc/sys/net/ipv6/conf/default/disable_ipv6""",
             )
         return self._lab
+
+    @property
+    def _served(self) -> list[str]:
+        return [self.lab.address(GUEST, ipv6) for ipv6 in (False, True)]
 
     def _down(self) -> None:
         if self._lab:
@@ -85,66 +116,12 @@ class Counted:
                 self._down()
         raise last
 
-    def trips(self, kind: str, count: int, target: str = "") -> NDArray[np.int64]:
+    def trips(self, traffic: Traffic, port: int) -> NDArray[np.int64]:
         """The instructions of each. The pause lets SSH's own packets pass first."""
-        command = f"sleep 0.3; trips {kind} {target or self.lab.address(GUEST)} {PORT} {count} 2>&1; echo $?"
+        target = traffic.taps or self._served[traffic.ipv6]
+        bulk = f"trips bulk {target} {PORT} 1 2>&1 >/dev/null && " * traffic.after_bulk
+        command = f"sleep 0.3; {bulk}trips {traffic.kind} {target} {port} {traffic.count} 2>&1; echo $?"
         *lines, status = self.lab.run(HOST, command, timeout=90).splitlines()
         if status != "0":
             raise (LabHang if int(status) == NO_REPLY else LabError)(f"{HOST}: {' '.join(lines)}")
         return np.array(lines, np.int64)
-
-    @contextmanager
-    def modules(self) -> Iterator[None]:
-        self.lab.load_modules()
-        yield
-        self.lab.unload_modules()
-
-    @contextmanager
-    def recorders(self, arguments: str, port: int) -> Iterator[list[Path]]:
-        """Gives the captures, which are there and have lost nothing when the block ends.
-
-        A run is shorter than the recorder's usual sleep, so it is woken often enough to do its share.
-        """
-        lab, captures = self.lab, [self.folder / f"{node}.tcap" for node in self.lab.nodes]
-        with self.modules():
-            for node in lab.nodes:
-                arm = f"--arm {self.device}" * (node == HOST)
-                command = f"recorder --force -o /tmp/capture --daemon /tmp/pid --flush 25ms {arm} {arguments}"
-                lab.run(node, f"{command} port {port} 2>/tmp/log || ! cat /tmp/log")
-            yield captures
-            for node, path in zip(lab.nodes, captures, strict=True):
-                lab.run(node, "kill $(cat /tmp/pid); while [ -e /tmp/pid ]; do sleep 0.05; done")
-                if lost := read_capture(lab.pull(node, "/tmp/capture", path)).statuses[-1]["records"]["lost"]:
-                    raise LabError(f"{node} lost {lost} records, so the count would be too low")
-
-    @contextmanager
-    def bpftrace(self) -> Iterator[list[str]]:
-        """Gives the events that it printed, once the block has ended.
-
-        It is run as cheaply as it can be: with buffered output, and without preempting anything when woken.
-        """
-        lab, events = self.lab, list[str]()
-        template = jinja2.Template((HERE / "points.bt.j2").read_text())
-        for node in lab.nodes:
-            script = template.render(
-                role=node.partition("-")[0],
-                hypervisor=self.config.hypervisor,
-                port=PORT,
-                swapped_port=int.from_bytes(PORT.to_bytes(2), "little"),
-            )
-            start = """cat >/tmp/points.bt; export BPFTRACE_PERF_RB_PAGES=1024
-                setsid chrt --batch 0 bpftrace -B full /tmp/points.bt >/tmp/events 2>/tmp/log </dev/null &
-                echo $! >/tmp/pid
-                until grep -qs -e epoll -e ep_poll /proc/$!/wchan; do
-                    kill -0 $! || ! cat /tmp/log >&2 || exit; sleep 0.5
-                done"""
-            lab.run(node, start, timeout=400, input=script.encode())
-        yield events
-        for node in lab.nodes:
-            stop = (
-                "read p </tmp/pid; kill -INT $p; while [ -e /proc/$p ]; do sleep 0.1; done; cat /tmp/events"
-            )
-            printed = lab.run(node, stop, timeout=120)
-            if "Lost" in printed:
-                raise LabError(f"bpftrace lost events on {node}, so the count would be too low")
-            events += [words[0] for line in printed.splitlines() if len(words := line.split()) == 3]

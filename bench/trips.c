@@ -2,8 +2,10 @@
 /*
  * Traffic that times itself with the TSC, which in a counted lab counts instructions.
  *
- *   trips serve PORT                    answer on this UDP and TCP port, in the background
+ *   trips serve ADDRESS PORT            answer on this UDP and TCP port, in the background
  *   trips udp|tcp ADDRESS PORT COUNT    64-byte requests and replies
+ *   trips large ADDRESS PORT COUNT      the same over UDP with 1,200 bytes
+ *   trips flows ADDRESS PORT COUNT      as udp, but from 1,000 ports in turn
  *   trips bulk ADDRESS PORT COUNT       megabytes over TCP, each answered by 64 bytes
  *   trips taps TAPS PORT COUNT          datagrams written to so many new taps in turn, and dropped by IP
  *
@@ -16,6 +18,7 @@
 #include <linux/if_tun.h>
 #include <net/ethernet.h>
 #include <net/if.h>
+#include <netdb.h>
 #include <netinet/ip.h>
 #include <netinet/tcp.h>
 #include <netinet/udp.h>
@@ -27,13 +30,15 @@
 #include <x86intrin.h>
 
 #define MESSAGE		64
+#define LARGE		1200
 #define BULK		(1 << 20)
+#define FLOWS		1000
 #define MAX_TAPS	256
 #define EXIT_SILENT	3
 
 static char buffer[BULK];
-static int peer, taps[MAX_TAPS], tap_count;
-static size_t request = MESSAGE;
+static int peers[FLOWS], peer_count = 1, taps[MAX_TAPS], tap_count;
+static size_t request = MESSAGE, reply = MESSAGE;
 
 static struct __attribute__((packed)) {
 	struct ether_header ethernet;
@@ -49,9 +54,18 @@ static long must(long result, const char *what)
 	return result;
 }
 
-static int open_socket(int type)
+static const struct addrinfo *address_of(const char *host, const char *port)
 {
-	int file = must(socket(AF_INET, type, 0), "socket"), on = 1;
+	struct addrinfo *found;
+
+	if (getaddrinfo(host, port, &(struct addrinfo){ .ai_flags = AI_NUMERICHOST }, &found))
+		errx(EXIT_FAILURE, "%s %s: no address and port", host, port);
+	return found;
+}
+
+static int open_socket(int family, int type)
+{
+	int file = must(socket(family, type, 0), "socket"), on = 1;
 
 	if (type == SOCK_STREAM)
 		must(setsockopt(file, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)), "TCP_NODELAY");
@@ -61,9 +75,9 @@ static int open_socket(int type)
 static void answer_datagrams(int file)
 {
 	for (;;) {
-		struct sockaddr_in from;
+		struct sockaddr_in6 from;
 		socklen_t size = sizeof(from);
-		long length = must(recvfrom(file, buffer, MESSAGE, 0, (void *)&from, &size), "recvfrom");
+		long length = must(recvfrom(file, buffer, LARGE, 0, (void *)&from, &size), "recvfrom");
 
 		must(sendto(file, buffer, length, 0, (void *)&from, size), "sendto");
 	}
@@ -82,13 +96,12 @@ static void answer_streams(int listener)
 	}
 }
 
-static void serve(int port)
+static void serve(const struct addrinfo *at)
 {
-	struct sockaddr_in address = { .sin_family = AF_INET, .sin_port = htons(port) };
-	int udp = open_socket(SOCK_DGRAM), tcp = open_socket(SOCK_STREAM);
+	int udp = open_socket(at->ai_family, SOCK_DGRAM), tcp = open_socket(at->ai_family, SOCK_STREAM);
 
-	must(bind(udp, (void *)&address, sizeof(address)), "bind");
-	must(bind(tcp, (void *)&address, sizeof(address)), "bind");
+	must(bind(udp, at->ai_addr, at->ai_addrlen), "bind");
+	must(bind(tcp, at->ai_addr, at->ai_addrlen), "bind");
 	must(listen(tcp, 1), "listen");
 	must(daemon(0, 0), "daemon");
 	if (must(fork(), "fork"))
@@ -96,29 +109,31 @@ static void serve(int port)
 	answer_streams(tcp);
 }
 
-static void dial(int type, const char *host, int port)
+static int dial(int type, const struct addrinfo *to)
 {
-	struct sockaddr_in address = { AF_INET, htons(port), { inet_addr(host) }, {} };
 	struct timeval patience = { .tv_usec = 300000 };
+	int peer = open_socket(to->ai_family, type);
 
-	peer = open_socket(type);
 	must(setsockopt(peer, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)), "SO_RCVTIMEO");
-	must(connect(peer, (void *)&address, sizeof(address)), host);
+	must(connect(peer, to->ai_addr, to->ai_addrlen), "connect");
 	if (type == SOCK_STREAM)
 		must(send(peer, &request, sizeof(request), 0), "send");
+	return peer;
 }
 
 static void round_trip(int number)
 {
+	int peer = peers[number % peer_count];
+
 	memcpy(buffer, &number, sizeof(number));
 	must(send(peer, buffer, request, 0), "send");
-	if (must(recv(peer, buffer, MESSAGE, 0), "no reply") != MESSAGE)
+	if (must(recv(peer, buffer, reply, 0), "no reply") != (long)reply)
 		errx(EXIT_FAILURE, "a reply of the wrong size");
 }
 
 static void open_taps(int count, int port)
 {
-	int control = open_socket(SOCK_DGRAM);
+	int control = open_socket(AF_INET, SOCK_DGRAM);
 
 	if (count < 1 || count > MAX_TAPS)
 		errx(EXIT_FAILURE, "give from 1 to %d taps", MAX_TAPS);
@@ -148,17 +163,25 @@ int main(int argc, char **argv)
 	unsigned long long *times;
 	int count, warm_up;
 
-	if (argc == 3 && !strcmp(argv[1], "serve"))
-		serve(atoi(argv[2]));
+	if (argc == 4 && !strcmp(argv[1], "serve"))
+		serve(address_of(argv[2], argv[3]));
 	if (argc != 5 || (count = atoi(argv[4])) < 1)
-		errx(EXIT_FAILURE, "usage: trips serve PORT | udp|tcp|bulk ADDRESS PORT COUNT | taps TAPS PORT COUNT");
+		errx(EXIT_FAILURE, "usage: trips serve ADDRESS PORT | KIND ADDRESS PORT COUNT | taps TAPS PORT COUNT");
 	if (!strcmp(argv[1], "bulk"))
 		request = BULK;
+	if (!strcmp(argv[1], "large"))
+		request = reply = LARGE;
+	if (!strcmp(argv[1], "flows"))
+		peer_count = FLOWS;
 	if (!strcmp(argv[1], "taps")) {
 		open_taps(atoi(argv[2]), atoi(argv[3]));
 		step = write_frame;
 	} else {
-		dial(strcmp(argv[1], "udp") ? SOCK_STREAM : SOCK_DGRAM, argv[2], atoi(argv[3]));
+		const struct addrinfo *to = address_of(argv[2], argv[3]);
+		int type = strcmp(argv[1], "tcp") && strcmp(argv[1], "bulk") ? SOCK_DGRAM : SOCK_STREAM;
+
+		for (int i = 0; i < peer_count; i++)
+			peers[i] = dial(type, to);
 	}
 	warm_up = count / 3;
 	times = malloc((warm_up + count + 1) * sizeof(*times));
