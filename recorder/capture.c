@@ -8,8 +8,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 #include <x86intrin.h>
-#include <xxhash.h>
 
+#include "block.h"
 #include "capture.h"
 #include "hooks.h"
 #include "json.h"
@@ -24,17 +24,8 @@
 #include "util.h"
 #include "vms.h"
 
-#define FORMAT	1
-#define ALIGN	32
-
-enum block_type { BLOCK_HEADER = 1, BLOCK_RECORDS, BLOCK_STATUS };
-
-struct block_head {
-	char magic[4];
-	uint16_t type, cpu;
-	uint32_t length, zero;
-	uint64_t tsc, checksum;
-};
+#define FORMAT		1
+#define PIPE_BYTES	(1 << 20)
 
 static const struct options *options;
 static char *path, *error;
@@ -71,7 +62,8 @@ static void fail(void)
 			     strerror(errno));
 }
 
-static void put(struct iovec *pieces, int count)
+/* Returns the number of pieces that were not written whole. */
+static int put(struct iovec *pieces, int count)
 {
 	while (count && !error) {
 		ssize_t done = writev(file, pieces, count);
@@ -89,15 +81,18 @@ static void put(struct iovec *pieces, int count)
 			pieces->iov_len -= done;
 		}
 	}
+	return count;
 }
 
-static void put_block(enum block_type type, unsigned int cpu, uint64_t tsc, const void *payload, size_t length)
+static void put_block(enum block_type type, const void *payload, size_t length)
 {
-	static char zeros[ALIGN];
-	struct block_head head = { { 'T', 'C', 'B', 'K' }, type, cpu, length, 0, tsc, 0 };
-	struct iovec pieces[] = { { &head, sizeof(head) }, { (void *)payload, length }, { zeros, -length % ALIGN } };
+	static char zeros[BLOCK_ALIGN];
+	struct block_head head = { BLOCK_MAGIC, type, 0, length, 0, __rdtsc(), 0 };
+	struct iovec pieces[] = {
+		{ &head, sizeof(head) }, { (void *)payload, length }, { zeros, -length % BLOCK_ALIGN },
+	};
 
-	head.checksum = XXH3_64bits_withSeed(payload, length, XXH3_64bits(&head, sizeof(head) - 8));
+	block_seal(&head, payload);
 	put(pieces, 3);
 }
 
@@ -111,8 +106,17 @@ static void put_json(enum block_type type, void (*members)(FILE *, const void *)
 	members(out, context);
 	fputc('}', out);
 	fclose(out);
-	put_block(type, 0, __rdtsc(), json, length);
+	put_block(type, json, length);
 	free(json);
+}
+
+/* A pipe holds 64 KiB at first, so one block would take many turns with its reader. Failure costs only those. */
+static void widen_pipe(void)
+{
+	int size = fcntl(file, F_GETPIPE_SZ);
+
+	if (size > 0 && size < PIPE_BYTES)
+		fcntl(file, F_SETPIPE_SZ, PIPE_BYTES);
 }
 
 /* x.tcap, then x.1.tcap. */
@@ -160,6 +164,7 @@ void capture_prepare(const struct options *given)
 	open_part();
 	if (error)
 		die(EXIT_FAILURE, "%s", error);
+	widen_pipe();
 }
 
 static void header_members(FILE *out, const void *unused)
@@ -205,10 +210,18 @@ void capture_begin_part(void)
 	put_json(BLOCK_HEADER, header_members, NULL);
 }
 
-static void put_records(unsigned int cpu, uint64_t tsc, const struct tc_record *records, size_t count)
+static void put_records(const struct block *first)
 {
-	put_block(BLOCK_RECORDS, cpu, tsc, records, count * sizeof(*records));
-	written += error ? 0 : count;
+	struct iovec pieces[2 * QUEUE_BATCH];
+	int count = 0;
+
+	for (const struct block *block = first; block; block = block->next) {
+		pieces[count++] = (struct iovec){ (void *)&block->head, sizeof(block->head) };
+		pieces[count++] = (struct iovec){ (void *)block->records, block->head.length };
+	}
+	count -= put(pieces, count);
+	for (; count >= 2; count -= 2, first = first->next)
+		written += first->head.length / sizeof(*first->records);
 }
 
 uint64_t capture_write_queue(void)

@@ -42,11 +42,18 @@ static void move_to(const struct cpus *cpus)
 	sched_setaffinity(0, sizeof(allowed), (cpu_set_t *)&allowed);
 }
 
+/* A barrier costs a system call even if no one else is there. */
+static void meet(void)
+{
+	if (drainer_count > 1)
+		pthread_barrier_wait(&barrier);
+}
+
 static void make_round(const struct drainer *drainer)
 {
-	pthread_barrier_wait(&barrier);
+	meet();
 	rings_drain(&drainer->cpus, queue_add);
-	pthread_barrier_wait(&barrier);
+	meet();
 }
 
 static void *follow(void *drainer)
@@ -60,20 +67,25 @@ static void *follow(void *drainer)
 static void *lead(void *drainer)
 {
 	struct pollfd files[] = { { rings, POLLIN, 0 }, { wake_up, POLLIN, 0 } };
+	uint64_t told = 0;
 	bool last = false;
 
 	move_to(&((struct drainer *)drainer)->cpus);
 	while (!last) {
-		uint64_t ticket, unused;
+		bool woken = poll(files, 2, flush_ms), news;
+		uint64_t ticket, drained, unused;
 
-		poll(files, 2, flush_ms);
 		if (files[1].revents)
 			eventfd_read(wake_up, &unused);
 		ticket = asked;
 		last = ticket == UINT64_MAX;
 		make_round(drainer);
+		drained = rings_sum(tail);
+		news = woken || ticket != answered || drained != told || rings_stopped();
 		answered = ticket;
-		queue_notify();
+		if (news)
+			queue_notify();
+		told = drained;
 	}
 	return NULL;
 }

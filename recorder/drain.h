@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* After queue_open_news(): each round ends with queue_notify(). */
+/* After queue_open_news(): a round ends with queue_notify(), unless the clock began it and it found nothing. */
 void drain_start(int file, uint64_t flush_ns);
 /* Asks for a round that begins after now. */
 void drain_ask(bool last);

@@ -157,10 +157,10 @@ static void set_sched_cpus(struct options *options, const char *value)
 	options->config.sched_cpus = (uintptr_t)&options->watched;
 }
 
-/* 16 MiB for each CPU, as if there were at least 16, within a quarter of the memory. */
+/* 16 MiB for each CPU, as if there were at least 32, within a quarter of the memory. */
 static uint64_t default_buffer(void)
 {
-	uint64_t cpus = sysconf(_SC_NPROCESSORS_ONLN), wanted = (cpus < 16 ? 16 : cpus) << 24;
+	uint64_t cpus = sysconf(_SC_NPROCESSORS_ONLN), wanted = (cpus < 32 ? 32 : cpus) << 24;
 	uint64_t most = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 4;
 
 	return wanted < most ? wanted : most;

@@ -3,16 +3,28 @@
 #ifndef QUEUE_H
 #define QUEUE_H
 
+#include "block.h"
 #include "options.h"
 
-typedef void (*queue_sink)(unsigned int cpu, uint64_t tsc, const struct tc_record *records, size_t count);
+#define QUEUE_BATCH	256
+
+struct block {
+	struct block *next;
+	uint64_t drained_ns;			/* only in a window */
+	const struct tc_record *records;	/* after the block, and past those evicted */
+	bool sealed;
+	struct block_head head;
+};
+
+/* Gets a list of at most QUEUE_BATCH blocks, all sealed. */
+typedef void (*queue_sink)(const struct block *first);
 
 void queue_prepare(const struct options *options);
 /* Returns an eventfd, by which queue_notify() says that the queue needs attention. */
 int queue_open_news(void);
 void queue_notify(void);
 void queue_add(unsigned int cpu, const struct tc_record *records, size_t count);
-/* Returns the number of records that the sink got. */
+/* Returns the number of records that the sink got. A flight recorder calls queue_keep() first. */
 uint64_t queue_take(queue_sink sink);
 /* For a flight recorder. Nothing is dropped from a trigger or queue_keep() on, until queue_release(). */
 bool queue_triggered(void);

@@ -29,7 +29,7 @@ ORDER = {
         "btf types filter probe options",  # from the command line to a configuration
         "status rings hooks",  # talking to the modules
         "node vms network phc stamping",  # describing the node
-        "queue drain capture",  # from the rings to the file
+        "block pool queue drain capture",  # from the rings to the file
         "main",
     ],
 }
