@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Usage: python -m bench [kvm] [xen] [analysis] [survey] [study] [page]
+"""Usage: python -m bench [kvm] [xen] [analysis] [survey] [study] [recorder] [page]
 
 Measures those parts into out/bench.json: by default all but `page`, which needs the tests' browser. Parts
 that are left out keep their figures.
@@ -12,16 +12,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bench import analysis, overhead, page, study, survey
+from bench import analysis, overhead, page, recorder, study, survey
 from timecapsule.errors import UserError
 
 TOP = Path(__file__).parent.parent
 OUTPUT = TOP / "out/bench.json"
-PARTS = ("kvm", "xen", "analysis", "survey", "study")
+PARTS = ("kvm", "xen", "analysis", "survey", "study", "recorder")
 OTHERS: dict[str, Callable[[], dict[str, Any]]] = {
     "analysis": analysis.measure,
     "survey": survey.measure,
     "study": study.measure,
+    "recorder": recorder.measure,
     "page": page.measure,
 }
 
