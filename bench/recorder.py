@@ -14,7 +14,7 @@ from timecapsule.errors import UserError
 SOURCE = Path(__file__).with_name("standin")
 # How many rings there are, and how many of them are busy.
 SHAPES = {"one_ring": (1, 1), "many_rings": (64, 64), "one_of_many": (64, 1)}
-RECORDS = 30_000_000
+RECORDS = 15_000_000
 ROUNDS = 5
 PACKETS_PER_S = 1_000_000
 # The shape, and the records of a packet.
@@ -60,7 +60,8 @@ def _verified(run: Figures, readback: str) -> Figures:
 
 
 def _to_file(folder: Path, kind: str, shape: str) -> Figures:
-    with tempfile.TemporaryFile(dir=folder) as file:
+    """The file is in memory, so that the figure is the recorder's and not the disk's."""
+    with open(os.memfd_create("capture"), "rb") as file:
         run = _record(folder, kind, shape, file.fileno(), RECORDS)
         if kind == "plain":
             return run
