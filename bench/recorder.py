@@ -49,7 +49,7 @@ def _record(folder: Path, kind: str, shape: str, output: int, count: int, rate: 
     if done.returncode:
         raise UserError(f"the recorder failed on the benchmark's rings:\n{done.stderr}")
     filler, recorder = map(json.loads, done.stdout.splitlines())
-    return recorder | {"filler": filler}
+    return recorder | {"filler": filler, "buffer_filled": "--buffer is full" in done.stderr}
 
 
 def _verified(run: Figures, readback: str) -> Figures:
@@ -98,7 +98,7 @@ def _stall(folder: Path, shape: str, records: int) -> Figures:
         raise subprocess.CalledProcessError(reader.returncode, command)
     run = _verified(run, read)
     return {
-        **{key: run[key] for key in ("made", "lost", "written")},
+        **{key: run[key] for key in ("made", "lost", "written", "buffer_filled")},
         "packets_per_s": round(run["made"] / records / run["filler"]["seconds"]),
         "fullest_ring": round(run["filler"]["fullest_ring"], 2),
         "catch_up_s": round(run["catch_up_seconds"], 2),

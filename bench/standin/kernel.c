@@ -160,11 +160,7 @@ void *__wrap_mmap(void *at, size_t size, int protection, int flags, int file, of
 
 int __wrap_ioctl(int file, unsigned long request, void *argument)
 {
-	if (file != readers)
-		return __real_ioctl(file, request, argument);
-	if (request == TC_IOC_START)
-		started();
-	return 0;
+	return file == readers ? 0 : __real_ioctl(file, request, argument);
 }
 
 /* No file of user space is readable just while a ring is a quarter full, so the eventfd is only the wait queue. */
@@ -174,6 +170,9 @@ int __wrap_poll(struct pollfd *files, nfds_t count, int timeout)
 
 	if (!count || files[0].fd != readers)
 		return __real_poll(files, count, timeout);
+	if (started)
+		started();
+	started = NULL;
 	do {
 		if (readable())
 			eventfd_write(readers, 1);

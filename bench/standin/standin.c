@@ -174,7 +174,7 @@ static void begin(void)
 	tell();
 }
 
-/* The capture is finished. Memory is what has been added since recording began. */
+/* The capture is finished. Memory is what has been added since draining began. */
 void __wrap_rings_close(void)
 {
 	struct rusage usage;
@@ -212,7 +212,6 @@ static int record_plainly(int argc, char **argv)
 	if (plain_file < 0)
 		err(EXIT_FAILURE, "%s", options.output);
 	memset(&all, 0xff, sizeof(all));
-	rings_start(&options);
 	do {
 		poll(files, 2, -1);
 		rings_drain(&all, copy_and_write);
