@@ -65,7 +65,7 @@ class Cell:
         figures = zip(("ns", "low_ns", "high_ns"), (value, *ends), strict=True)
         return {key: None if ns is None else round(ns) for key, ns in figures}
 
-    @property
+    @cached_property
     def counts(self) -> dict[str, int]:
         """Of all its runs."""
         total: Counter[str] = Counter(dict.fromkeys(("count", "partial", "dropped", "unanswered"), 0))
@@ -193,9 +193,10 @@ class Study:
             for cell in lossy[:_MOST_LOSSY]
         ]
         lines += [f"{len(lossy) - _MOST_LOSSY:,} more cells lost fewer."] * (len(lossy) > _MOST_LOSSY)
-        if few := sum(run.whole.journeys < PERCENTILES["p99"][1] for run in runs):
+        _, enough = PERCENTILES["p99"]
+        if few := sum(run.whole.journeys < enough for run in runs):
             lines.append(
-                f"With under 100 traced, p99 is just the slowest. That is so in {counted(few, 'run')}."
+                f"With under {enough} traced, p99 is just the slowest. That is so in {counted(few, 'run')}."
             )
         return lines + gathered(runs, "missing")
 
