@@ -53,7 +53,10 @@ def checksum(head: bytes, payload: bytes | memoryview) -> int:
 class Block:
     path: Path
     offset: int
+    size: int
+    """Of its payload, in bytes."""
     count: int
+    """Of the records that `decode` makes of that."""
     cpu: int
     tsc: int
 
@@ -87,6 +90,11 @@ class Capture:
     @property
     def finished(self) -> bool:
         return bool(self.statuses and self.statuses[-1].get("final"))
+
+
+def decode(payload: memoryview) -> np.ndarray:
+    """A block's records. This is the one place where bytes become records. They may share its memory."""
+    return np.frombuffer(payload, RECORD, len(payload) // RECORD.itemsize)
 
 
 def _whole_blocks(file: BinaryIO, size: int) -> Iterator[tuple[int, int, int, int, memoryview]]:
@@ -164,8 +172,8 @@ def _scan(path: Path, file: BinaryIO, size: int) -> Capture:
         if kind == STATUS:
             capture.statuses.append(_document(path, "status", STATUS_SCHEMA, payload))
         elif kind == RECORDS and len(payload) >= RECORD.itemsize:
-            records = np.frombuffer(payload, RECORD, len(payload) // RECORD.itemsize)
-            capture.blocks.append(Block(path, offset, len(records), cpu, tsc))
+            records = decode(payload)
+            capture.blocks.append(Block(path, offset, len(payload), len(records), cpu, tsc))
             if cpu not in capture.earliest:
                 age = np.int64(tsc) - records["tsc"][np.isin(records["type"], TIMED)]
                 recent = age[age < MAX_AGE_S * capture.header["clock"]["tsc_khz"] * 1e3]
@@ -193,11 +201,15 @@ def read_capture(path: Path) -> Capture:
 
 
 def read_block(block: Block, into: np.ndarray) -> None:
+    """Fill `into`, which has room for just the block's records."""
+    # Where the records are the payload itself, it is read into their place, and numpy copies nothing.
+    payload = (into.view(np.uint8) if block.size == into.nbytes else np.empty(block.size, np.uint8)).data
     try:
         with block.path.open("rb", buffering=0) as file:
             file.seek(block.offset)
-            whole = file.readinto(into.view(np.uint8).data) == into.nbytes
+            whole = file.readinto(payload) == block.size
     except OSError:
         whole = False
-    if not whole:
+    if not whole or len(records := decode(payload)) != block.count:
         raise UserError(f"{block.path}: changed or went away while it was being read: try again")
+    into.view("<i8")[:] = records.view("<i8")
