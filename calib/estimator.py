@@ -11,7 +11,9 @@ It can be wrong where the fastest trips differ by direction. Nothing in the pack
 bounds do not use the estimate's assumptions: they come from causality alone.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -69,6 +71,21 @@ def _fixed_offset(tie: Tie, trips: Trips, window_ns: float) -> float:
     return float(np.mean(limits))
 
 
+def _least_squares(system: sparse.coo_array, weights: Floats, wanted: Floats) -> Floats:
+    """The `x` that brings `weights * (system @ x)` nearest to `wanted`.
+
+    It solves the augmented form, since normal equations would square weights that span nine decades.
+    """
+    height, width = system.shape
+    used, diagonal = weights[system.row] != 0, np.arange(height)
+    row, column = system.row[used], height + system.col[used]
+    values = weights[row] * system.data[used]
+    places = np.concatenate([diagonal, row, column]), np.concatenate([diagonal, column, row])
+    entries = np.concatenate([np.full(height, 1e-3), values, values])
+    augmented = sparse.csc_array((entries, np.array(places, np.int32)), shape=(height + width,) * 2)
+    return spsolve(augmented, np.concatenate([wanted, np.zeros(width)]))[height:]
+
+
 class Curves:
     """Clock `n` read `readings[n, k]` nominal nanoseconds at the timeline's `knots[k]`."""
 
@@ -100,8 +117,8 @@ class Curves:
         own, common = reach * (readings[-1] - readings[0]), reach * (self.knots[-1] - self.knots[0])
         return np.interp(
             nominal_ns,
-            np.r_[readings[0] - own, readings, readings[-1] + own],
-            np.r_[self.knots[0] - common, self.knots, self.knots[-1] + common],
+            np.concatenate([readings[:1] - own, readings, readings[-1:] + own]),
+            np.concatenate([self.knots[:1] - common, self.knots, self.knots[-1:] + common]),
         )
 
     def fastest(self, pair: Pair, bins_per_knot: int = 2) -> Samples:
@@ -193,32 +210,45 @@ class Curves:
         free[[tie.clock for tie in self.ties if tie.peer == tie.clock]] = False
         return free.ravel()
 
-    def _refit(self, first: bool) -> Floats:
+    @cached_property
+    def _prior(self) -> sparse.csr_array:
+        """Takes the difference of two clocks to how unlikely its bends and its rate are."""
         count = len(self.knots)
-        needed = {(min(t.clock, t.peer), max(t.clock, t.peer)) for t in self.ties}
         slope = sparse.csr_array(([-1.0, 1.0], ([0, 0], [0, count - 1])), shape=(1, count))
-        prior = sparse.vstack(
+        return sparse.vstack(
             [
                 self._bend() / max(TYPICAL_WANDER * self.spacing**2, 1.0),
                 slope / (TYPICAL_RATE_ERROR * self.spacing * count),
             ]
         )
-        rows, wanted = [], []
+
+    def _fitted_pairs(self) -> Iterator[tuple[int, int, bool]]:
+        """The pairs whose packets count, and whether each is a tie, to which the prior applies too."""
+        ties = {(min(t.clock, t.peer), max(t.clock, t.peer)) for t in self.ties}
         for a, b in self.pairs():
-            if (a, b) in needed or ((a, b) in self.trips and (b, a) in self.trips):
-                late, spread = self._observe(a, b, first)
-                rows.append(sparse.diags_array(1 / spread) @ self._difference(a, b))
-                wanted.append(-late / spread)
-            if (a, b) in needed:
-                rows.append(prior @ self._difference(a, b))
-                wanted.append(prior @ (self.readings[b] - self.readings[a]))
-        free = self._free()
-        system = sparse.vstack(rows, format="csc")[:, free]
-        # The augmented form, since normal equations would square weights that span nine decades.
-        height, width = system.shape
-        augmented = sparse.block_array([[sparse.eye_array(height) * 1e-3, system], [system.T, None]])
-        shift = np.zeros(free.shape)
-        shift[free] = spsolve(augmented.tocsc(), np.concatenate([*wanted, np.zeros(width)]))[height:]
+            if (a, b) in ties or ((a, b) in self.trips and (b, a) in self.trips):
+                yield a, b, (a, b) in ties
+
+    @cached_property
+    def _system(self) -> sparse.coo_array:
+        """The fit's rows over the free shifts, unweighted: only the weights change from step to step."""
+        rows = []
+        for a, b, tied in self._fitted_pairs():
+            difference = self._difference(a, b)
+            rows += [difference, self._prior @ difference] if tied else [difference]
+        return sparse.vstack(rows, format="csr")[:, self._free()].tocoo()
+
+    def _refit(self, first: bool) -> Floats:
+        weights, wanted = [], []
+        for a, b, tied in self._fitted_pairs():
+            late, spread = self._observe(a, b, first)
+            weights.append(1 / spread)
+            wanted.append(-late / spread)
+            if tied:
+                wanted.append(self._prior @ (self.readings[b] - self.readings[a]))
+                weights.append(np.ones(len(wanted[-1])))
+        shift = np.zeros(self.readings.size)
+        shift[self._free()] = _least_squares(self._system, np.concatenate(weights), np.concatenate(wanted))
         self._shift(shift)
         return shift
 
