@@ -1,15 +1,19 @@
 # SPDX-License-Identifier: MIT
 """The few array idioms that the joins and frames are made of."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 
 Array = np.ndarray
+Columns = dict[str, Any]
+"""The arrays of a frame, numpy's or pandas'. A frame takes far longer to make or to add to."""
 NOTHING = np.empty(0, np.int64)
-_FEW = 8
+FEW = 8
 """Up to so many values, comparing with each beats hashing or sorting."""
 
 
@@ -64,7 +68,7 @@ def scatter(values: Array) -> pd.Index:
 
 def find(table: Array, values: Array) -> Array:
     """The first position of each value in the table, or -1."""
-    if len(table) <= _FEW:
+    if len(table) <= FEW:
         found = np.full(len(values), -1)
         for position in reversed(range(len(table))):
             np.putmask(found, values == table[position], position)
@@ -74,6 +78,17 @@ def find(table: Array, values: Array) -> Array:
         return index.get_indexer(scatter(values))
     kept = np.flatnonzero(~index.duplicated())
     return np.append(kept, -1)[index[kept].get_indexer(scatter(values))]
+
+
+def find_rising(table: Array, values: Array) -> Array:
+    """`find` in a table of rising numbers. It needs no search for those in a last run with no gaps."""
+    if not len(table):
+        return np.full(len(values), -1)
+    found = np.clip(values - table[-1] + (len(table) - 1), 0, len(table) - 1)
+    others = np.flatnonzero(table.take(found) != values)
+    at = np.minimum(table.searchsorted(values[others]), len(table) - 1)
+    found[others] = np.where(table[at] == values[others], at, -1)
+    return found
 
 
 def repeated(ordered: Array) -> Array:
@@ -99,14 +114,14 @@ def _narrow(key: Array) -> Array:
 def sort_by(key: Array, then: Array) -> Array:
     """`np.lexsort((then, key))`, fast where there are few keys and `then` is made of sorted runs."""
     order = np.argsort(then, kind="stable")
-    return order[np.argsort(_narrow(key)[order], kind="stable")]
+    return order.take(np.argsort(_narrow(key).take(order), kind="stable"))
 
 
 def split_by(labels: Array) -> list[Array]:
     """The ascending positions of each distinct label, in order of first appearance."""
     parts: list[Array] = []
     left = np.ones(len(labels), bool)
-    while left.any() and len(parts) < _FEW:
+    while left.any() and len(parts) < FEW:
         same = labels == labels[left.argmax()]
         parts.append(np.flatnonzero(same))
         left ^= same
@@ -134,10 +149,37 @@ def labels(codes: Array, names: Sequence[str]) -> pd.Categorical:
     used = np.zeros(len(names) + 1, bool)
     used[codes] = True
     used = used[:-1]
-    recoded, distinct = pd.factorize(np.array(names, object)[used])
+    distinct: dict[str, int] = {}
+    recoded = [distinct.setdefault(names[at], len(distinct)) for at in np.flatnonzero(used).tolist()]
     table = np.full(len(names) + 1, -1, np.min_scalar_type(-len(distinct) - 1))
     table[:-1][used] = recoded
     return pd.Categorical.from_codes(table.take(codes), dtype=categories(tuple(distinct)), validate=False)
+
+
+@lru_cache(256)
+def _strings(names: tuple[str, ...]) -> ExtensionArray:
+    return pd.Series(names).array
+
+
+def texts(codes: Array, names: Sequence[str]) -> ExtensionArray:
+    """A column of pandas' own strings. Code -1 is the last name."""
+    return _strings(tuple(names)).take(codes)
+
+
+def columns_of(frame: pd.DataFrame, names: Iterable[str] | None = None) -> Columns:
+    """Each as the array that the frame holds."""
+    return {name: frame[name].values for name in (frame.columns.tolist() if names is None else names)}
+
+
+def joined(parts: Sequence[Columns]) -> Columns:
+    """The rows of all the parts, which have the same columns."""
+
+    def column(arrays: list[Any]) -> Any:
+        if all(isinstance(each, np.ndarray) for each in arrays):
+            return np.concatenate(arrays)
+        return pd.concat([pd.Series(each, copy=False) for each in arrays], ignore_index=True).values
+
+    return {name: column([part[name] for part in parts]) for name in parts[0]}
 
 
 class Children:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
-from timecapsule.analysis.arrays import Array, categories, labels, split_by
+from timecapsule.analysis.arrays import Array, Columns, categories, joined, labels, split_by
 from timecapsule.analysis.formats.flows import Flows
 from timecapsule.analysis.formats.records import (
     HELD_BACK,
@@ -52,7 +52,7 @@ class Context:
     machines: Machines
     follower: Follower
     journeys: int = 0
-    unanswered: pd.DataFrame | None = None
+    unanswered: Columns | None = None
     roles: roundtrips.Roles = field(init=False)
     destination: Array = field(init=False)
     """For each flow, the node on which its complete journeys end, or -1."""
@@ -160,9 +160,9 @@ class Window:
         between = self._layer_ns["wire"] + self._layer_ns[UNTRACED]
         times = {"start_ns": self._start_ns, "end_ns": self._end_ns, "wire_ns": between}
         columns = {"journey": self._journey[rows], "flow": flow, "last_flow": last_flow, "asks": asks}
-        ends = pd.DataFrame(columns | {name: values[rows] for name, values in times.items()})
+        ends = columns | {name: values[rows] for name, values in times.items()}
         if context.unanswered is not None:
-            ends = pd.concat([context.unanswered, ends], ignore_index=True)
+            ends = joined([context.unanswered, ends])
         trips, self._unpaired = roundtrips.pair(ends, context.roles.reverse)
         context.unanswered = roundtrips.unanswered(ends, context.roles.reverse)
         return trips
@@ -171,7 +171,7 @@ class Window:
         assembly, held = assembled.assembly, assembled.held
         held = held[~context.probe_flows[self._flows.find(assembly.legs.flow[assembly.first_leg[held]])]]
         layers = np.zeros((len(ended) + len(held), len(LAYERS)), np.int64)
-        layers[: len(ended)] = np.column_stack([self._layer_ns[layer] for layer in LAYERS])
+        np.stack([self._layer_ns[layer] for layer in LAYERS], axis=1, out=layers[: len(ended)])
         for group in self.groups:
             for layer, ns in group.after_last_packet_stamp():
                 layers[group.rows, LAYERS.index(layer)] -= ns
@@ -179,7 +179,7 @@ class Window:
         # Each direction is sampled by itself, so neighbours are no pairs.
         order = np.argsort(assembly.start_ns[rows], kind="stable")[: 0 if self._sites.sampled else None]
         found, layer_ns, paired = context.follower.add(
-            assembly, rows[order], journey[order], layers[order], assembled.horizon_ns
+            assembly, rows[order], journey[order], layers.take(order, axis=0), assembled.horizon_ns
         )
         self.request_table = Requests(found, layer_ns, self._sites, self._machines, self._waits)
         self.unpaired, self._messages = paired.unpaired, paired.messages
@@ -218,7 +218,7 @@ class Window:
         row, at = acks.journey, acks.at
         if len(legs.aside_at):
             owner = np.full(legs.size + 1, -1)
-            owner[assembly.path[rows]] = np.arange(len(rows))[:, None]
+            owner[assembly.path[:, rows].T] = np.arange(len(rows))[:, None]
             owned = owner[legs.aside_leg] >= 0
             row, at = np.r_[row, owner[legs.aside_leg[owned]]], np.r_[at, legs.aside_at[owned]]
         return row, at, assembly.record_ns(at)

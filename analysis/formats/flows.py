@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from timecapsule.analysis.arrays import Array, find, firsts, labels, mix
+from timecapsule.analysis.arrays import FEW, Array, find, firsts, labels, mix
 from timecapsule.analysis.formats.flownames import NAMED, FlowNames, distinct
 from timecapsule.analysis.formats.nodes import Node
 from timecapsule.analysis.formats.records import LOW_HALF, PROTOCOLS
@@ -76,6 +76,8 @@ class Flows:
         """Each hash's flow, or -1."""
         if not len(self):
             return np.full(len(hashes), -1)
+        if len(self) <= FEW:
+            return find(self.hash, hashes.astype(np.uint32))
         hashes, run = hashes.astype(np.uint32), firsts(hashes)
         at = np.minimum(self._hashes.searchsorted(hashes[run]), len(self) - 1)
         flows = self._number[np.where(self._hashes[at] == hashes[run], at, -1)]

@@ -10,7 +10,7 @@ from timecapsule.analysis.formats.points import Trait
 from timecapsule.analysis.formats.records import Flag, Type
 from timecapsule.analysis.journeys.clockfit import Calibrator
 from timecapsule.analysis.journeys.handovers import misplaced
-from timecapsule.analysis.journeys.joins import By, Joins
+from timecapsule.analysis.journeys.joins import CROSSING, By, Joins
 from timecapsule.analysis.journeys.keys import Timing
 from timecapsule.analysis.journeys.legs import Contents, Legs
 from timecapsule.analysis.journeys.sites import Door
@@ -67,12 +67,14 @@ class Assembly:
 
     def _trace_back(self) -> None:
         visits, paths = self.joins.visits, self.joins.paths()
-        self.path = np.append(visits.leg, -1)[paths]
-        """[journey, step]: its legs, padded with -1 on the left."""
-        self._by = np.append(visits.by, By.START)[paths]
-        self.by = np.bitwise_or.reduce(self._by, axis=1)
+        self.path = np.append(visits.leg, -1).take(paths)
+        """[step, journey]: its legs, after as many -1 as it is shorter than others."""
+        self._by = np.append(visits.by, np.int8(By.START)).take(paths)
+        self.by = np.bitwise_or.reduce(self._by)
+        self.crossings = (self._by & CROSSING != 0).sum(axis=0)
+        """How often each went from one node to another."""
         self.item, self.target = visits.item[self.joins.ends], visits.target[self.joins.ends]
-        self.first_leg, self.last_leg = self.contents.leg[self.item], self.path[:, -1]
+        self.first_leg, self.last_leg = self.contents.leg[self.item], self.path[-1]
         self._sent = self.legs.has(Flag.LOCAL)[self.first_leg] & (self.legs.parent[self.first_leg] < 0)
         """Whether each journey starts at its sender."""
 
@@ -89,29 +91,30 @@ class Assembly:
         """A journey is a row of spans in one pool of stamps: its send, each of its legs, and its read."""
         legs, size = self.legs, len(self.item)
         at, site, time = legs.at, legs.site, self._ns(legs.at, legs.ticks)
-        starts, counts = legs.start[self.path], np.where(self.path < 0, 0, legs.count[self.path])
+        starts, counts = legs.start.take(self.path), np.append(legs.count, 0).take(self.path)
         # A journey that follows a fork has only the stamps that the parent had by then.
-        forks = self._by[:, 1:] == By.FORK
-        counts[:, :-1][forks] = legs.shared[self.path[:, 1:][forks]]
+        forks = self._by[1:] == By.FORK
+        counts[:-1][forks] = legs.shared[self.path[1:][forks]]
 
         sends, reads = self._socket_stamps()
         if len(sockets := np.r_[sends.at, reads.at]):
             send_start, send_count = sends.spans(size, len(at))
             read_start, read_count = reads.spans(size, len(at) + len(sends.at))
-            starts = np.column_stack([send_start, starts, read_start])
-            counts = np.column_stack([send_count, counts, read_count])
+            starts = np.vstack([send_start, starts, read_start])
+            counts = np.vstack([send_count, counts, read_count])
             at, site = np.r_[at, sockets], np.r_[site, self.batch.site[sockets]]
             time = np.r_[time, self.record_ns(sockets)]
 
-        flat = ranges(starts.ravel(), counts.ravel())
+        flat = ranges(starts.T.ravel(), counts.T.ravel())
         self.at = at.astype(np.int32, copy=False).take(flat)
         self.site, self.time_ns = site.take(flat), time.take(flat)
-        self.count = counts.sum(axis=1)
+        self.count = counts.sum(axis=0)
         self.start = np.cumsum(self.count) - self.count
 
     def _drop_misplaced_handovers(self) -> None:
         left_out = np.sort(misplaced(self.sites, self.site, self.time_ns, self.start))
-        self.handovers_absent = np.diff(np.searchsorted(left_out, self.start), append=len(left_out))
+        journeys = self.start.searchsorted(left_out, "right") - 1
+        self.handovers_absent = np.bincount(journeys, minlength=len(self.start))
         if len(left_out):
             keep = np.ones(len(self.at), bool)
             keep[left_out] = False

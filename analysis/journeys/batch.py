@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from timecapsule.analysis.arrays import Array, firsts
+from timecapsule.analysis.arrays import NOTHING, Array, firsts
 from timecapsule.analysis.formats.capture import Block
 from timecapsule.analysis.formats.records import RECORD, Type, take
 from timecapsule.analysis.journeys.sites import Sites
@@ -55,6 +55,7 @@ class Streaks(NamedTuple):
 class Events(NamedTuple):
     at: Array
     ticks: Array
+    point: Array
 
 
 Columns = TypeVar("Columns", Begins, Stamps, Streaks, Events)
@@ -90,7 +91,8 @@ class _Picker:
         fields = (np.ascontiguousarray(begun[name]) for name in ("tsc", "id", "point", "a", "b", "c"))
         self.begins.append(Begins(begins + first, *fields))
         self.stamps.append(Stamps((stamps + first).astype(np.int32), records["tsc"][stamps], sites[stamps]))
-        self.events.append(Events((events + first).astype(np.int32), records["tsc"][events]))
+        points = sites.take(events).astype(np.uint8)
+        self.events.append(Events((events + first).astype(np.int32), records["tsc"][events], points))
         ids = records["id"][stamps]
         opens = np.flatnonzero(firsts(ids))
         last_begin = np.searchsorted(begins, stamps[opens]) + (self._begun - 1)
@@ -148,14 +150,21 @@ class Batch:
 
     def events_of(self, point: str, fresh: bool = False) -> Array:
         """Positions of one point's events on all nodes; if `fresh`, of those that no earlier batch had."""
-        named = np.array([name == point for name in self.sites.name])
-        at = self.events.at[named[self.site[self.events.at]]]
+        found = [NOTHING]
+        for node, part in self.by_node(self.events.at):
+            if number := self.nodes[node].number(point):
+                found.append(self.events.at[part][self.events.point[part] == number])
+        at = np.concatenate(found)
         return at[at >= self.fresh[self.site[at] >> 8]] if fresh else at
 
     def thread(self, at: Array) -> Array:
         """The thread that each stamp or socket record was taken in, or is about; 0 in an interrupt."""
-        stamps, dropped = self.type[at] == Type.STAMP.value, self.sites.drop[self.site[at]]
-        return np.where(stamps, self.records["b"][at] * ~dropped, self.records["id"][at])
+        threads = np.multiply(
+            self.records["b"][at], ~self.sites.drop.take(self.site.take(at)), dtype=np.int64
+        )
+        others = self.type.take(at) != Type.STAMP.value
+        threads[others] = self.records["id"][at[others]]
+        return threads
 
     def take(self, at: Array) -> Array:
         return take(self.records, at)

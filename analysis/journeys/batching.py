@@ -108,7 +108,7 @@ def _leftovers(
     kept = np.append(assembly.joins.pieces & (assembly.leg_ns >= horizon_ns - MARGIN_NS), False)
     if (pieces := np.flatnonzero(kept)).size:
         kept[pieces] = ~contents.within(assembly.item[~held], contents.high[pieces] - 1)
-    kept[assembly.path[held]] = True
+    kept[assembly.path[:, held]] = True
     kept[legs.parent[kept[:-1]]] = True
     keep = np.zeros(len(batch.records), bool)
     keep[assembly.at[ranges(assembly.start[held], assembly.count[held])]] = True
@@ -120,7 +120,7 @@ def _leftovers(
         part = slice(*batch.bounds[node : node + 2])
         keep[_records_of(batch, part, legs.id[legs.of_node[node]][kept[legs.of_node[node]]])] = True
         for (at, ticks), age_ns, most in (
-            (batch.events, EVENT_CONTEXT_NS, MAX_EVENT_CONTEXT),
+            ((batch.events.at, batch.events.ticks), EVENT_CONTEXT_NS, MAX_EVENT_CONTEXT),
             (sockets, MARGIN_NS, len(keep)),
             (strays, MARGIN_NS, len(keep)),
             (unsent, PATIENCE_NS, MAX_WAITING),

@@ -86,7 +86,7 @@ class Group:
                 return
             yield self.segments[column - 1].layer, self.time_ns[:, column] - self.time_ns[:, column - 1]
 
-    def _field(self, name: str, columns: int | slice = slice(None)) -> Array:
+    def _field(self, name: str, columns: int | slice | Array = slice(None)) -> Array:
         return self.source.batch.records[name][self.at[:, columns]]
 
     def _of_packets(self, values: Array) -> Array:
@@ -122,9 +122,9 @@ class Group:
     def cpu(self) -> Array:
         return self.source.batch.cpu[self.at]
 
-    def value(self) -> Array:
+    def value(self, columns: slice | Array = slice(None)) -> Array:
         """Packets ahead, the size of the batch, or the vCPU's number, by point."""
-        return self._field("a")
+        return self._field("a", columns)
 
     def bytes_ahead(self) -> Array:
         ahead = self._of_packets(high_half(self._field("c")))

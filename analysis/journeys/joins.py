@@ -32,6 +32,10 @@ class By(IntEnum):
     MERGE = 16
 
 
+CROSSING = By.CAPSULE | By.KEY
+"""The ways that lead to another node."""
+
+
 @dataclass
 class Visits:
     leg: Array
@@ -47,10 +51,10 @@ class Visits:
 
     @staticmethod
     def joined(parts: list["Visits"]) -> "Visits":
-        parts = [part for part in parts if len(part.leg)]
+        parts = [part for part in parts if len(part.leg)] or [Visits(*[NOTHING] * len(fields(Visits)))]
         if len(parts) == 1:
             return parts[0]
-        columns = ([NOTHING, *(getattr(part, each.name) for part in parts)] for each in fields(Visits))
+        columns = ([getattr(part, each.name) for part in parts] for each in fields(Visits))
         return Visits(*map(np.concatenate, columns))
 
 
@@ -133,8 +137,8 @@ class Joins:
         item = np.flatnonzero(
             np.r_[roots & ~self.legs.has(Flag.COVER), roots[self.contents.leg[len(roots) :]]]
         )
-        none = np.full(len(item), -1)
-        step = Visits(self.contents.leg[item], none, none + 1, self.contents.high[item] - 1, item)
+        none, by = np.full(len(item), -1), np.full(len(item), By.START, np.int8)
+        step = Visits(self.contents.leg[item], none, by, self.contents.high[item] - 1, item)
         for depth in range(MAX_LEGS):
             if not len(step.leg):
                 return
@@ -150,7 +154,7 @@ class Joins:
     def _advance(self, step: Visits, number: Array) -> Visits:
         def onward(rows: Array, leg: Array, by: Array | int) -> Visits:
             return Visits(
-                leg, number[rows], np.zeros(len(rows), np.int64) + by, step.target[rows], step.item[rows]
+                leg, number[rows], np.full(len(rows), by, np.int8), step.target[rows], step.item[rows]
             )
 
         rows, child = self._forks.of(step.leg)
@@ -190,14 +194,14 @@ class Joins:
 
     def crossings(self, wanted: Array) -> tuple[Array, Array]:
         """The pairs of legs between which a packet went from one node to a wanted leg."""
-        rows = np.flatnonzero(self.visits.by & (By.CAPSULE | By.KEY))
+        rows = np.flatnonzero(self.visits.by & CROSSING != 0)
         sender, receiver = self.visits.leg[self.visits.before[rows]], self.visits.leg[rows]
-        distinct = (lasts(sender) | lasts(receiver)) & wanted[receiver]
+        distinct = np.flatnonzero((lasts(sender) | lasts(receiver)) & wanted[receiver])
         return sender[distinct], receiver[distinct]
 
     def paths(self) -> Array:
-        """[journey, step]: each journey's visits in order, padded with -1 on the left."""
-        columns, before = [self.ends], np.append(self.visits.before, -1)
-        while ((earlier := before[columns[-1]]) >= 0).any():
-            columns.append(earlier)
-        return np.stack(columns[::-1], axis=1)
+        """[step, journey]: each journey's visits in order, after as many -1 as it is shorter than others."""
+        steps, before = [self.ends], np.append(self.visits.before, -1)
+        while ((earlier := before[steps[-1]]) >= 0).any():
+            steps.append(earlier)
+        return np.stack(steps[::-1])

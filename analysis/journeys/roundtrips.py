@@ -9,7 +9,7 @@ Anything else makes no pair, and is counted. The journeys of one send count as o
 import numpy as np
 import pandas as pd
 
-from timecapsule.analysis.arrays import Array, firsts, lasts, ranges, sort_by
+from timecapsule.analysis.arrays import Array, Columns, firsts, lasts, ranges, sort_by
 from timecapsule.analysis.formats.flows import Flows
 
 EPHEMERAL_PORTS = 32768
@@ -45,7 +45,8 @@ class Roles:
 
     def requests(self, flow: Array, last_flow: Array, echo_reply: Array) -> Array:
         """For journeys in order of their start. Without a clue from the ports, the first to send asks."""
-        for row in np.flatnonzero(~pd.Index(flow).duplicated() & (self._asks[flow] == 0)).tolist():
+        new = np.flatnonzero(self._asks[flow] == 0)
+        for row in new[~pd.Index(flow[new]).duplicated()].tolist():
             if not self._asks[flow[row]]:
                 self._asks[flow[row]] = self._by_port[flow[row]] or 1
                 back = self.reverse[last_flow[row]]
@@ -54,10 +55,10 @@ class Roles:
         return np.where(self._icmp[flow], ~echo_reply, self._asks[flow] > 0)
 
 
-def pair(ends: pd.DataFrame, reverse: Array) -> tuple[pd.DataFrame, int]:
+def pair(ends: Columns, reverse: Array) -> tuple[pd.DataFrame, int]:
     """Round trips among complete journeys in order of their start, and the replies left without one."""
     names = ("journey", "flow", "last_flow", "asks", "start_ns", "end_ns", "wire_ns")
-    journey, flow, last_flow, asks, start, end, wire = (ends[name].to_numpy() for name in names)
+    journey, flow, last_flow, asks, start, end, wire = (ends[name] for name in names)
     channel, time = np.where(asks, reverse[last_flow], flow), np.where(asks, end, start)
     # Ties go to requests first, and among the journeys of one send to the one that arrives last.
     order = sort_by(~asks, end)
@@ -80,15 +81,14 @@ def pair(ends: pd.DataFrame, reverse: Array) -> tuple[pd.DataFrame, int]:
         *(end[request] - start[request], start[reply] - end[request], end[reply] - start[reply]),
         wire[request] + wire[reply],
     ]
-    return pd.DataFrame(dict(zip(COLUMNS, values, strict=True))), int(unpaired)
+    return pd.DataFrame(dict(zip(COLUMNS, values, strict=True)), copy=False), int(unpaired)
 
 
-def unanswered(ends: pd.DataFrame, reverse: Array) -> pd.DataFrame:
+def unanswered(ends: Columns, reverse: Array) -> Columns:
     """The requests read since their flow's last reply, whose own replies may be in the next window."""
-    asks, flow, start = (ends[name].to_numpy() for name in ("asks", "flow", "start_ns"))
+    asks, flow, start = (ends[name] for name in ("asks", "flow", "start_ns"))
     last_reply = np.full(len(reverse) + 1, np.iinfo(np.int64).min)
     np.maximum.at(last_reply, flow[~asks], start[~asks])
-    channel = reverse[ends["last_flow"].to_numpy()]
-    return ends[asks & (channel >= 0) & (ends["end_ns"].to_numpy() > last_reply[channel])].tail(
-        MAX_UNANSWERED
-    )
+    channel = reverse[ends["last_flow"]]
+    rows = np.flatnonzero(asks & (channel >= 0) & (ends["end_ns"] > last_reply[channel]))
+    return {name: column[rows[-MAX_UNANSWERED:]] for name, column in ends.items()}

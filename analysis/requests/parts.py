@@ -61,7 +61,10 @@ class _Walk:
             return
         self.gap(part, _LAYER[RESEND], rows)
         packets = self.packets
-        took, layers = self._until(np.where(rows == NONE, self.now, packets.end[rows])), packets.layers[rows]
+        took, layers = (
+            self._until(np.where(rows == NONE, self.now, packets.end[rows])),
+            packets.layers.take(rows, axis=0),
+        )
         if (cut := np.flatnonzero((rows == NONE) | (took != (packets.end - packets.start)[rows]))).size:
             largest, layers[cut] = layers[cut].argmax(axis=1), 0
             layers[cut, largest] = took[cut]

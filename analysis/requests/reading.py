@@ -84,14 +84,15 @@ def read_packets(
     tcp, left = channels.tcp[flow], assembly.time_ns[first]
     left[tcp] = _left_socket(assembly, first[tcp], last[tcp])
     # Forks and merges add legs, so a copy's way is measured in the nodes that it met.
-    path = assembly.path[rows]
-    crossed = ((path[:, :-1] >= 0) & (legs.node[path[:, :-1]] != legs.node[path[:, 1:]])).sum(axis=1)
+    crossed = assembly.crossings[rows]
     readable = read | sites.having(Trait.READABLE)[last_site] | (dst >= len(sites.nodes))
     end, purged = assembly.time_ns[last], np.flatnonzero(dropped & (last > first))
     # A datagram that nobody reads is dropped as its socket closes, but nobody waited for it until then.
     purged = purged[sites.having(Trait.READABLE)[assembly.site[last[purged] - 1]]]
     end[purged] = assembly.time_ns[last[purged] - 1]
     layers[purged, homes(sites.nodes)[last_site[purged] >> 8]] -= assembly.time_ns[last[purged]] - end[purged]
+    reason = np.zeros(len(rows), np.int64)
+    reason[dropped] = batch.records["b"][assembly.at[last[dropped]]]
     packets = Packets(
         journey=journey,
         channel=channel,
@@ -115,7 +116,7 @@ def read_packets(
         dropped=dropped,
         leaves=leaves,
         reach=read * _READ + 4 * crossed + 2 * (leaves | readable) + ~dropped,
-        reason=batch.records["b"][assembly.at[last]].astype(np.int64),
+        reason=reason,
         thread=batch.thread(sender),
         cpu=batch.cpu[sender].astype(np.int64),
         kicked=kicked,

@@ -7,13 +7,14 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from timecapsule.analysis.arrays import Array, labels
+from timecapsule.analysis.arrays import Array, columns_of, labels
 from timecapsule.analysis.formats.records import LOW_HALF, Name
 from timecapsule.analysis.journeys.ends import Machines
 from timecapsule.analysis.journeys.sites import UNTRACED, Segment, Sites
 from timecapsule.analysis.requests.packets import NONE
 from timecapsule.analysis.requests.parts import PARTS, REQUEST_LAYERS, SERVER
 from timecapsule.analysis.waits.explain import MIN_SEGMENT_NS, Waits
+from timecapsule.analysis.waits.pieces import no_waits
 
 SERVER_STATES = ("running", "waiting", "asleep", "unknown")
 STATE_OF = {"running": "running", "runnable": "waiting", "throttled": "waiting", "asleep": "asleep"}
@@ -54,22 +55,26 @@ class Requests:
         """Of the machines that the rows give by number."""
         return self._machines.names
 
-    def described(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """Some of the rows in the form of docs/python.md, but for the server's states."""
-        sites, names = self._sites, self._machines.names
+    def last_seen(self, rows: pd.DataFrame) -> dict[str, pd.Categorical]:
+        """Where each of these rows, or a lost packet of it, was last seen."""
+        sites = self._sites
         site, reason = rows["seen_site"].to_numpy().astype(np.int64), rows["seen_reason"].to_numpy()
         codes, dropped = np.full(len(rows), NONE), reason != NONE
         codes[dropped], distinct = pd.factorize(site[dropped] << 32 | reason[dropped])
         reasons = [
             sites.node(x >> 32).text(Name.REASON, x & LOW_HALF) or "unknown" for x in distinct.tolist()
         ]
-        return rows[["request", "flow"]].assign(
-            **{end: labels(rows[end].to_numpy(), names) for end in ("client", "server")},
-            **{name: rows[name] for name in _PLAIN},
-            last_node=labels(site >> 8, names),
-            last_point=labels(site, sites.name),
-            drop_reason=labels(codes, reasons),
-        )
+        return {
+            "last_node": labels(site >> 8, self.names),
+            "last_point": labels(site, sites.name),
+            "drop_reason": labels(codes, reasons),
+        }
+
+    def described(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Some of the rows in the form of docs/python.md, but for the server's states."""
+        ends = {end: labels(rows[end].to_numpy(), self.names) for end in ("client", "server")}
+        columns = columns_of(rows, ["request", "flow"]) | ends | columns_of(rows, _PLAIN)
+        return pd.DataFrame(columns | self.last_seen(rows), rows.index)
 
     def _server_segment(self, server: int, read: int, written: int) -> Segment:
         sites, name = self._sites, self._machines.names[server]
@@ -92,7 +97,10 @@ class Requests:
 
     def waits(self, rows: pd.DataFrame) -> pd.DataFrame:
         """What the thread that wrote each reply did since the request was read. `journey` is the request."""
-        rows = rows[(rows["writer_site"] != NONE) & (rows["written_ns"] - rows["read_ns"] >= MIN_SEGMENT_NS)]
+        writer, read, written = (rows[name].to_numpy() for name in ("writer_site", "read_ns", "written_ns"))
+        if not (long := (writer != NONE) & (written - read >= MIN_SEGMENT_NS)).any():
+            return no_waits()
+        rows = rows[long]
         codes, segments = self.server_segments(rows)
         names = {"request": "journey", "read_ns": "start", "written_ns": "end", "writer_site": "site"}
         names |= {"writer_cpu": "stamp_cpu", "writer_thread": "stamp_thread"}
@@ -139,10 +147,10 @@ def server_states(rows: pd.DataFrame, waits: pd.DataFrame) -> Array:
     Time in which TCP held the reply's earlier bytes is not the server's, and comes off its sleep first.
     """
     ns = np.zeros((len(SERVER_STATES), len(rows)), np.int64)
-    state = pd.Index(SERVER_STATES).get_indexer(pd.Index(waits["state"].astype(object).map(STATE_OF)))
-    np.add.at(
-        ns, (state, pd.Index(rows["request"]).get_indexer(waits["journey"])), waits["duration_ns"].to_numpy()
-    )
+    if len(waits):
+        state = pd.Index(SERVER_STATES).get_indexer(pd.Index(waits["state"].astype(object).map(STATE_OF)))
+        request = pd.Index(rows["request"]).get_indexer(waits["journey"])
+        np.add.at(ns, (state, request), waits["duration_ns"].to_numpy())
     left = rows["server_ns"].to_numpy().copy()
     for each in ns[:-1]:
         np.minimum(each, left, out=each)

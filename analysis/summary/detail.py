@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from timecapsule.analysis.arrays import largest
+from timecapsule.analysis.arrays import columns_of, largest, texts
 from timecapsule.analysis.formats.points import Trait, has
 from timecapsule.analysis.journeys.groups import Group
 from timecapsule.analysis.journeys.sites import Segment
@@ -22,6 +22,9 @@ from timecapsule.analysis.window import Window
 
 # Ranks a journey that did not arrive below all that did: the longest is often a reply that nobody read.
 _UNFINISHED = 1 << 62
+
+Rows = dict[int, list[dict[Any, Any]]]
+"""A frame's rows, by journey."""
 
 
 @dataclass(frozen=True)
@@ -76,20 +79,31 @@ def segments_of(group: Group, names: Names) -> tuple[Segment, ...]:
 
 def cut(group: Group, at: NDArray[np.intp]) -> Group:
     """Some of a group's journeys, whose details cost far less to look up than those of all."""
-    return replace(
-        group, journey=group.journey[at], rows=group.rows[at], time_ns=group.time_ns[at], at=group.at[at]
-    )
+    time_ns, records = group.time_ns.take(at, axis=0), group.at.take(at, axis=0)
+    return replace(group, journey=group.journey[at], rows=group.rows[at], time_ns=time_ns, at=records)
 
 
 def packets_ahead(group: Group) -> NDArray[np.int64]:
     """A column for each segment."""
-    return _by_segment(group, group.value())
+    segments, stamps = _queues(group)
+    ahead = np.zeros((len(group), len(group.segments)), np.int64)
+    ahead[:, segments] = group.value(stamps)
+    return ahead
 
 
-def _by_segment(group: Group, ahead: NDArray[np.int64]) -> NDArray[np.int64]:
+def _bytes_ahead(group: Group) -> NDArray[np.int64]:
+    segments, stamps = _queues(group)
+    ahead = np.zeros((len(group), len(group.segments)), np.int64)
+    ahead[:, segments] = group.bytes_ahead()[:, stamps]
+    return ahead
+
+
+def _queues(group: Group) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The segments that are queues, and for each the stamp that says what was ahead in it."""
     starts = np.array([has(point, Trait.QUEUE_START) for point in group.points[:-1]], bool)
     ends = np.array([has(point, Trait.QUEUE_END) for point in group.points[1:]], bool)
-    return np.where(starts, ahead[:, :-1], ahead[:, 1:] * ends).astype(np.int64)
+    segments = np.flatnonzero(starts | ends)
+    return segments, segments + ~starts[segments]
 
 
 def waits_of(window: Window, groups: list[Group], names: Names) -> pd.DataFrame:
@@ -108,15 +122,23 @@ def waits_of(window: Window, groups: list[Group], names: Names) -> pd.DataFrame:
 def renamed_waits(waits: pd.DataFrame, segments: dict[str, str], names: Names) -> pd.DataFrame:
     if waits.empty:
         return waits
-    renames: dict[str, Callable[[str], str | None]] = {"segment": lambda name: segments.get(name, "")}
+    renames: dict[str, Callable[[str], str]] = {"segment": lambda name: segments.get(name, "")}
     renames |= {"node": names.name, "thread": names.task, "culprit": names.task, "detail": names.detail}
     renames |= {"waker": names.task, "stack": printable, "waker_stack": printable}
     renames |= dict.fromkeys(("kind", "state", "activity", "exit"), str)
+    columns = columns_of(waits)
     for column, rename in renames.items():
-        codes, used = pd.factorize(waits[column].cat.codes.to_numpy())
-        texts = [*waits[column].cat.categories, ""]
-        waits[column] = pd.Series([rename(texts[code]) for code in used]).array.take(codes)
-    return waits
+        codes, used = pd.factorize(columns[column].codes)
+        known = [*columns[column].categories.tolist(), ""]
+        columns[column] = texts(codes, [rename(known[code]) for code in used.tolist()])
+    return pd.DataFrame(columns, waits.index, copy=False)
+
+
+def by_journey(frame: pd.DataFrame) -> Rows:
+    rows: Rows = {}
+    for row in frame.to_dict("records") if len(frame) else ():
+        rows.setdefault(row["journey"], []).append(row)
+    return rows
 
 
 def slowness(journeys: pd.DataFrame) -> NDArray[np.int64]:
@@ -134,9 +156,9 @@ def slowest(trace: Trace, window: Window, rows: NDArray[np.intp], count: int, na
         cut(g, np.flatnonzero(np.isin(g.rows, rows)))
         for g in map(window.groups.__getitem__, set(chosen["group"]))
     ]
-    waits = waits_of(window, groups, names)
+    waits = by_journey(waits_of(window, groups, names))
     stamps = {number: found for group in groups for number, found in _stamps(group, waits, names)}
-    asides = window.asides[window.asides["journey"].isin(chosen["journey"])]
+    asides = by_journey(window.asides[window.asides["journey"].isin(chosen["journey"])])
     return [
         Journey(
             journey=row["journey"],
@@ -147,7 +169,7 @@ def slowest(trace: Trace, window: Window, rows: NDArray[np.intp], count: int, na
             start_ns=row["start_ns"],
             total_ns=row["total_ns"],
             stamps=stamps[row["journey"]],
-            notes=[names.name(note) for note in _notes(row, asides[asides["journey"] == row["journey"]])],
+            notes=[names.name(note) for note in _notes(row, asides.get(row["journey"], []))],
         )
         for row in chosen.to_dict("records")
     ]
@@ -157,7 +179,7 @@ def keep_slowest(journeys: list[Journey], count: int) -> list[Journey]:
     return sorted(journeys, key=lambda journey: (-journey.slowness, journey.journey))[:count]
 
 
-def _notes(row: dict[Any, Any], asides: pd.DataFrame) -> Iterator[str]:
+def _notes(row: dict[Any, Any], asides: list[dict[Any, Any]]) -> Iterator[str]:
     if row["kind"] != "data":
         yield f"It is a {'reset' if row['kind'] == 'reset' else row['kind'].upper()}."
     if row["retransmit"]:
@@ -168,16 +190,14 @@ def _notes(row: dict[Any, Any], asides: pd.DataFrame) -> Iterator[str]:
         yield "It was found by busy polling."
     if row["status"] == "dropped":
         yield f"It was dropped in {row['drop_place']}."
-    for aside in asides.to_dict("records"):
+    for aside in asides:
         yield f"{aside['node']} {aside['point']} came at {format_ns(aside['time_ns'] - row['start_ns'])}."
 
 
-def _stamps(group: Group, waits: pd.DataFrame, names: Names) -> Iterator[tuple[int, list[Stamp]]]:
+def _stamps(group: Group, waits: Rows, names: Names) -> Iterator[tuple[int, list[Stamp]]]:
     segments, nodes = (None, *segments_of(group, names)), [names.name(node) for node in group.nodes]
     lead = ((0, 0), (1, 0))
-    ahead, size = (
-        np.pad(_by_segment(group, counts), lead) for counts in (group.value(), group.bytes_ahead())
-    )
+    ahead, size = np.pad(packets_ahead(group), lead), np.pad(_bytes_ahead(group), lead)
     durations, errors, cpus, values = (
         np.pad(group.durations(), lead),
         group.error_ns(),
@@ -185,7 +205,7 @@ def _stamps(group: Group, waits: pd.DataFrame, names: Names) -> Iterator[tuple[i
         group.value(),
     )
     for row, number in enumerate(group.journey.tolist()):
-        own, stamps = waits[waits["journey"] == number].to_dict("records"), []
+        own, stamps = waits.get(number, []), []
         for at, segment in enumerate(segments):
             cell, point, notes = (row, at), group.points[at], []
             if segment and ahead[cell]:

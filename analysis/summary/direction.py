@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from timecapsule.analysis.arrays import largest
+from timecapsule.analysis.arrays import Columns, joined, largest
 from timecapsule.analysis.journeys.sites import Segment
 from timecapsule.analysis.requests.parts import REQUEST_LAYERS
 from timecapsule.analysis.summary.distribution import Distribution
@@ -96,29 +96,27 @@ class DirectionBuilder:
     layer_sums: dict[str, int] = field(default_factory=lambda: defaultdict(int))
     segments: dict[Segment, Distribution] = field(default_factory=lambda: defaultdict(Distribution))
     paths: dict[tuple[Segment, ...], int] = field(default_factory=lambda: defaultdict(int))
-    samples: list[pd.DataFrame] = field(default_factory=list)
+    samples: list[Columns] = field(default_factory=list)
     cells: list[tuple[NDArray[np.intp], tuple[Segment, ...], NDArray[np.int64], NDArray[np.int64]]] = field(
         default_factory=list
     )
     waits: list[pd.DataFrame] = field(default_factory=list)
     sampled: int = 0
 
-    def add_journeys(self, journeys: pd.DataFrame, budget: int) -> NDArray[np.intp]:
+    def add_journeys(self, journeys: Columns, budget: int) -> NDArray[np.intp]:
         """Returns each journey's row in the sample, or -1."""
         layers = [layer for layer in REQUEST_LAYERS if f"{layer}_ns" in journeys]
-        totals = journeys["total_ns"].to_numpy()
+        totals = journeys["total_ns"]
         picked, weight, random = _pick(totals, budget, seed=self.total.count)
         names = {f"{layer}_ns": layer for layer in layers}
-        sample = journeys.iloc[picked]
+        sample = {names.get(name, name): column.take(picked) for name, column in journeys.items()}
         self.samples.append(
-            sample.rename(columns=names).assign(
-                ordinal=picked + self.total.count, weight=weight, random=random
-            )
+            sample | {"ordinal": picked + self.total.count, "weight": weight, "random": random}
         )
         self.total.add(totals)
         for column, layer in names.items():
-            self.layer_sums[layer] += int(journeys[column].to_numpy().sum())
-        rows = np.full(len(journeys), -1)
+            self.layer_sums[layer] += int(journeys[column].sum())
+        rows = np.full(len(totals), -1)
         rows[picked] = self.sampled + np.arange(len(picked))
         self.sampled += len(picked)
         return rows
@@ -143,7 +141,7 @@ class DirectionBuilder:
             layer_sums=dict(self.layer_sums),
             segments={segment: self.segments[segment] for segment in ordered},
             path=max(self.paths, key=lambda path: self.paths[path], default=()),
-            sample=pd.concat(self.samples, ignore_index=True),
+            sample=pd.DataFrame(joined(self.samples), copy=False),
             durations=durations,
             ahead=ahead,
             waits=pd.concat(self.waits, ignore_index=True) if self.waits else pd.DataFrame(),

@@ -13,7 +13,7 @@ from timecapsule.analysis.arrays import largest
 from timecapsule.analysis.requests.parts import PARTS, REQUEST_LAYERS
 from timecapsule.analysis.requests.table import SERVER_STATES, server_states
 from timecapsule.analysis.summary.anonymize import Names
-from timecapsule.analysis.summary.detail import main_stack, renamed_waits, wait_notes
+from timecapsule.analysis.summary.detail import by_journey, main_stack, renamed_waits, wait_notes
 from timecapsule.analysis.trace import Trace
 from timecapsule.analysis.units import counted, format_ns
 from timecapsule.analysis.waits import sockets
@@ -69,16 +69,13 @@ def slowest_requests(
     at = at[largest(table.rows["total_ns"].to_numpy()[at], count)]
     rows = table.rows.iloc[at]
     waits = table.waits(rows)
-    states, waits = server_states(rows, waits), renamed_waits(waits, {}, names)
+    states, waits_of = server_states(rows, waits), by_journey(renamed_waits(waits, {}, names))
     flows, found = trace.flow_table, []
     sampled = sockets.tcp_states(window.source, flows, fresh=False)
     for number, row in enumerate(
         table.described(rows).astype(object).replace({np.nan: None}).to_dict("records")
     ):
-        own = waits[waits["journey"] == row["request"]].to_dict("records")
-        ends = sampled[
-            sampled["flow"].isin([row["flow"], flows.reverse[row["flow"]]]) & (sampled["flow"] >= 0)
-        ]
+        own = waits_of.get(row["request"], [])
         notes = [f"In the server: {'; '.join(said)}."] if (said := wait_notes(own, row["server_ns"])) else []
         if stack := main_stack(own, row["server_ns"]):
             notes.append(f"In the kernel: {' < '.join(stack)}.")
@@ -91,7 +88,7 @@ def slowest_requests(
                 server=row["server"] and names.name(row["server"]),
                 parts=list(_parts(row, table.layer_ns[:, :, at[number]])),
                 server_states=dict(zip(SERVER_STATES, states[:, number].tolist(), strict=True)),
-                tcp=_last_states(ends[ends["time_ns"] <= row["end_ns"]], row["start_ns"], names),
+                tcp=_last_states(sampled, row, flows.reverse[row["flow"]], names),
                 notes=[*map(names.name, _notes(row)), *notes],
             )
         )
@@ -105,11 +102,15 @@ def _parts(row: dict[Any, Any], ns: np.ndarray) -> Iterator[Part]:
         yield Part(part, row[f"{part}_ns"], layers, journeys)
 
 
-def _last_states(states: pd.DataFrame, start_ns: int, names: Names) -> list[dict[str, Any]]:
+def _last_states(
+    states: pd.DataFrame, row: dict[Any, Any], reverse: int, names: Names
+) -> list[dict[str, Any]]:
     """`limit` is what most often held the sender back during the request."""
+    flow, time = states["flow"].to_numpy(), states["time_ns"].to_numpy()
+    before = np.isin(flow, [row["flow"], reverse]) & (flow >= 0) & (time <= row["end_ns"])
     found = []
-    for node, own in states.groupby("node", observed=True):
-        last, during = own.iloc[-1], own["limit"][own["time_ns"] >= start_ns]
+    for node, own in states[before].groupby("node", observed=True) if before.any() else ():
+        last, during = own.iloc[-1], own["limit"][own["time_ns"] >= row["start_ns"]]
         limits = during[during != sockets.LIMITS[0]]
         found.append(
             {

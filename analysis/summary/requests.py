@@ -2,13 +2,16 @@
 """What a report keeps about requests. The unanswered count too, for as long as they were waited for."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.api.extensions import ExtensionArray
 
+from timecapsule.analysis.arrays import Array, texts
 from timecapsule.analysis.journeys.sites import Segment
 from timecapsule.analysis.requests.pairing import STREAM_BYTES
 from timecapsule.analysis.requests.parts import PARTS, REQUEST_LAYERS, SERVER
@@ -68,28 +71,28 @@ class RequestSummary:
         rows, ns = (
             (table.rows, table.layer_ns) if keep.all() else (table.rows[keep], table.layer_ns[:, :, keep])
         )
-        unanswered = table.described(rows[~rows["answered"]])
-        tcp, stream = rows["tcp"], rows["request_bytes"] + rows["reply_bytes"] > STREAM_BYTES
-        kinds = {"overlapped": rows["overlapped"], "tcp": tcp & ~stream, "datagrams": ~tcp}
-        self.counts.update(
-            {name: int(each.sum()) for name, each in kinds.items()}, unanswered=len(unanswered)
-        )
-        places = unanswered[["last_node", "last_point", "drop_reason"]].astype(object).fillna("")
-        for place, count in places.value_counts().items():
-            self.last_seen[LastSeen(*map(names.name, place))] += count  # type: ignore[call-overload]
+        answered, tcp, server = (rows[name].to_numpy() for name in ("answered", "tcp", "server"))
+        stream = rows["request_bytes"].to_numpy() + rows["reply_bytes"].to_numpy() > STREAM_BYTES
+        kinds = {"overlapped": rows["overlapped"].to_numpy(), "tcp": tcp & ~stream, "datagrams": ~tcp}
+        self.counts.update({name: int(x.sum()) for name, x in (kinds | {"unanswered": ~answered}).items()})
+        if not answered.all():
+            places = pd.DataFrame(table.last_seen(rows[~answered])).astype(object).fillna("")
+            for place, count in places.value_counts().items():
+                self.last_seen[LastSeen(*map(names.name, place))] += count  # type: ignore[call-overload]
         self.layer_sums += ns.sum(axis=2)
         for part in PARTS:
             self.parts[part].add(rows[f"{part}_ns"].to_numpy())
-        in_vms = rows[(rows["server"] >= len(trace.nodes)) & rows["answered"]]
-        for vm, own in in_vms.groupby("server")["server_ns"]:
-            self.inside[names.name(table.names[int(str(vm))])].add(own.to_numpy())
+        for vm in np.unique(server[(server >= len(trace.nodes)) & answered]).tolist():
+            own = rows["server_ns"].to_numpy()[(server == vm) & answered]
+            self.inside[names.name(table.names[vm])].add(own)
 
         layers = {f"{layer}_ns": each for layer, each in zip(REQUEST_LAYERS, ns.sum(axis=0), strict=True)}
         times = {name: rows[name].to_numpy() for name in ("start_ns", "total_ns")}
-        picked = self._builder.add_journeys(pd.DataFrame(times | layers, copy=False), budget) >= 0
+        picked = self._builder.add_journeys(times | layers, budget) >= 0
         self._describe_sample(window, rows[picked], names)
         to_beat = self.slowest[-1].total_ns if len(self.slowest) == SLOWEST else -1
-        found = slowest_requests(trace, window, keep & (table.rows["total_ns"] > to_beat), SLOWEST, names)
+        rivals = keep & (table.rows["total_ns"].to_numpy() > to_beat)
+        found = slowest_requests(trace, window, rivals, SLOWEST, names)
         self.slowest = keep_slowest_requests(self.slowest + found, SLOWEST)
 
     def _describe_sample(self, window: Window, rows: pd.DataFrame, names: Names) -> None:
@@ -97,24 +100,25 @@ class RequestSummary:
         codes, segments = table.server_segments(rows)
         for segment in (segments := [renamed_segment(each, names) for each in segments]):
             self.segments += [] if segment in self.segments else [segment]
-        described, machines = table.described(rows), np.array([*map(names.name, table.names), ""], object)
+        places = table.last_seen(rows)
         seen = {"node": "last_node", "point": "last_point", "reason": "drop_reason"}
-        builder.samples[-1] = sample = builder.samples[-1].assign(
+        sample, lost = builder.samples[-1], rows["seen_journey"].to_numpy()
+        asked, replied = rows["request_bytes"].to_numpy(), rows["reply_bytes"].to_numpy()
+        sample.update(
             journey=rows["request"].to_numpy(),
-            example=np.where(rows["seen_journey"] < 0, rows["request_journey"], rows["seen_journey"]),
+            example=np.where(lost < 0, rows["request_journey"].to_numpy(), lost),
             answered=rows["answered"].to_numpy(),
-            size=size_class((rows["request_bytes"] + rows["reply_bytes"]).to_numpy()) * 2
-            + (rows["connect_ns"] > 0).to_numpy(),
+            size=size_class(asked + replied) * 2 + (rows["connect_ns"].to_numpy() > 0),
             segment=np.array([self.segments.index(each) for each in segments])[codes],
-            on=machines[rows["seen_on"]],
-            stream=(rows["reply_bytes"] > STREAM_BYTES).to_numpy(),
-            error_ns=0.0,
+            on=_texts(rows["seen_on"].to_numpy(), table.names, names),
+            stream=replied > STREAM_BYTES,
+            error_ns=np.zeros(len(rows)),
             **{f"{part}_part": rows[f"{part}_ns"].to_numpy() for part in PARTS},
             **{f"{step}_journey": rows[f"{step}_journey"].to_numpy() for step in STEPS},
-            **{key: _texts(described[column], names) for key, column in seen.items()},
+            **{key: _texts(places[x].codes, places[x].categories, names) for key, x in seen.items()},
         )
         waits = table.waits(rows)
-        self.server_sums += server_states(rows, waits) @ sample["weight"].to_numpy()
+        self.server_sums += server_states(rows, waits) @ sample["weight"]
         if len(waits):
             builder.waits.append(renamed_waits(waits, {}, names))
 
@@ -132,5 +136,5 @@ class RequestSummary:
         return dict(zip(SERVER_STATES, (shares * self.parts[SERVER].mean).tolist(), strict=True))
 
 
-def _texts(column: pd.Series, names: Names) -> NDArray[np.object_]:
-    return np.array([*map(names.name, column.cat.categories), ""], object)[column.cat.codes]
+def _texts(codes: Array, known: Iterable[str], names: Names) -> ExtensionArray:
+    return texts(codes, [*map(names.name, known), ""])

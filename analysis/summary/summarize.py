@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from timecapsule.analysis.arrays import largest
+from timecapsule.analysis.arrays import Columns, columns_of, find_rising, joined, largest
 from timecapsule.analysis.journeys.assembly import STATUSES
 from timecapsule.analysis.journeys.groups import Group
 from timecapsule.analysis.journeys.sites import LAYERS
@@ -143,7 +143,7 @@ class _Builder:
     outside: int = 0
     asides: dict[str, Distribution] = field(default_factory=lambda: defaultdict(Distribution))
     held_back: Counter[str] = field(default_factory=Counter)
-    last_of_flows: pd.DataFrame | None = None
+    last_of_flows: Columns = field(default_factory=dict)
     slowest: list[Journey] = field(default_factory=list)
     trips: list[pd.DataFrame] = field(default_factory=list)
 
@@ -168,11 +168,11 @@ class _Builder:
             ):
                 members[_Way(group.direction, group.status, group.kind != "data")].append(number)
         size, decides = window.messages()
-        journeys = journeys[_SAMPLED].assign(size=size_class(size), decides=decides)
+        columns = columns_of(journeys, _SAMPLED) | {"size": size_class(size), "decides": decides}
         sampled = [
             part
             for key in members
-            for part in self._add_direction(window, journeys, key, members[key], inside)
+            for part in self._add_direction(window, columns, key, members[key], inside)
         ]
         if len(waits := waits_of(window, sampled, self.names)):
             for builder in (self.directions[key] for key in members):
@@ -182,24 +182,27 @@ class _Builder:
         self.stalls.add(window, keep, self.names)
         add_vms(self.vms, window.groups, keep)
         self._add_asides(window, keep)
-        self.held_back += _tally(window.journeys["held_back"][keep])
-        self.flows += np.bincount(window.journeys["flow"][keep], minlength=len(flows))
+        if len(journeys["held_back"].cat.categories):
+            self.held_back += _tally(journeys["held_back"][keep])
+        self.flows += np.bincount(journeys["flow"].to_numpy()[keep], minlength=len(flows))
         to_beat = self.slowest[-1].slowness if len(self.slowest) == SLOWEST else np.iinfo(np.int64).min
         rivals = np.flatnonzero(keep & (slowness(window.journeys) > to_beat))
         found = slowest(self.trace, window, rivals, SLOWEST, self.names)
         self.slowest = keep_slowest(self.slowest + found, SLOWEST)
 
     def _add_direction(
-        self, window: Window, journeys: pd.DataFrame, key: _Way, numbers: list[int], keep: NDArray[np.bool_]
+        self, window: Window, journeys: Columns, key: _Way, numbers: list[int], keep: NDArray[np.bool_]
     ) -> list[Group]:
         """Returns the journeys that went into the sample."""
         builder = self.directions.setdefault(
             key, DirectionBuilder(self.names.name(key.direction) + key.suffix)
         )
-        rows = np.flatnonzero(keep & np.isin(window.journeys["group"].to_numpy(), numbers, kind="table"))
+        own = np.zeros(len(window.groups), bool)
+        own[numbers] = True
+        rows = np.flatnonzero(keep & own.take(window.journeys["group"].to_numpy()))
         budget = max(self.budget * len(rows) // int(keep.sum()), 300)
         in_sample = np.full(len(keep), -1)
-        in_sample[rows] = builder.add_journeys(journeys.iloc[rows], budget)
+        in_sample[rows] = builder.add_journeys({name: x.take(rows) for name, x in journeys.items()}, budget)
         values, sampled = defaultdict(list), []
         for group in (window.groups[number] for number in numbers):
             path, chosen, durations = segments_of(group, self.names), keep[group.rows], group.durations()
@@ -217,31 +220,32 @@ class _Builder:
 
     def _add_round_trips(self, window: Window, keep: NDArray[np.bool_]) -> None:
         trips, layers = window.round_trips, [f"{layer}_ns" for layer in LAYERS]
-        ends = window.journeys[["journey", "flow", "status", "dst_node", *layers]].assign(keep=keep)
+        ends = columns_of(window.journeys, ["journey", "flow", "dst_node", *layers]) | {"keep": keep}
+        complete = np.flatnonzero(window.journeys["status"].array == "complete")
         # A request may be the last of its flow in an earlier window.
-        ends = ends if self.last_of_flows is None else pd.concat([self.last_of_flows, ends])
-        complete = np.flatnonzero(ends["status"] == "complete")
-        self.last_of_flows = ends.iloc[complete[~ends["flow"].iloc[complete].duplicated(keep="last")]]
-        self.last_of_flows = self.last_of_flows.tail(_MOST_WAITING)
+        if self.last_of_flows:
+            earlier = len(self.last_of_flows["journey"])
+            ends, complete = joined([self.last_of_flows, ends]), np.r_[:earlier, earlier + complete]
+        last = complete[~pd.Index(ends["flow"][complete]).duplicated(keep="last")][-_MOST_WAITING:]
+        self.last_of_flows = {name: column.take(last) for name, column in ends.items()}
         if trips.empty:
             return
         if self.trace.file(self.trace.described.workload.full_log):
             self.trips.append(workload_trips(self.trace, trips))
-        request, reply = (pd.Index(ends["journey"]).get_indexer(trips[end]) for end in ("request", "reply"))
-        keep = ends["keep"].to_numpy()
-        chosen = (request >= 0) & (reply >= 0) & (keep[request] | keep[reply])
-        if not chosen.any():
+        request, reply = (find_rising(ends["journey"], trips[end].to_numpy()) for end in ("request", "reply"))
+        keep = ends["keep"]
+        chosen = np.flatnonzero((request >= 0) & (reply >= 0) & (keep[request] | keep[reply]))
+        if not len(chosen):
             return
+        request, reply = request[chosen], reply[chosen]
         columns = {name: trips[name].to_numpy()[chosen] for name in ("start_ns", "total_ns", "server_ns")}
         for name in layers:
-            columns[name] = ends[name].to_numpy()[request[chosen]] + ends[name].to_numpy()[reply[chosen]]
+            columns[name] = ends[name][request] + ends[name][reply]
         columns |= {f"{x}_part": trips[f"{x}_ns"].to_numpy()[chosen] for x in ("request", "server", "reply")}
         columns |= {f"{end}_journey": trips[end].to_numpy()[chosen] for end in ("request", "reply")}
-        frame = pd.DataFrame(columns, copy=False).assign(
-            journey=trips["request"].to_numpy()[chosen], server_node=ends["dst_node"].array[request[chosen]]
-        )
-        frame["server_node"] = frame["server_node"].map(self.names.name)
-        self.round_trip.add_journeys(frame, self.budget // 2)
+        columns["journey"] = columns["request_journey"]
+        columns["server_node"] = ends["dst_node"].take(request).map(self.names.name, na_action=None)
+        self.round_trip.add_journeys(columns, self.budget // 2)
 
     def _add_asides(self, window: Window, keep: NDArray[np.bool_]) -> None:
         if window.asides.empty:
@@ -264,7 +268,7 @@ class _Builder:
             key=lambda x: (
                 x[0].handshake,
                 -round(4 * x[1].total.count / most),
-                x[1].samples[0]["start_ns"].iloc[0],
+                x[1].samples[0]["start_ns"][0],
             )
         )
         flows, name = self.trace.flow_table, self.names.name

@@ -27,9 +27,13 @@ def deferred(threads: Threads, asked: pd.DataFrame) -> tuple[pd.DataFrame, pd.Da
     last = Track(events["b"], time, at=time, timeout=events["id"]).at(device, end)
     by_timer = (last["at"] != UNKNOWN) & (end - last["at"] <= np.maximum(last["timeout"] // 8, _PROMPT_NS))
     coalescing = {each["ifindex"]: each.get("rx_usecs", 0) for each in node.header.get("devices", [])}
-    by_nic = 1000 * asked["device"].map(coalescing).fillna(0).to_numpy(np.int64) * asked["across"].to_numpy()
-    start = np.maximum(np.where(by_timer, last["at"] - last["timeout"], end - by_nic), asked["start"])
+    devices, codes = np.unique(device, return_inverse=True)
+    usecs = np.array([coalescing.get(each, 0) for each in devices.tolist()], np.int64)[codes]
+    by_nic, began = 1000 * usecs * asked["across"].to_numpy(), asked["start"].to_numpy()
+    start = np.maximum(np.where(by_timer, last["at"] - last["timeout"], end - by_nic), began)
     held = (end == asked["closes"].to_numpy()) & (start < end)
+    if not held.any():
+        return asked[:0], asked if (end > began).all() else asked[end > began]
     settings = np.where(by_timer[held], "gro_flush_timeout", "rx-usecs")
     culprits = [
         f"{node.devices.get(index, 'a NIC')}'s {setting}"

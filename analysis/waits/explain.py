@@ -13,7 +13,7 @@ from functools import cache, partial
 import numpy as np
 import pandas as pd
 
-from timecapsule.analysis.arrays import Array
+from timecapsule.analysis.arrays import Array, columns_of
 from timecapsule.analysis.formats import xentrace
 from timecapsule.analysis.formats.points import Point, Trait, has
 from timecapsule.analysis.formats.records import LOW_HALF, Name
@@ -21,7 +21,7 @@ from timecapsule.analysis.journeys.groups import Group, Source
 from timecapsule.analysis.journeys.sites import Segment
 from timecapsule.analysis.waits import devices, functions
 from timecapsule.analysis.waits.events import task_name
-from timecapsule.analysis.waits.pieces import Pieces, Words
+from timecapsule.analysis.waits.pieces import Pieces, Words, no_waits
 from timecapsule.analysis.waits.stacks import KEEPS_INTERRUPTS_OFF, KEEPS_SOFTIRQS_OFF, Activity, Stacks
 from timecapsule.analysis.waits.steal import stolen_ns
 from timecapsule.analysis.waits.threads import SOFTIRQ_THREADS, Threads
@@ -58,7 +58,7 @@ def _long_segments(groups: Sequence[Group], segments: dict[Segment, int]) -> pd.
     parts = [np.empty((len(ASKED), 0), np.int64)]
     for group in groups:
         by_nic = group.source.sites.having(Trait.BY_NIC)[group.sites[1:]]
-        row, column = np.nonzero((group.durations() >= MIN_SEGMENT_NS) & ~by_nic)
+        row, column = np.divmod(np.flatnonzero((group.durations() >= MIN_SEGMENT_NS) & ~by_nic), len(by_nic))
         if len(row):
             codes = np.array([segments.setdefault(segment, len(segments)) for segment in group.segments])
             at, site = group.at[row, column + 1], np.array(group.sites)[column + 1]
@@ -162,14 +162,19 @@ class Waits:
         if threads and len(asked):
             self._in_kernel(index, asked)
 
+    def _waiters(self, index: int, asked: pd.DataFrame) -> Array:
+        """A stamp in a softirq has no thread, even where ksoftirqd runs it."""
+        threads, waiter = self.threads(index), asked["stamp_thread"].to_numpy()
+        unnamed = (waiter == 0) & ~self.source.sites.having(Trait.IN_INTERRUPT)[asked["site"].to_numpy()]
+        # Older captures keep their reports.
+        if not unnamed.any() or not self.nodes[index].number(Point.THREAD_SLEPT):
+            return waiter
+        holder = threads.holders.at(asked["stamp_cpu"].to_numpy(), asked["closes"].to_numpy())["holder"]
+        return np.where(unnamed & threads.is_softirq(holder), holder, waiter)
+
     def _in_kernel(self, index: int, asked: pd.DataFrame) -> None:
         threads, stacks = self.threads(index), self.stacks(index)
-        # A stamp in a softirq has no thread, even where ksoftirqd runs it.
-        holder = threads.holders.at(asked["stamp_cpu"].to_numpy(), asked["closes"].to_numpy())["holder"]
-        in_interrupt = self.source.sites.having(Trait.IN_INTERRUPT)[asked["site"]]
-        served = (asked["stamp_thread"] == 0) & threads.is_softirq(holder) & ~in_interrupt
-        served &= bool(self.nodes[index].number(Point.THREAD_SLEPT))  # older captures keep their reports
-        asked = asked.assign(waiter=np.where(served, holder, asked["stamp_thread"]))
+        asked = asked.assign(waiter=self._waiters(index, asked))
         if stacks:
             self._on_cpu(index, asked[asked["waiter"] == 0])
         if (asked := asked[asked["waiter"] > 0]).empty:
@@ -385,9 +390,14 @@ class Waits:
 
     def explain_spans(self, asked: pd.DataFrame, segments: Sequence[Segment]) -> pd.DataFrame:
         """The same for rows of ASKED, each of which ends at a stamp and names one of the segments."""
+        if asked.empty:
+            return no_waits()
         self.pieces = Pieces()
         across = np.array([x.start_node != x.end_node or has(x.start, Trait.BY_NIC) for x in segments], bool)
-        asked = asked.assign(opens=asked["start"], closes=asked["end"], across=across[asked["segment"]])
-        for index in np.unique(asked["site"].to_numpy() >> 8).tolist():
-            self._on_node(index, asked[asked["site"].to_numpy() >> 8 == index])
+        columns = columns_of(asked)
+        columns |= {"opens": columns["start"], "closes": columns["end"], "across": across[columns["segment"]]}
+        nodes = columns["site"] >> 8
+        for index in np.unique(nodes).tolist():
+            rows = np.flatnonzero(nodes == index)
+            self._on_node(index, pd.DataFrame({name: x[rows] for name, x in columns.items()}, copy=False))
         return self.pieces.frame(segments)

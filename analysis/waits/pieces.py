@@ -2,12 +2,13 @@
 """Gathers the pieces of segments with their words, and makes the frame `waits` of them."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from timecapsule.analysis.arrays import Array, labels, mix
+from timecapsule.analysis.arrays import NOTHING, Array, labels, mix
 from timecapsule.analysis.journeys.sites import Segment
 from timecapsule.analysis.waits.stacks import Activity
 from timecapsule.analysis.waits.tracks import STATES
@@ -30,7 +31,7 @@ class Words(NamedTuple):
 
 class Pieces:
     def __init__(self) -> None:
-        self._found = [pd.DataFrame({name: np.empty(0, np.int64) for name in [*_NUMBERS, "words"]})]
+        self._found = [dict.fromkeys([*_NUMBERS, "words"], NOTHING)]
         self._words: list[Words] = []
 
     def add(self, pieces: pd.DataFrame, facts: Sequence[Array], describe: Callable[..., Words]) -> None:
@@ -38,24 +39,36 @@ class Pieces:
         codes, distinct = pd.factorize(mix(*facts))
         example = np.empty(len(distinct), np.int64)
         example[codes] = np.arange(len(codes))
-        numbers = pieces.reindex(columns=_NUMBERS, fill_value=0)
-        self._found.append(numbers.assign(words=codes + len(self._words)))
+        absent = np.zeros(len(pieces), np.int64)
+        numbers = {name: pieces[name].to_numpy() if name in pieces else absent for name in _NUMBERS}
+        self._found.append(numbers | {"words": codes + len(self._words)})
         self._words += [describe(*(fact[row].item() for fact in facts)) for row in example]
 
     def frame(self, segments: Sequence[Segment]) -> pd.DataFrame:
-        pieces = pd.concat(self._found).sort_values(["journey", "start"])
-        codes, segment = pieces["words"].to_numpy(), pieces["segment"].to_numpy()
-        words = pd.DataFrame(self._words, columns=list(Words._fields))
+        pieces = {name: np.concatenate([each[name] for each in self._found]) for name in self._found[0]}
+        order = np.lexsort((pieces["start"], pieces["journey"]))
+        pieces = {name: column[order] for name, column in pieces.items()}
+        codes, segment = pieces["words"], pieces["segment"]
+        words = {name: [getattr(each, name) for each in self._words] for name in Words._fields}
         columns: dict[str, Any] = {
-            "journey": pieces["journey"].to_numpy(),
+            "journey": pieces["journey"],
             "segment": labels(segment, [each.name for each in segments]),
             "layer": labels(segment, [each.layer for each in segments]),
-            "start_ns": pieces["start"].to_numpy(),
-            "duration_ns": (pieces["end"] - pieces["start"]).to_numpy(),
-            "state": labels(pieces["state"].to_numpy(), STATES),
-            "cpu": pieces["cpu"].to_numpy(),
-            "own": words.pop("own").to_numpy(bool)[codes],
+            "start_ns": pieces["start"],
+            "duration_ns": pieces["end"] - pieces["start"],
+            "state": labels(pieces["state"], STATES),
+            "cpu": pieces["cpu"],
+            "own": np.array(words.pop("own"), bool)[codes],
         }
-        columns |= {name: labels(codes, words[name].tolist()) for name in map(str, words)}
-        columns["activity"] = labels(pieces["activity"].to_numpy(), [each.word for each in Activity])
-        return pd.DataFrame(columns | {name: pieces[name].to_numpy(float) for name in ("exits", "exit_ns")})
+        columns |= {name: labels(codes, texts) for name, texts in words.items()}
+        columns["activity"] = labels(pieces["activity"], [each.word for each in Activity])
+        columns |= {name: pieces[name].astype(float) for name in ("exits", "exit_ns")}
+        return pd.DataFrame(columns, copy=False)
+
+
+_empty = cache(lambda: Pieces().frame([]))
+
+
+def no_waits() -> pd.DataFrame:
+    """The frame with no rows, which is the usual answer, and dear to make anew."""
+    return _empty().copy(deep=False)

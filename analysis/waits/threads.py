@@ -1,14 +1,14 @@
 # SPDX-License-Identifier: MIT
 """What Linux's scheduler did on one node: each thread's state, and who had each CPU."""
 
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from timecapsule.analysis.arrays import Array, find, firsts, labels, lasts, mix
+from timecapsule.analysis.arrays import NOTHING, Array, find, firsts, labels, lasts, mix, sort_by
 from timecapsule.analysis.formats.points import Point
-from timecapsule.analysis.formats.records import Type
 from timecapsule.analysis.journeys.groups import Source
 from timecapsule.analysis.waits.events import task_name, task_names
 from timecapsule.analysis.waits.tracks import ASLEEP, RUNNABLE, RUNNING, STATES, THROTTLED, UNKNOWN, Track
@@ -20,20 +20,37 @@ SOFTIRQ_THREADS = ("ksoftirqd/", "napi/", "irq/")
 MAX_CHAIN = 3
 
 
+class _Changes(NamedTuple):
+    """By thread and time: each switch to it and away from it, and each wake-up, whose `state` is WOKEN."""
+
+    thread: Array
+    time: Array
+    state: Array
+    cpu: Array
+    waker: Array
+
+
 class Threads:
     def __init__(self, source: Source, index: int) -> None:
         self._source, self._index, self.node = source, index, source.batch.nodes[index]
-        self._at = source.batch.of_type(Type.EVENT, index)
-        self._points = source.batch.site[self._at].astype(np.uint8)
+        batch = source.batch
+        own = dict(batch.by_node(batch.events.at))[index]
+        self._at, self._points = batch.events.at[own], batch.events.point[own]
+        self._counts = np.bincount(self._points, minlength=256)
+
+    def _of(self, *points: str) -> Array:
+        """The positions of these points' events."""
+        found = [self._points == self.node.number(point) for point in points if self.has(point)]
+        return self._at.take(np.flatnonzero(reduce(np.logical_or, found))) if found else NOTHING
 
     def events(self, *points: str) -> tuple[Array, Array, Array]:
         """Records, times and CPUs."""
-        at = self._at[np.logical_or.reduce([self._points == self.node.number(point) for point in points])]
+        at = self._of(*points)
         records = self._source.batch.take(at)
         return (
             records,
             self._source.fit.ns(self._index, records["tsc"]),
-            self._source.batch.cpu[at].astype(np.int64),
+            self._source.batch.cpu.take(at).astype(np.int64),
         )
 
     @cached_property
@@ -44,7 +61,7 @@ class Threads:
         return self.has(Point.SCHED_SWITCH)
 
     def has(self, point: str) -> bool:
-        return bool((self._points == self.node.number(point)).any())
+        return bool(self._counts[self.node.number(point)])
 
     def is_softirq(self, threads: Array) -> Array:
         codes, distinct = pd.factorize(threads)
@@ -53,57 +70,56 @@ class Threads:
         )[codes]
 
     @cached_property
-    def _processes(self) -> pd.Series:
+    def _processes(self) -> dict[int, int]:
+        """By thread, as of the last switch to it."""
         switches = self._switches[0]
-        processes = pd.Series(switches["c"], switches["id"])
-        return processes[~processes.index.duplicated(keep="last")]
+        codes, threads = pd.factorize(switches["id"])
+        last = np.empty(len(threads), np.int64)
+        last[codes] = np.arange(len(codes))
+        return dict(zip(threads.tolist(), switches["c"][last].tolist(), strict=True))
 
     def process(self, threads: Array) -> Array:
         """Each thread's process. A vhost worker counts as its QEMU's, also where it is a kernel thread."""
         codes, distinct = pd.factorize(threads)
-        processes = (
-            self._processes.reindex(distinct).fillna(pd.Series(distinct, distinct)).to_numpy(np.int64, True)
-        )
+        processes = np.array([self._processes.get(each, each) for each in distinct.tolist()], np.int64)
         for row, thread in enumerate(distinct.tolist()):
             prefix, _, owner = task_name(self.node, thread).partition("-")
             if prefix == "vhost" and owner.isdecimal():
                 processes[row] = int(owner)
         return processes[codes]
 
-    def _recorded_changes(self) -> Track:
-        """By thread: each switch to it and away from it, and each wake-up, whose `state` is WOKEN."""
-        (switches, switched, cpu), (wakes, woken, _) = self._switches, self.events(Point.SCHED_WAKE)
-        # An interrupt's wake-up is not the doing of the thread that it interrupted.
-        context, current = wakes["a"], wakes["b"].astype(np.int64)
-        by_thread = (context == TASK_CONTEXT) | (context == SOFTIRQ_CONTEXT) & self.is_softirq(current)
-        left_as, nobody = np.where(switches["a"] == 1, ASLEEP, RUNNABLE), np.full(len(switches), UNKNOWN)
-        # Of records with the same time, a switch away comes first and a switch to the thread last.
-        return Track(
-            np.r_[switches["b"], wakes["id"], switches["id"]],
-            np.r_[switched, woken, switched],
-            state=np.r_[left_as, np.full(len(wakes), WOKEN), np.full(len(switches), RUNNING)],
-            cpu=np.r_[cpu, wakes["c"], cpu],
-            waker=np.r_[nobody, np.where(by_thread, current, UNKNOWN), nobody],
-        )
-
-    def _real_changes(self) -> Track:
+    def _changes(self) -> _Changes:
         """Without the idle thread, and without the wake-ups of threads that were not asleep."""
-        track = self._recorded_changes()
-        state, opens = track.values["state"], firsts(track.key)
-        before, after = np.roll(state, 1), np.roll(state, -1)
-        keep = (track.key != 0) & ((state != WOKEN) | (before == ASLEEP) | opens)
+        (switches, switched, cpu), (wakes, woken, _) = self._switches, self.events(Point.SCHED_WAKE)
+        # Of records with the same time, a switch away comes first and a switch to the thread last.
+        thread = np.concatenate([switches["b"], wakes["id"], switches["id"]])
+        time = np.concatenate([switched, woken, switched])
+        state = np.repeat(np.array([RUNNABLE, WOKEN, RUNNING], np.int8), [len(cpu), len(wakes), len(cpu)])
+        np.putmask(state[: len(cpu)], switches["a"] == 1, ASLEEP)
+        order = sort_by(thread, time)
+        thread, state = thread.take(order), state.take(order)
+
+        before, after, opens = np.roll(state, 1), np.roll(state, -1), firsts(thread)
+        real = np.flatnonzero((thread != 0) & ((state != WOKEN) | (before == ASLEEP) | opens))
         # A wake-up just before the switch to sleep cancels that sleep.
         state[(state == ASLEEP) & (before == WOKEN) & (after == RUNNING) & ~opens] = RUNNABLE
-        values = {name: column[keep] for name, column in track.values.items()}
-        return Track(track.key[keep], track.time[keep], **values)
+
+        # An interrupt's wake-up is not the doing of the thread that it interrupted.
+        by_thread, in_softirq = wakes["a"] == TASK_CONTEXT, np.flatnonzero(wakes["a"] == SOFTIRQ_CONTEXT)
+        by_thread[in_softirq] = self.is_softirq(wakes["b"][in_softirq])
+        waker = np.full(len(time), UNKNOWN)
+        np.copyto(waker[len(cpu) : len(cpu) + len(wakes)], wakes["b"], where=by_thread)
+        rows, cpu = order.take(real), np.concatenate([cpu, wakes["c"], cpu])
+        return _Changes(
+            thread.take(real), time.take(rows), state.take(real), cpu.take(rows), waker.take(rows)
+        )
 
     @cached_property
     def states(self) -> Track:
         """By thread: `state`, `since` and `until` when, the `cpu` that it has or gets next, `waker`."""
-        changes = self._real_changes()
-        change, cpu, waker = (changes.values[name] for name in ("state", "cpu", "waker"))
+        thread, time, change, cpu, waker = self._changes()
         state = np.where(change == WOKEN, RUNNABLE, change)
-        following, last = np.roll(change, -1), lasts(changes.key)
+        following, last = np.roll(change, -1), lasts(thread)
         # Where records are missing, a state is not followed by one that can end it, and nothing is claimed.
         ends_well = (
             (state == RUNNING) & ((following == ASLEEP) | (following == RUNNABLE))
@@ -111,13 +127,13 @@ class Threads:
             | (state == ASLEEP) & (following == WOKEN)
         )
         return Track(
-            changes.key,
-            changes.time,
-            state=np.where(np.where(last, state != RUNNABLE, ends_well), state, UNKNOWN),
+            thread,
+            time,
+            state=np.where(last & (state != RUNNABLE) | ~last & ends_well, state, UNKNOWN),
             cpu=np.where(state == RUNNABLE, np.roll(cpu, -1), cpu),
             waker=np.where((state == ASLEEP) & ~last, np.roll(waker, -1), UNKNOWN),
-            until=np.where(last, UNKNOWN, np.roll(changes.time, -1)),
-            since=changes.time,
+            until=np.where(last, UNKNOWN, np.roll(time, -1)),
+            since=time,
         )
 
     @cached_property

@@ -19,10 +19,15 @@ class Track:
     """Each key has the given values from the given time until its next change."""
 
     def __init__(self, key: Array, time: Array, **values: Array) -> None:
-        order = slice(None) if is_sorted_by(key, time) else sort_by(key, time)
-        self.key, self.time = key[order].astype(np.int64, copy=False), time[order]
-        copy = isinstance(order, slice)
-        self.values = {name: column[order].astype(np.int64, copy=copy) for name, column in values.items()}
+        self.key, self.time = key.astype(np.int64, copy=False), time
+        if is_sorted_by(key, time):
+            values = {name: column.copy() for name, column in values.items()}
+        else:
+            order = sort_by(key, time)
+            self.key, self.time = self.key.take(order), time[order]
+            values = {name: column[order] for name, column in values.items()}
+        self.values = {name: x if x.dtype.kind == "i" else x.astype(np.int64) for name, x in values.items()}
+        """Signed, and as narrow as they were given. Look-ups widen them."""
 
     @cached_property
     def _index(self) -> Array:
@@ -38,7 +43,8 @@ class Track:
         if not len(self):
             return {name: np.full(len(rows), UNKNOWN) for name in self.values}
         known = (rows >= 0) & (self.key[rows] == key)
-        return {name: np.where(known, column[rows], UNKNOWN) for name, column in self.values.items()}
+        unknown = np.int64(UNKNOWN)
+        return {name: np.where(known, column[rows], unknown) for name, column in self.values.items()}
 
     def at(self, key: Array, time: Array) -> dict[str, Array]:
         return self._values(np.searchsorted(self._index, key + 1j * time, "right") - 1, key)

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: MIT
 """Why a KVM vCPU was outside its guest, or a backend stood still: the host's memory, or the VMM."""
 
+from functools import cached_property
+
 import numpy as np
 import pandas as pd
 
@@ -34,11 +36,15 @@ def exit_name(code: int) -> str:
 
 def with_exits(pieces: pd.DataFrame) -> pd.DataFrame:
     """Give each piece its part of its stretch's exits: the `exit`, how many `exits`, and their `exit_ns`."""
-    exits = pieces.reindex(columns=EXITS).fillna(UNKNOWN).astype(np.int64)
+    code, exits, exit_us, of = (
+        pieces[name].fillna(UNKNOWN).to_numpy(np.int64) if name in pieces else np.full(len(pieces), UNKNOWN)
+        for name in EXITS
+    )
+    state, start, end = (pieces[name].to_numpy() for name in ("state", "start", "end"))
     # An exit during which the vCPU lost its CPU is long for that reason alone.
-    code = exits["exit"].mask(pieces["state"].isin([RUNNABLE, THROTTLED]), UNKNOWN)
-    part = (pieces["end"] - pieces["start"]) / exits["of"].clip(lower=1) * (code != UNKNOWN)
-    return pieces.assign(exit=code, exits=exits["exits"] * part / 1000, exit_ns=exits["exit_us"] * part)
+    code = np.where((state == RUNNABLE) | (state == THROTTLED), UNKNOWN, code)
+    part = (end - start) / np.maximum(of, 1) * (code != UNKNOWN)
+    return pieces.assign(exit=code, exits=exits * part / 1000, exit_ns=exit_us * part)
 
 
 class Vmms:
@@ -48,7 +54,10 @@ class Vmms:
         self.stacks, self.threads = stacks, stacks.threads
         named = [vcpu["tid"] for vm in stacks.node.vms for vcpu in vm.get("vcpus", []) if vcpu.get("tid")]
         self.vcpus = np.unique(np.r_[named, self.threads.halts.key, self.threads.exits.key].astype(np.int64))
-        self.processes = self.threads.process(self.vcpus)
+
+    @cached_property
+    def processes(self) -> Array:
+        return self.threads.process(self.vcpus)
 
     def explain(self, pieces: pd.DataFrame, wanted: Array | None = None) -> pd.DataFrame:
         """For what `Stacks.explain` gives. `wanted` says where a vCPU had work, by default everywhere.
