@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from timecapsule.analysis.arrays import NOTHING, Array, find, firsts, labels, lasts, mix, sort_by
+from timecapsule.analysis.arrays import Array, find, firsts, labels, lasts, mix, sort_by
 from timecapsule.analysis.formats.points import Point
 from timecapsule.analysis.journeys.groups import Source
 from timecapsule.analysis.waits.events import task_name, task_names
@@ -36,12 +36,11 @@ class Threads:
         batch = source.batch
         own = dict(batch.by_node(batch.events.at))[index]
         self._at, self._points = batch.events.at[own], batch.events.point[own]
-        self._counts = np.bincount(self._points, minlength=256)
 
     def _of(self, *points: str) -> Array:
         """The positions of these points' events."""
-        found = [self._points == self.node.number(point) for point in points if self.has(point)]
-        return self._at.take(np.flatnonzero(reduce(np.logical_or, found))) if found else NOTHING
+        found = reduce(np.logical_or, (self._points == self.node.number(point) for point in points))
+        return self._at.take(np.flatnonzero(found)).astype(np.intp)
 
     def events(self, *points: str) -> tuple[Array, Array, Array]:
         """Records, times and CPUs."""
@@ -61,7 +60,7 @@ class Threads:
         return self.has(Point.SCHED_SWITCH)
 
     def has(self, point: str) -> bool:
-        return bool(self._counts[self.node.number(point)])
+        return bool((self._points == self.node.number(point)).any())
 
     def is_softirq(self, threads: Array) -> Array:
         codes, distinct = pd.factorize(threads)
@@ -91,28 +90,29 @@ class Threads:
     def _changes(self) -> _Changes:
         """Without the idle thread, and without the wake-ups of threads that were not asleep."""
         (switches, switched, cpu), (wakes, woken, _) = self._switches, self.events(Point.SCHED_WAKE)
+        away, to = np.flatnonzero(switches["b"] != 0), np.flatnonzero(switches["id"] != 0)
         # Of records with the same time, a switch away comes first and a switch to the thread last.
-        thread = np.concatenate([switches["b"], wakes["id"], switches["id"]])
-        time = np.concatenate([switched, woken, switched])
-        state = np.repeat(np.array([RUNNABLE, WOKEN, RUNNING], np.int8), [len(cpu), len(wakes), len(cpu)])
-        np.putmask(state[: len(cpu)], switches["a"] == 1, ASLEEP)
+        thread = np.concatenate([switches["b"][away], wakes["id"], switches["id"][to]])
+        time = np.concatenate([switched[away], woken, switched[to]])
+        state = np.repeat(np.array([RUNNABLE, WOKEN, RUNNING], np.int8), [len(away), len(wakes), len(to)])
+        np.putmask(state[: len(away)], switches["a"][away] == 1, ASLEEP)
         order = sort_by(thread, time)
         thread, state = thread.take(order), state.take(order)
 
         before, after, opens = np.roll(state, 1), np.roll(state, -1), firsts(thread)
-        real = np.flatnonzero((thread != 0) & ((state != WOKEN) | (before == ASLEEP) | opens))
+        real = (thread != 0) & ((state != WOKEN) | (before == ASLEEP) | opens)
         # A wake-up just before the switch to sleep cancels that sleep.
-        state[(state == ASLEEP) & (before == WOKEN) & (after == RUNNING) & ~opens] = RUNNABLE
+        state[(state == ASLEEP) & (before == WOKEN) & (after == RUNNING) & ~opens & ~lasts(thread)] = RUNNABLE
+        if not real.all():
+            order, thread, state = order[real], thread[real], state[real]
 
         # An interrupt's wake-up is not the doing of the thread that it interrupted.
         by_thread, in_softirq = wakes["a"] == TASK_CONTEXT, np.flatnonzero(wakes["a"] == SOFTIRQ_CONTEXT)
         by_thread[in_softirq] = self.is_softirq(wakes["b"][in_softirq])
         waker = np.full(len(time), UNKNOWN)
-        np.copyto(waker[len(cpu) : len(cpu) + len(wakes)], wakes["b"], where=by_thread)
-        rows, cpu = order.take(real), np.concatenate([cpu, wakes["c"], cpu])
-        return _Changes(
-            thread.take(real), time.take(rows), state.take(real), cpu.take(rows), waker.take(rows)
-        )
+        np.copyto(waker[len(away) : len(away) + len(wakes)], wakes["b"], where=by_thread)
+        cpu = np.concatenate([cpu[away], wakes["c"], cpu[to]])
+        return _Changes(thread, time.take(order), state, cpu.take(order), waker.take(order))
 
     @cached_property
     def states(self) -> Track:
@@ -141,8 +141,8 @@ class Threads:
         """By CPU: the thread that is its `holder`."""
         switches, time, cpu = self._switches
         track = Track(cpu, time, holder=switches["id"], before=switches["b"])
-        holder = track.values["holder"]
-        holder[(np.roll(track.values.pop("before"), -1) != holder) & ~lasts(track.key)] = UNKNOWN
+        holder, leaves = track.values["holder"], np.roll(track.values.pop("before"), -1)
+        track.values["holder"] = np.where((leaves == holder) | lasts(track.key), holder, UNKNOWN)
         return track
 
     @cached_property

@@ -20,14 +20,12 @@ class Track:
 
     def __init__(self, key: Array, time: Array, **values: Array) -> None:
         self.key, self.time = key.astype(np.int64, copy=False), time
-        if is_sorted_by(key, time):
-            values = {name: column.copy() for name, column in values.items()}
-        else:
+        if not is_sorted_by(key, time):
             order = sort_by(key, time)
             self.key, self.time = self.key.take(order), time[order]
             values = {name: column[order] for name, column in values.items()}
         self.values = {name: x if x.dtype.kind == "i" else x.astype(np.int64) for name, x in values.items()}
-        """Signed, and as narrow as they were given. Look-ups widen them."""
+        """Signed, and as narrow as they were given: they may be the very arrays. Look-ups widen them."""
 
     @cached_property
     def _index(self) -> Array:

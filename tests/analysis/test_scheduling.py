@@ -65,6 +65,14 @@ def test_a_sleep_is_followed_to_the_waker_that_was_kept_waiting(late):
     )
 
 
+@pytest.mark.parametrize("successor", [KWORKER, HOG])
+def test_a_last_sleep_does_not_depend_on_the_records_of_another_thread(late, successor):
+    late.switch("host-b", 400, 0, VCPU, process=QEMU)
+    late.wake("host-b", 450, VCPU)
+    late.switch("host-b", 500, VCPU, successor, slept=True)
+    assert waits(late) == [(3003, "asleep")]
+
+
 def test_throttling_is_not_blamed_on_who_ran_meanwhile(late):
     late.add("host-b", 490, Type.EVENT, "cgroup.throttle", id=77, b=VCPU)
     late.switch("host-b", 500, VCPU, HOG)
