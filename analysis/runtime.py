@@ -6,6 +6,7 @@ import ctypes
 import gc
 import logging
 import os
+import sys
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
@@ -21,6 +22,8 @@ def dedicate() -> None:
     # Most objects come from imports and live to the end, so looking for cycles among them is wasted.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # A thread gives up the GIL in each numpy call, and could wait 5 ms each time to get it back.
+    sys.setswitchinterval(0.0002)
     # Each window frees what the next one needs. glibc would hand it back, for the kernel to zero again.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_MAX, 0)

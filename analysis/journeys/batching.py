@@ -6,7 +6,9 @@ joined again with the next batch, so one that stalls for a minute is still compl
 """
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -149,17 +151,27 @@ class Assembled(NamedTuple):
 
 
 def assemble(stretches: Sequence[Stretch], calibrator: Calibrator) -> Iterator[Assembled]:
+    """The next batch is read in a thread while the caller works on this one.
+
+    It is not calibrated until it is asked for, as that changes what the nodes know of each other.
+    """
     sites = Sites(calibrator.nodes)
-    left = [Leftover() for _ in sites.nodes]
-    for stretch in stretches:
-        calibrator.next_batch()
-        horizon_ns = stretch.whole_until_ns - MARGIN_NS
-        legs = Legs(*read_batch(sites, stretch.blocks, left))
-        assembly = Assembly(legs, calibrator, _spans(calibrator.rough, stretch), horizon_ns)
-        rows, strays = assembly.real, len(assembly.legs.stray_at)
-        held = np.zeros(len(assembly.item), bool)
-        if np.isfinite(stretch.whole_until_ns):
+
+    def read(stretch: Stretch, left: list[Leftover]) -> Legs:
+        return Legs(*read_batch(sites, stretch.blocks, left))
+
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(read, stretches[0], [Leftover() for _ in sites.nodes])
+        for stretch, following in zip_longest(stretches, stretches[1:]):
+            calibrator.next_batch()
+            horizon_ns = stretch.whole_until_ns - MARGIN_NS
+            assembly = Assembly(coming.result(), calibrator, _spans(calibrator.rough, stretch), horizon_ns)
+            rows = assembly.real
+            if following is None:
+                yield Assembled(assembly, rows, rows[:0], horizon_ns, len(assembly.legs.stray_at))
+                return
             held = _held_back(assembly, horizon_ns)
             left, strays = _leftovers(assembly, held, calibrator.rough, horizon_ns)
-        yield Assembled(assembly, rows[~held[rows]], rows[held[rows]], horizon_ns, strays)
-        del assembly, legs
+            coming = pool.submit(read, following, left)
+            yield Assembled(assembly, rows[~held[rows]], rows[held[rows]], horizon_ns, strays)
+            del assembly
