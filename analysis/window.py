@@ -145,7 +145,8 @@ class Window:
                 members, first = alike[same], start[same]
                 one = members[0]
                 direction, status = f"{names[src[one]]} → {names[dst[one]]}", STATUSES[self._status[one]]
-                matrices = self._journey[members], members, time[first], at[first]
+                # Nearly all that reads the times goes stamp by stamp.
+                matrices = self._journey[members], members, np.asfortranarray(time[first]), at[first]
                 sites = site[first[0]].tolist()
                 groups.append(Group(self.source, sites, direction, status, *matrices, KINDS[self._kind[one]]))
         return sorted(groups, key=len, reverse=True)

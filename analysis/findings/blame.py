@@ -177,17 +177,18 @@ def _hot_spots(waits: pd.DataFrame, fast: NDArray[np.bool_], means: NDArray[np.f
 
 
 def _held_back(direction: Direction, excess: NDArray[np.float64], lossy: bool) -> pd.DataFrame:
-    segments, why = list(direction.segments), direction.sample["held_back"].to_numpy(object)
+    segments, held = list(direction.segments), direction.sample["held_back"]
     in_socket = np.array(
         [has(s.start, Trait.IN_SOCKET) and not has(s.end, Trait.IN_SOCKET) for s in segments]
     )
-    row, column = np.nonzero((excess > 0) & in_socket & pd.notna(why)[:, None])
-    loss = lossy & (why[row] == "congestion window")
+    row, column = np.nonzero((excess > 0) & in_socket & held.notna().to_numpy()[:, None])
+    why = held.iloc[row].to_numpy(object)
+    loss = lossy & (why == "congestion window")
     found = {"row": row, "column": column, "ns": excess[row, column], "thread": "", "detail": ""}
     return pd.DataFrame(found).assign(
         cause=np.where(loss, "tcp-loss", "tcp-held-back"),
         node=[segments[at].node for at in column],
-        culprit=np.where(loss, "", why[row]),
+        culprit=np.where(loss, "", why),
     )
 
 

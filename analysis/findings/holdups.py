@@ -65,9 +65,11 @@ def own_causes(waits: pd.DataFrame) -> pd.Series:
     busy = running & mostly & (in_kernel | (waits["activity"] == ""))
     busy |= _doing(waits, *KEEPS_THREADS_OFF) & ~(running & _doing(waits, Activity.UNPREEMPTED))
     busy &= waits["start_ns"] < waits["backlog_ns"]
-    paging = waits["stack"].map(lambda text: functions.pages_in_for_a_guest(functions.split(text)))
+    paging = [
+        text for text in waits["stack"].unique() if functions.pages_in_for_a_guest(functions.split(text))
+    ]
     cases = {
-        "host-memory": (waits["state"] == "asleep") & paging.astype(bool),
+        "host-memory": (waits["state"] == "asleep") & waits["stack"].isin(paging),
         "blocked": _doing(waits, Activity.BLOCKED),
         UNTRACED: _doing(waits, Activity.STOPPED),
         KERNEL_BUSY: busy,

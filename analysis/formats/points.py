@@ -8,6 +8,7 @@ captures of any release have them. A point that is not in the table, such as a p
 import re
 from dataclasses import dataclass
 from enum import Flag, StrEnum, auto
+from functools import cache
 
 from timecapsule.sources import SOURCE
 
@@ -154,5 +155,6 @@ def parse_table(text: str) -> dict[str, Row]:
 TABLE = parse_table((SOURCE / "kmod" / "points.h").read_text())
 
 
+@cache
 def has(point: str, trait: Trait) -> bool:
     return point in TABLE and trait in TABLE[point].traits

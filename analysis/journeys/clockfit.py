@@ -6,7 +6,7 @@ batch is calibrated with every packet that crossed in it, so that one fit serves
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -141,12 +141,24 @@ class Fit:
         return all(self.timeline.same_oscillator(names[0], name) for name in names)
 
     def error_between(
-        self, one: int, one_ticks: Array, other: int, other_ticks: Array, time_ns: Array
+        self,
+        one: int,
+        one_ticks: Callable[[], Array],
+        other: int,
+        other_ticks: Callable[[], Array],
+        time_ns: Array,
     ) -> Array:
-        """The bound on the time from a stamp of one node to a stamp of another."""
+        """The bound on the time from a stamp of one node to a stamp of another.
+
+        Ticks are dear to fetch, and are asked for only where a node has several epochs.
+        """
         error = np.zeros(len(time_ns))
-        for first, these in self._epochs(one, one_ticks):
-            for second, those in self._epochs(other, other_ticks):
+        ours, theirs = (
+            list(self._epochs(node, ticks() if len(self._clocks[node]) > 1 else NOTHING))
+            for node, ticks in ((one, one_ticks), (other, other_ticks))
+        )
+        for first, these in ours:
+            for second, those in theirs:
                 if not self.timeline.same_oscillator(first, second):
                     rows = (
                         those

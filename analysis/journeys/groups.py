@@ -3,7 +3,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby, pairwise
 
 import numpy as np
@@ -75,7 +75,7 @@ class Group:
         start, began = 0, self.time_ns[:, 0]
         for layer, run in groupby(segment.layer for segment in self.segments):
             start += len(list(run))
-            ended = self.time_ns[:, start].copy()
+            ended = self.time_ns[:, start]
             totals[layer], began = totals.get(layer, 0) + ended - began, ended
         return totals
 
@@ -109,7 +109,7 @@ class Group:
             one, other = self.sites[start] >> 8, self.sites[end] >> 8
             nics = sum(self.source.sites.error_ns(self.sites[column]) for column in (start, end))
             if not fit.exact(one, other):
-                ticks = self._field("tsc", start), self._field("tsc", end)
+                ticks = partial(self._field, "tsc", start), partial(self._field, "tsc", end)
                 between = fit.error_between(one, ticks[0], other, ticks[1], self.time_ns[:, start])
                 error = np.maximum(error, between + nics)
             elif nics:

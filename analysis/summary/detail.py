@@ -79,7 +79,7 @@ def segments_of(group: Group, names: Names) -> tuple[Segment, ...]:
 
 def cut(group: Group, at: NDArray[np.intp]) -> Group:
     """Some of a group's journeys, whose details cost far less to look up than those of all."""
-    time_ns, records = group.time_ns.take(at, axis=0), group.at.take(at, axis=0)
+    time_ns, records = group.time_ns[at], group.at.take(at, axis=0)
     return replace(group, journey=group.journey[at], rows=group.rows[at], time_ns=time_ns, at=records)
 
 

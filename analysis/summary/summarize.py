@@ -215,12 +215,13 @@ class _Builder:
                 sampled.append(part := cut(group, at))
                 builder.cells.append((in_sample[part.rows], path, durations[at], packets_ahead(part)))
         for segment, pieces in values.items():
-            builder.segments[segment].add(np.concatenate(pieces))
+            builder.segments[segment].add(np.concatenate(pieces) if len(pieces) > 1 else pieces[0])
         return sampled
 
     def _add_round_trips(self, window: Window, keep: NDArray[np.bool_]) -> None:
         trips, layers = window.round_trips, [f"{layer}_ns" for layer in LAYERS]
-        ends = columns_of(window.journeys, ["journey", "flow", "dst_node", *layers]) | {"keep": keep}
+        ends = columns_of(window.journeys, ["journey", "flow", "dst_node", *layers])
+        ends["keep"] = keep
         complete = np.flatnonzero(window.journeys["status"].array == "complete")
         # A request may be the last of its flow in an earlier window.
         if self.last_of_flows:

@@ -30,8 +30,7 @@ def add_vms(vms: dict[tuple[str, str], VmFigures], groups: list[Group], keep: ND
             if group.status == "dropped" and passage.last == len(group.sites) - 1:
                 figures.dropped[passage.way] += len(rows)
             elif len(rows):
-                times[passage[:3]].append(
-                    group.time_ns[rows, passage.last] - group.time_ns[rows, passage.first]
-                )
+                came, went = group.time_ns[:, passage.first], group.time_ns[:, passage.last]
+                times[passage[:3]].append(went[rows] - came[rows])
     for (host, vm, way), parts in times.items():
         vms[host, vm].on_host[way].add(np.concatenate(parts))

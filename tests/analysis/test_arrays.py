@@ -5,7 +5,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from timecapsule.analysis.arrays import Children, find, is_sorted_by, largest, sort_by, split_by
+from timecapsule.analysis.arrays import Children, find, find_rising, is_sorted_by, largest, sort_by, split_by
 from timecapsule.analysis.summary.distribution import Distribution
 
 NUMBERS = st.sampled_from([3, 300, 70_000, 1 << 40]).flatmap(
@@ -23,6 +23,15 @@ def array(numbers):
 def test_find(table, others):
     expected = [table.index(each) if each in table else -1 for each in table + others]
     assert find(array(table), array(table + others)).tolist() == expected
+
+
+@untimed
+@given(NUMBERS, st.integers(0, 10), NUMBERS)
+def test_find_rising(earlier, gapless, others):
+    table = sorted({*earlier, *(max(earlier, default=0) + step for step in range(gapless))})
+    values = table + others + [each + 1 for each in table]
+    expected = [table.index(each) if each in table else -1 for each in values]
+    assert find_rising(array(table), array(values)).tolist() == expected
 
 
 @untimed
