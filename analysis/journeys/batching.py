@@ -6,7 +6,9 @@ joined again with the next batch, so one that stalls for a minute is still compl
 """
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -108,7 +110,7 @@ def _leftovers(
     kept = np.append(assembly.joins.pieces & (assembly.leg_ns >= horizon_ns - MARGIN_NS), False)
     if (pieces := np.flatnonzero(kept)).size:
         kept[pieces] = ~contents.within(assembly.item[~held], contents.high[pieces] - 1)
-    kept[assembly.path[held]] = True
+    kept[assembly.path[:, held]] = True
     kept[legs.parent[kept[:-1]]] = True
     keep = np.zeros(len(batch.records), bool)
     keep[assembly.at[ranges(assembly.start[held], assembly.count[held])]] = True
@@ -120,7 +122,7 @@ def _leftovers(
         part = slice(*batch.bounds[node : node + 2])
         keep[_records_of(batch, part, legs.id[legs.of_node[node]][kept[legs.of_node[node]]])] = True
         for (at, ticks), age_ns, most in (
-            (batch.events, EVENT_CONTEXT_NS, MAX_EVENT_CONTEXT),
+            ((batch.events.at, batch.events.ticks), EVENT_CONTEXT_NS, MAX_EVENT_CONTEXT),
             (sockets, MARGIN_NS, len(keep)),
             (strays, MARGIN_NS, len(keep)),
             (unsent, PATIENCE_NS, MAX_WAITING),
@@ -149,17 +151,27 @@ class Assembled(NamedTuple):
 
 
 def assemble(stretches: Sequence[Stretch], calibrator: Calibrator) -> Iterator[Assembled]:
+    """The next batch is read in a thread while the caller works on this one.
+
+    It is not calibrated until it is asked for, as that changes what the nodes know of each other.
+    """
     sites = Sites(calibrator.nodes)
-    left = [Leftover() for _ in sites.nodes]
-    for stretch in stretches:
-        calibrator.next_batch()
-        horizon_ns = stretch.whole_until_ns - MARGIN_NS
-        legs = Legs(*read_batch(sites, stretch.blocks, left))
-        assembly = Assembly(legs, calibrator, _spans(calibrator.rough, stretch), horizon_ns)
-        rows, strays = assembly.real, len(assembly.legs.stray_at)
-        held = np.zeros(len(assembly.item), bool)
-        if np.isfinite(stretch.whole_until_ns):
+
+    def read(stretch: Stretch, left: list[Leftover]) -> Legs:
+        return Legs(*read_batch(sites, stretch.blocks, left))
+
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(read, stretches[0], [Leftover() for _ in sites.nodes])
+        for stretch, following in zip_longest(stretches, stretches[1:]):
+            calibrator.next_batch()
+            horizon_ns = stretch.whole_until_ns - MARGIN_NS
+            assembly = Assembly(coming.result(), calibrator, _spans(calibrator.rough, stretch), horizon_ns)
+            rows = assembly.real
+            if following is None:
+                yield Assembled(assembly, rows, rows[:0], horizon_ns, len(assembly.legs.stray_at))
+                return
             held = _held_back(assembly, horizon_ns)
             left, strays = _leftovers(assembly, held, calibrator.rough, horizon_ns)
-        yield Assembled(assembly, rows[~held[rows]], rows[held[rows]], horizon_ns, strays)
-        del assembly, legs
+            coming = pool.submit(read, following, left)
+            yield Assembled(assembly, rows[~held[rows]], rows[held[rows]], horizon_ns, strays)
+            del assembly

@@ -3,7 +3,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby, pairwise
 
 import numpy as np
@@ -75,7 +75,7 @@ class Group:
         start, began = 0, self.time_ns[:, 0]
         for layer, run in groupby(segment.layer for segment in self.segments):
             start += len(list(run))
-            ended = self.time_ns[:, start].copy()
+            ended = self.time_ns[:, start]
             totals[layer], began = totals.get(layer, 0) + ended - began, ended
         return totals
 
@@ -86,7 +86,7 @@ class Group:
                 return
             yield self.segments[column - 1].layer, self.time_ns[:, column] - self.time_ns[:, column - 1]
 
-    def _field(self, name: str, columns: int | slice = slice(None)) -> Array:
+    def _field(self, name: str, columns: int | slice | Array = slice(None)) -> Array:
         return self.source.batch.records[name][self.at[:, columns]]
 
     def _of_packets(self, values: Array) -> Array:
@@ -109,7 +109,7 @@ class Group:
             one, other = self.sites[start] >> 8, self.sites[end] >> 8
             nics = sum(self.source.sites.error_ns(self.sites[column]) for column in (start, end))
             if not fit.exact(one, other):
-                ticks = self._field("tsc", start), self._field("tsc", end)
+                ticks = partial(self._field, "tsc", start), partial(self._field, "tsc", end)
                 between = fit.error_between(one, ticks[0], other, ticks[1], self.time_ns[:, start])
                 error = np.maximum(error, between + nics)
             elif nics:
@@ -122,9 +122,9 @@ class Group:
     def cpu(self) -> Array:
         return self.source.batch.cpu[self.at]
 
-    def value(self) -> Array:
+    def value(self, columns: slice | Array = slice(None)) -> Array:
         """Packets ahead, the size of the batch, or the vCPU's number, by point."""
-        return self._field("a")
+        return self._field("a", columns)
 
     def bytes_ahead(self) -> Array:
         ahead = self._of_packets(high_half(self._field("c")))
