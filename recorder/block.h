@@ -19,7 +19,5 @@ struct block_head {
 
 /* Sets the checksum. The rest of the head must be final. */
 void block_seal(struct block_head *head, const void *payload);
-/* The same, and copies the payload, whose length must be a multiple of BLOCK_ALIGN. */
-void block_seal_copy(struct block_head *head, void *to, const void *payload);
 
 #endif

@@ -139,11 +139,10 @@ void queue_add(unsigned int cpu, const struct tc_record *records, size_t count)
 			.drained_ns = windowed ? monotonic_ns() : 0,
 			.head = { BLOCK_MAGIC, BLOCK_RECORDS, cpu, fit * RECORD, 0, __rdtsc(), 0 },
 		};
-		/* Most of a window is never written, so it is not worth a checksum yet. */
+		memcpy(block + 1, records, fit * RECORD);
+		/* Now it is in the cache. But most of a window is never written, and so not worth a checksum yet. */
 		if (block->sealed)
-			block_seal_copy(&block->head, block + 1, records);
-		else
-			memcpy(block + 1, records, fit * RECORD);
+			block_seal(&block->head, block + 1);
 		append(block);
 		records += fit;
 		count -= fit;

@@ -1,10 +1,8 @@
 # SPDX-License-Identifier: MIT
 """The whole recorder, on the rings of bench/standin. No result depends on timing."""
 
-import ctypes
 import json
 import os
-import random
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,9 +14,7 @@ from bench.recorder import PACKETS_PER_S, build
 from timecapsule.analysis.formats.capture import (
     ALIGNMENT,
     BLOCK_HEAD,
-    BLOCK_MAGIC,
     RECORDS,
-    checksum,
     read_block,
     read_capture,
 )
@@ -197,17 +193,3 @@ def test_the_benchmark_notices_damage_and_disorder(standin, programs, tmp_path):
         (capture + capture[ALIGNMENT:], b"out of order"),
     ):
         assert complaint in subprocess.run([programs / "readback"], input=changed, capture_output=True).stderr
-
-
-@pytest.mark.parametrize("flags", [[], ["-D__builtin_cpu_supports(feature)=0"]], ids=["native", "no_avx2"])
-def test_copying_a_block_gives_xxh3_at_every_length(tmp_path, flags):
-    source = Path(__file__).parents[2] / "recorder/block.c"
-    subprocess.run(["cc", "-O2", "-shared", "-fPIC", *flags, "-o", tmp_path / "block.so", source], check=True)
-    seal_copy, chance = ctypes.CDLL(str(tmp_path / "block.so")).block_seal_copy, random.Random(0)
-    for length in [*range(0, 4200, ALIGNMENT), MIB - ALIGNMENT, MIB]:
-        payload, copy = chance.randbytes(length), ctypes.create_string_buffer(length + ALIGNMENT)
-        fields = BLOCK_HEAD.pack(BLOCK_MAGIC, RECORDS, 1, length, 0, chance.getrandbits(63), 0)
-        head = ctypes.create_string_buffer(fields, BLOCK_HEAD.size)
-        seal_copy(head, copy, payload)
-        assert copy.raw == payload + bytes(ALIGNMENT)
-        assert BLOCK_HEAD.unpack(head.raw)[-1] == checksum(fields, payload)
