@@ -19,6 +19,7 @@ from timecapsule.analysis.formats.manifest import read_manifest
 from timecapsule.analysis.journeys.batching import BATCH_RECORDS, assemble, plan
 from timecapsule.analysis.journeys.clockfit import Calibrator, RoughClocks
 from timecapsule.analysis.journeys.clocktable import clock_table, clock_warnings
+from timecapsule.analysis.journeys.counted import histogram_table
 from timecapsule.analysis.journeys.ends import Machines
 from timecapsule.analysis.journeys.groups import Group
 from timecapsule.analysis.requests.follow import Follower
@@ -222,6 +223,10 @@ class Trace:
     @cached_property
     def tcp_states(self) -> pd.DataFrame:
         return _stack(window.tcp_states for window in self._all)
+
+    @cached_property
+    def histograms(self) -> pd.DataFrame:
+        return histogram_table(self.nodes.values())
 
     @cached_property
     def asides(self) -> pd.DataFrame:

@@ -17,6 +17,12 @@
  *
  * With TC_GROUP_STACKS, the reader issues TC_IOC_TEND at least once a second.
  * That names the functions on new stacks, and ends an alert that has run out.
+ *
+ * With slow_ns the recording is always on. Each CPU's ring then holds evidence:
+ * it overwrites its oldest records, and the reader leaves its tail alone. Once
+ * started, the reader maps a second ring at TC_SLOW_RING past the first, and
+ * drains that. It holds the slow legs, and its page has no counters or hits.
+ * TC_IOC_TAKE gives the histograms' rows since the last time, and their number.
  */
 #ifndef TC_ABI_H
 #define TC_ABI_H
@@ -29,6 +35,8 @@
 #define TC_ABI		1
 #define TC_KEYS		2	/* how keys are made; nodes must agree */
 #define TC_RING_STRIDE	(1ULL << 31)
+#define TC_SLOW_RING	(TC_RING_STRIDE / 2)
+#define TC_SLOW_RECORDS	4096
 #define TC_MAX_ARMED	64
 #define TC_MAX_PROBES	16
 #define TC_MAX_LIFTED	16
@@ -40,6 +48,7 @@
 #define TC_SAFE_MTU	1280
 #define TC_MIN_LATE_NS	50000
 #define TC_MAX_LATE_NS	1000000000
+#define TC_MIN_SLOW_NS	1000
 
 struct tc_record {
 	__u64 tsc;
@@ -104,7 +113,8 @@ enum tc_room { TC_ROOM_NONE, TC_ROOM_LAST, TC_ROOM_FULL };
 	X(no_room) X(no_memory) X(keyed_gso) X(keyed_fragment) X(keyed_tcp) X(keyed_unsafe) \
 	X(context_full) X(batch_full) X(crowded) X(displaced) X(keyed_order) X(lifted_early) \
 	X(searches) X(wakeups) X(stacks_skipped) X(frames_full) \
-	X(stamps_asked) X(stamps_busy) X(stamps_unasked)
+	X(stamps_asked) X(stamps_busy) X(stamps_unasked) \
+	X(settled) X(slow_legs) X(slow_written) X(stamps_unheld) X(segments_uncounted)
 
 #define TC_COUNTER_INDEX(name) TC_COUNTER_##name,
 enum tc_counter { TC_COUNTERS(TC_COUNTER_INDEX) TC_COUNTER_COUNT };
@@ -152,7 +162,8 @@ struct tc_config {
 	__u64 late_ns;		/* for TC_GROUP_STACKS */
 	__u64 stamping;		/* address of struct tc_stamping[stamping_count], for TC_GROUP_HARDWARE */
 	__u64 stamping_count;
-	__u64 reserved[2];	/* zeros */
+	__u64 slow_ns;		/* 0 to write every leg */
+	__u64 reserved[1];	/* zeros */
 };
 
 /* Whether to ask a NIC for transmit stamps. ALONE: until something else does. */
@@ -179,10 +190,38 @@ struct tc_check {
 	__u32 allowed;
 };
 
+#define TC_BOUNDS	48
+#define TC_ROWS		2048	/* the most that one CPU has */
+
+/* A histogram's bucket ends at this many ns: six steps in a decade, from 100 ns to 7 s. One more has no end. */
+static inline __u64 tc_bound_ns(unsigned int bucket)
+{
+	static const __u16 steps[] = { 100, 150, 200, 300, 500, 700 };
+	__u64 ns = steps[bucket % 6];
+
+	for (; bucket >= 6; bucket -= 6)
+		ns *= 10;
+	return ns;
+}
+
+/* One CPU's histogram of one segment, for one VM. */
+struct tc_row {
+	__u64 key;		/* the ifindex of the VM's device or 0, << 16 | first point << 8 | second point */
+	__u64 sum;		/* these two in ticks */
+	__u64 max;
+	__u32 counts[TC_BOUNDS + 1];
+	__u32 reserved[9];
+};
+
+struct tc_take {
+	__u64 rows;		/* address of struct tc_row[TC_ROWS for each ring] */
+};
+
 #define TC_IOC_START	_IOW(0xc7, 1, struct tc_config)
 #define TC_IOC_STOP	_IO(0xc7, 2)
 #define TC_IOC_CHECK	_IOW(0xc7, 3, struct tc_check)
 #define TC_IOC_TEND	_IO(0xc7, 4)
 #define TC_IOC_CLOCK	_IOW(0xc7, 5, struct tc_nic_clock)
+#define TC_IOC_TAKE	_IOW(0xc7, 6, struct tc_take)
 
 #endif

@@ -178,7 +178,7 @@ __always_inline const struct tc_capsule *tc_capsule_lift(struct sk_buff *skb, co
 	if (skb_is_gso(skb) || skb_shared(skb))
 		return NULL;
 	if (unlikely(skb->data_len)) {
-		if (skb_copy_bits(skb, packet->end, copy->bytes, size))
+		if (!tc_packet_copy(skb, packet->end, size, copy->bytes))
 			return NULL;
 		capsule = &copy->capsule;
 	}

@@ -92,6 +92,16 @@ static inline struct tc_tally *tc_device_taken(struct tc_device *device, const s
 	return &device->taken[skb_get_queue_mapping(skb) % TC_DEVICE_QUEUES].tally;
 }
 
+/* The leg has just been stamped as it joins a backend's queue. */
+static __always_inline void tc_flight_joins_backend(struct tc_device *device, const struct sk_buff *skb,
+						    struct tc_flight *flight)
+{
+	flight->taken = *tc_device_taken(device, skb);
+	flight->state = TC_FLIGHT_BACKEND;
+	if (tc_is_always_on())
+		tc_held_goes_to(flight->held, device->dev->ifindex);
+}
+
 /* A backend passes a traced skb to its guest. Call this before adding it to the tally. */
 static __always_inline void tc_flight_taken(struct tc_device *device, const struct sk_buff *skb,
 					    struct tc_flight *flight, u8 point, u64 tsc)
@@ -100,7 +110,6 @@ static __always_inline void tc_flight_taken(struct tc_device *device, const stru
 
 	tc_flight_log(flight, point, tsc, tc_thread(), taken->packets - flight->taken.packets,
 		      tc_stamp_detail(device->dev, taken->bytes - flight->taken.bytes));
-	tc_flight_end(flight, skb);
 }
 
 /* As with kTLS, which the NIC encrypts by the socket's keys. */

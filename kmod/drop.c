@@ -100,7 +100,7 @@ void tc_drop_foreseen(struct tc_flight *flight, const struct sk_buff *skb, u32 r
 		tc_name_write(TC_NAME_PLACE, place, 0, hook->name, strlen(hook->name));
 	tc_name_reason(reason);
 	tc_flight_stamp(flight, TC_POINT_DROP, tc_now(), reason, 0, place);
-	tc_flight_end(flight, skb);
+	tc_flight_finish(flight, skb);
 }
 
 TC_HANDLER(tc_on_free, (void *hook, struct sk_buff *skb, void *place, u32 reason),
@@ -126,7 +126,7 @@ TC_HANDLER(tc_on_free, (void *hook, struct sk_buff *skb, void *place, u32 reason
 		tc_name_reason(reason);
 		tc_flight_stamp(flight, TC_POINT_DROP, now, reason, tc_name_callers(place), tc_name_place(place));
 	}
-	tc_flight_end(flight, skb);
+	tc_flight_finish(flight, skb);
 }
 
 /* In newer kernels a qdisc's own reason comes here, and the free that follows says only QDISC_DROP. */

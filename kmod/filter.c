@@ -76,7 +76,7 @@ bool tc_filter_in_scope(const struct sk_buff *skb, const struct tc_packet *packe
 	if (!tc_filter.by_task)
 		return true;
 	if (local && tc_filter_owns_current())
-		tc_filter_adopt(&packet->tuple);
+		tc_filter_adopt(packet->tuple);
 	return READ_ONCE(tc_own_flows[packet->flow % TC_OWN_FLOWS]) == packet->flow;
 }
 

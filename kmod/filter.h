@@ -23,22 +23,26 @@ bool tc_filter_match_copy(const struct sk_buff *skb, const struct tc_packet *pac
 bool tc_filter_owns_current(void);
 void tc_filter_adopt(const struct tc_tuple *tuple);
 
-/* Classic BPF loads count from skb->data, so that moves to the IP header for the run. */
-static __always_inline bool tc_filter_match(struct sk_buff *skb, const struct tc_packet *packet)
+/* Classic BPF loads count from skb->data, so that moves to the IP header for the run. The skb is not shared. */
+static __always_inline bool tc_filter_match_at(struct sk_buff *skb, int offset)
 {
-	int offset = packet->network;
 	bool match;
 
 	if (!tc_filter.program)
 		return true;
-	if (unlikely(offset > (int)skb_headlen(skb) || skb_shared(skb) || packet->extended))
-		return tc_filter_match_copy(skb, packet);
 	skb->data += offset;
 	skb->len -= offset;
 	match = bpf_prog_run(tc_filter.program, skb);
 	skb->data -= offset;
 	skb->len += offset;
 	return match;
+}
+
+static __always_inline bool tc_filter_match(struct sk_buff *skb, const struct tc_packet *packet)
+{
+	if (tc_filter.program && unlikely(packet->network > (int)skb_headlen(skb) || skb_shared(skb) || packet->extended))
+		return tc_filter_match_copy(skb, packet);
+	return tc_filter_match_at(skb, packet->network);
 }
 
 #endif

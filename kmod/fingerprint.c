@@ -19,7 +19,7 @@ struct tc_fingerprint {
 	struct tc_flight *flight;
 };
 
-unsigned int tc_splits __read_mostly;
+union tc_splits tc_splits __read_mostly;
 
 static struct tc_fingerprint __percpu *tc_near __read_mostly;
 static struct tc_table tc_shared __read_mostly;
@@ -114,7 +114,7 @@ struct tc_flight *tc_fingerprints_parent(const struct sk_buff *skb, const struct
 	if (!parent || parent->head != skb->head)
 		parent = tc_fingerprints_find_shared(packet->fingerprint, packet->flow) ?: parent;
 	/* Between reassembly and the next hook, NAT may have changed the flow unseen. */
-	if (!parent && READ_ONCE(tc_splits))
+	if (!parent && tc_splits_expected())
 		parent = tc_fingerprints_find_shared(packet->fingerprint, 0);
 	if (!parent || parent->protocol != packet->protocol)
 		return NULL;
@@ -123,27 +123,42 @@ struct tc_flight *tc_fingerprints_parent(const struct sk_buff *skb, const struct
 }
 
 /* The leg is in the table already, and has its flags. */
-void tc_expect_splits(void)
+void tc_expect_splits(u8 protocol)
 {
+	u32 *splits = protocol == IPPROTO_TCP ? &tc_splits.tcp : &tc_splits.datagrams;
+
 	/* Either tc_splits_lapse() finds the leg, or we find what it has written. */
 	smp_mb();
-	if (READ_ONCE(tc_splits) != TC_SPLITS_NEW)
-		WRITE_ONCE(tc_splits, TC_SPLITS_NEW);
+	if (READ_ONCE(*splits) != TC_SPLITS_NEW)
+		WRITE_ONCE(*splits, TC_SPLITS_NEW);
 }
 
-static bool tc_may_split(const void *value)
+static bool tc_may_split(const struct tc_flight *flight)
 {
-	const struct tc_flight *flight = value;
-
 	return flight->flags & (TC_LEG_GSO | TC_LEG_FRAGMENT) && flight->state <= TC_FLIGHT_UPCALL;
+}
+
+static bool tc_tcp_may_split(const void *value)
+{
+	return tc_may_split(value) && ((const struct tc_flight *)value)->protocol == IPPROTO_TCP;
+}
+
+static bool tc_datagram_may_split(const void *value)
+{
+	return tc_may_split(value) && !tc_tcp_may_split(value);
+}
+
+static void tc_splits_age(u32 *splits, bool (*may_split)(const void *value))
+{
+	if (cmpxchg(splits, TC_SPLITS_NEW, TC_SPLITS_OLD) == TC_SPLITS_OLD && !tc_slots_any(&tc_flights, may_split))
+		cmpxchg(splits, TC_SPLITS_OLD, 0);
 }
 
 /* While splits are expected, packets with no leg are parsed in search of one. So that must not last. */
 static void tc_splits_lapse(struct work_struct *work)
 {
-	if (cmpxchg(&tc_splits, TC_SPLITS_NEW, TC_SPLITS_OLD) == TC_SPLITS_OLD &&
-	    !tc_slots_any(&tc_flights, tc_may_split))
-		cmpxchg(&tc_splits, TC_SPLITS_OLD, 0);
+	tc_splits_age(&tc_splits.tcp, tc_tcp_may_split);
+	tc_splits_age(&tc_splits.datagrams, tc_datagram_may_split);
 	queue_delayed_work(system_power_efficient_wq, to_delayed_work(work), HZ);
 }
 
@@ -151,7 +166,7 @@ static DECLARE_DEFERRABLE_WORK(tc_lapse_work, tc_splits_lapse);
 
 void tc_fingerprints_start(void)
 {
-	tc_splits = 0;
+	tc_splits.any = 0;
 	queue_delayed_work(system_power_efficient_wq, &tc_lapse_work, HZ);
 }
 

@@ -13,8 +13,21 @@
 
 #include "flight.h"
 
-/* Not 0 while a traced skb may turn up in segments, or reassembled. */
-extern unsigned int tc_splits;
+/* Each is not 0 while a traced skb of its kind may turn up in segments, or reassembled. */
+union tc_splits {
+	struct {
+		u32 tcp;
+		u32 datagrams;
+	};
+	u64 any;
+};
+
+extern union tc_splits tc_splits;
+
+static __always_inline bool tc_splits_expected(void)
+{
+	return READ_ONCE(tc_splits.any);
+}
 
 int tc_fingerprints_init(void);
 void tc_fingerprints_uninit(void);
@@ -24,7 +37,7 @@ void tc_fingerprints_stop(void);
 void tc_fingerprints_note(struct tc_flight *flight);
 void tc_fingerprints_follow(struct tc_flight *flight);
 void tc_fingerprints_share(struct tc_flight *flight, u32 fingerprint, u32 flow);
-void tc_expect_splits(void);
+void tc_expect_splits(u8 protocol);
 /* Also gives the key under which the parent was found. */
 struct tc_flight *tc_fingerprints_parent(const struct sk_buff *skb, const struct tc_packet *packet,
 					 const void **key);

@@ -44,7 +44,7 @@ static void tc_flight_park(const struct tc_flight *flight)
 		tc_count(displaced);
 		return;
 	}
-	memmove((void *)parked + leg, (const void *)flight + leg, sizeof(*flight) - leg);
+	memmove((void *)parked + leg, (const void *)flight + leg, tc_flights.value_size - leg);
 	tc_slots_shorten(&tc_flights, parked->key, TC_PARKED_LIFETIME);
 }
 
@@ -95,14 +95,36 @@ __always_inline const struct tc_capsule *tc_flight_claim_capsule(struct tc_fligh
 	return &copy->capsule;
 }
 
-void tc_flight_reset(void)
+noinline void tc_flight_settle(struct tc_flight *flight, const void *key)
 {
+	tc_held_settle(flight->held);
+	tc_flight_end(flight, key);
+}
+EXPORT_SYMBOL_GPL(tc_flight_settle);
+
+static size_t tc_flight_size(void)
+{
+	return L1_CACHE_ALIGN(sizeof(struct tc_flight) + tc_is_always_on() * sizeof(struct tc_held_leg));
+}
+
+/* No hook that uses the table is attached. On failure it stays as it was. */
+int tc_flight_reset(void)
+{
+	struct tc_slots resized;
+
+	if (tc_flights.value_size != tc_flight_size()) {
+		if (tc_slots_init(&resized, tc_sizes.flights, tc_flight_size(), TC_FLIGHT_LIFETIME))
+			return -ENOMEM;
+		tc_slots_uninit(&tc_flights);
+		tc_flights = resized;
+	}
 	tc_slots_clear(&tc_flights);
+	return 0;
 }
 
 int tc_flight_init(void)
 {
-	return tc_slots_init(&tc_flights, tc_sizes.flights, sizeof(struct tc_flight), TC_FLIGHT_LIFETIME);
+	return tc_flight_reset();
 }
 
 void tc_flight_uninit(void)

@@ -4,6 +4,7 @@
 #define TC_FLIGHT_H
 
 #include "capsule_format.h"
+#include "held.h"
 #include "packet.h"
 #include "slots.h"
 
@@ -45,13 +46,16 @@ struct tc_flight {
 		};
 		union tc_capsule_copy lifted;
 	};
+	struct tc_held_leg held[];	/* one if the recording is always on */
 };
 
 extern struct tc_slots tc_flights;
 
 int tc_flight_init(void);
 void tc_flight_uninit(void);
-void tc_flight_reset(void);
+int tc_flight_reset(void);
+/* For a recording that is always on. */
+void tc_flight_settle(struct tc_flight *flight, const void *key);
 tc_rare struct tc_flight *tc_flight_take_any(const void *key);
 tc_rare void tc_flight_evict(struct tc_flight *flight, const struct sk_buff *skb);
 void tc_flight_keep_capsule(const struct sk_buff *skb, const struct tc_packet *packet,
@@ -80,6 +84,15 @@ static __always_inline struct tc_flight *tc_flight_take(const void *key)
 static inline void tc_flight_end(const struct tc_flight *flight, const void *key)
 {
 	cmpxchg(flight->key, (unsigned long)key, 0);
+}
+
+/* The packet has come to the leg's last point. */
+static __always_inline void tc_flight_finish(struct tc_flight *flight, const void *key)
+{
+	if (tc_is_always_on())
+		tc_flight_settle(flight, key);
+	else
+		tc_flight_end(flight, key);
 }
 
 /* An offset up to skb_end_offset() is safe to read a word at: the shared info follows. */

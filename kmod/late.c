@@ -8,6 +8,9 @@
 struct tc_alert tc_alert __read_mostly;
 struct tc_table tc_sleepers __read_mostly;
 
+DEFINE_PER_CPU(struct tc_handed, tc_handed);
+EXPORT_PER_CPU_SYMBOL_GPL(tc_handed);
+
 /* On a congested node every stamp is late, and must not write to a line that all CPUs read. */
 static void tc_late_prolong(bool *on, unsigned long *until)
 {

@@ -38,7 +38,7 @@ static noinline void tc_leg_expect_pieces(struct tc_flight *flight, const struct
 {
 	unsigned int part, parts = tc_packet_parts(skb, packet);
 
-	tc_expect_splits();
+	tc_expect_splits(packet->protocol);
 	tc_fingerprints_share(flight, packet->fingerprint, packet->flow);
 	if (packet->fragment)
 		tc_fingerprints_share(flight, packet->fingerprint, 0);
@@ -69,8 +69,12 @@ static __always_inline void __tc_leg_open(struct tc_flight *flight, const struct
 	flight->protocol = packet->protocol;
 	flight->flow = packet->flow;
 	tc_flight_locate(flight, skb, packet);
-	tc_name_flow(packet);
-	__tc_ring_write(TC_RECORD_BEGIN, packet->protocol, flight->id, now, flags, packet->flow, packet->key);
+	if (tc_is_always_on()) {
+		tc_held_open(flight->held, flight->id, packet, flags & ~TC_LEG_FORK, now);
+	} else {
+		tc_name_flow(packet);
+		__tc_ring_write(TC_RECORD_BEGIN, packet->protocol, flight->id, now, flags, packet->flow, packet->key);
+	}
 	if (unlikely(flags & (TC_LEG_GSO | TC_LEG_FRAGMENT)))
 		tc_leg_expect_pieces(flight, skb, packet, now);
 }
@@ -107,6 +111,10 @@ __always_inline struct tc_flight *__tc_leg_begin(const struct sk_buff *skb,
 	flight->groups = tc_settings.groups;
 	flight->count = 0;
 	flight->last = 0;
+	if (tc_is_always_on()) {
+		tc_held_empty(flight->held);
+		capsule = NULL;
+	}
 	if (capsule) {
 		flight->id = tc_capsule_journey(capsule) << 16 | (capsule->hop + 1) << 12 | tc_new_serial();
 		flags |= TC_LEG_CAPSULE | (capsule->flags & TC_CAPSULE_FULL ? TC_LEG_FULL : 0);
@@ -123,7 +131,7 @@ __always_inline struct tc_flight *__tc_leg_begin(const struct sk_buff *skb,
 /* A reply may repeat its request's payload, and no NAT reverses a flow. */
 static bool tc_is_echo_of(const struct tc_flight *flight, const struct tc_packet *packet)
 {
-	return packet->flow != flight->flow && tc_tuple_reverse_flow(&packet->tuple) == flight->flow;
+	return packet->flow != flight->flow && tc_tuple_reverse_flow(packet->tuple) == flight->flow;
 }
 
 /* Whether the skb was cut from a GSO skb with these flags, and is no copy of all of it. */
@@ -180,6 +188,8 @@ struct tc_flight *tc_leg_fork(const struct sk_buff *skb, const struct tc_packet 
 	flight->last = parent->last;
 	flight->count = min_t(u8, parent->count, TC_CAPSULE_STAMPS);
 	memmove(flight->stamps, parent->stamps, sizeof(flight->stamps));
+	if (tc_is_always_on())
+		memmove(flight->held, parent->held, sizeof(*flight->held));
 	local_irq_save(interrupts);
 	__tc_leg_open(flight, skb, packet, (flags & ~(TC_LEG_GSO | TC_LEG_FRAGMENT)) | TC_LEG_FORK, now);
 	local_irq_restore(interrupts);

@@ -50,9 +50,25 @@ tc_rare void tc_name_write_task(const struct task_struct *task)
 		      task->pid ? strnlen(task->comm, TASK_COMM_LEN) : 0);
 }
 
+static __always_inline bool __tc_name_flow_piece(const struct tc_packet *packet, u16 piece, u64 now)
+{
+	struct tc_record record = tc_flow_piece(packet->flow, packet->tuple, piece, now);
+
+	return __tc_ring_write(record.type, record.point, record.id, now, piece, record.b, record.c);
+}
+
+/* With short flows, every packet comes here. */
 tc_rare void tc_name_write_flow(const struct tc_packet *packet)
 {
-	tc_name_write(TC_NAME_FLOW, packet->flow, 0, &packet->tuple, sizeof(packet->tuple));
+	unsigned long flags;
+	u64 now = tc_now();
+
+	BUILD_BUG_ON(TC_FLOW_PIECES != 3);
+	local_irq_save(flags);
+	if (__tc_name_flow_piece(packet, 0, now) && __tc_name_flow_piece(packet, 1, now) &&
+	    __tc_name_flow_piece(packet, 2, now))
+		__this_cpu_write(tc_named[tc_name_index(TC_NAME_FLOW, packet->flow)], tc_name_tag(packet->flow, 0));
+	local_irq_restore(flags);
 }
 
 void tc_names_reset(void)

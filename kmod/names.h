@@ -11,7 +11,10 @@
 /* As many as one per-CPU allocation can hold. */
 #define TC_NAMES_CACHED 4096
 
-/* A name is due when the tag in its slot is not its own. Tags change at least once a second. */
+/*
+ * A name is due when the tag in its slot is not its own. Tags change at least
+ * once a second, and before a ring that overwrites comes round to the name.
+ */
 extern u64 __percpu *tc_named;
 
 int tc_names_init(void);
@@ -34,13 +37,24 @@ static __always_inline u64 tc_name_tag(u32 key, u64 variant)
 {
 	unsigned long now = jiffies;
 
-	return ((u64)key << 32 ^ variant) + now / rounddown_pow_of_two(HZ);
+	return ((u64)key << 32 ^ variant) + now / rounddown_pow_of_two(HZ) + __this_cpu_read(tc_rings.turns);
 }
 
 /* variant changes when the name does. */
 static __always_inline bool tc_name_due(u8 kind, u32 key, u64 variant)
 {
 	return unlikely(__this_cpu_read(tc_named[tc_name_index(kind, key)]) != tc_name_tag(key, variant));
+}
+
+#define TC_FLOW_PIECES DIV_ROUND_UP(sizeof(struct tc_tuple), 16)
+
+static __always_inline struct tc_record tc_flow_piece(u32 flow, const struct tc_tuple *tuple, u16 piece, u64 tsc)
+{
+	const u64 *words = (const u64 *)tuple + 2 * piece;
+
+	return (struct tc_record){
+		tsc, words[0], TC_RECORD_NAME, TC_NAME_FLOW, piece, flow, piece + 1 < TC_FLOW_PIECES ? words[1] : 0
+	};
 }
 
 static __always_inline u64 tc_name_variant(const struct task_struct *task)

@@ -19,7 +19,7 @@ __always_inline void tc_order_bare_datagram(const struct sk_buff *skb, u32 ports
 	unsigned int bit = hash_32(ports, TC_ORDER_BITS);
 	const struct tc_device *device;
 
-	if (test_bit(bit, tc_bare_flows.start))
+	if (test_bit(bit, tc_bare_flows.start) || tc_settings.carry == TC_ROOM_NONE)
 		return;
 	device = tc_device_find(skb->dev);
 	if (device && unlikely(device->room != TC_ROOM_NONE))
@@ -43,9 +43,9 @@ static noinline bool tc_is_lifted_all_the_way(const struct tc_packet *packet)
 	if (tc_packet_is_tunnelled(packet))
 		return false;
 	if (packet->version == 4)
-		ipv6_addr_set_v4mapped((__force __be32)packet->tuple.destination[0], &destination);
+		ipv6_addr_set_v4mapped((__force __be32)packet->tuple->destination[0], &destination);
 	else
-		memcpy(&destination, packet->tuple.destination, sizeof(destination));
+		memcpy(&destination, packet->tuple->destination, sizeof(destination));
 	for (i = 0; i < tc_lifted_count; i++)
 		if (ipv6_addr_equal(&destination, &tc_lifted_to[i]))
 			return true;

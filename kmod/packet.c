@@ -22,8 +22,14 @@
 #define TC_PORT_VXLAN_LINUX	8472
 #define TC_PORT_GENEVE		6081
 
-static noinline const void *tc_header_copy(const struct sk_buff *skb, int offset, int size, void *copy)
+/* Many drivers leave all but the Ethernet header in one page, which is read at a fraction of the general cost. */
+noinline const void *tc_packet_copy(const struct sk_buff *skb, int offset, int size, void *copy)
 {
+	const skb_frag_t *first = skb_shinfo(skb)->frags;
+	int within = offset - skb_headlen(skb);
+
+	if (within >= 0 && skb_shinfo(skb)->nr_frags && within + size <= skb_frag_size(first) && skb_frag_page(first))
+		return memcpy(copy, skb_frag_address(first) + within, size);
 	return offset < 0 || skb_copy_bits(skb, offset, copy, size) ? NULL : copy;
 }
 
@@ -32,7 +38,7 @@ static __always_inline const void *tc_header(const struct sk_buff *skb, int offs
 {
 	if (likely(offset + size <= (int)skb_headlen(skb)))
 		return skb->data + offset;
-	return tc_header_copy(skb, offset, size, copy);
+	return tc_packet_copy(skb, offset, size, copy);
 }
 
 /* The IP parsers return the datagram's end, or 0. A later fragment gets no protocol. */
@@ -326,9 +332,7 @@ static __always_inline u32 tc_digest_words(const u64 *words, u64 seed)
 static const u64 *tc_payload_copy(const struct sk_buff *skb, int offset, u32 length, u64 *copy)
 {
 	memset(copy, 0, TC_DIGEST_BYTES);
-	length = min_t(u32, length, TC_DIGEST_BYTES);
-	if (offset >= 0)
-		skb_copy_bits(skb, offset, copy, length);
+	tc_packet_copy(skb, offset, min_t(u32, length, TC_DIGEST_BYTES), copy);
 	return copy;
 }
 
@@ -410,7 +414,7 @@ static __always_inline void tc_identify_udp(const struct sk_buff *skb, const str
 
 bool tc_packet_identify(const struct sk_buff *skb, struct tc_packet *packet)
 {
-	struct tc_tuple *tuple = &packet->tuple;
+	struct tc_tuple *tuple = &packet->own_tuple;
 	union {
 		struct iphdr ip;
 		struct ipv6hdr ipv6;
@@ -463,32 +467,47 @@ bool tc_packet_identify(const struct sk_buff *skb, struct tc_packet *packet)
 						      (u32)ntohs(icmp->un.echo.sequence) << 16 | packet->ip_id);
 		packet->key = (u64)packet->length << 32 | packet->fingerprint;
 	}
+	packet->tuple = tuple;
 	packet->flow = tc_tuple_flow(tuple);
 	return true;
 }
 
-/* The packet has been parsed, and can be traced. */
-bool tc_packet_is_plain(const struct sk_buff *skb, const struct tc_packet *packet)
+/* False if the packet is not plain. The caller has checked that enough of it is linear. */
+__always_inline bool tc_packet_plain_tuple(const struct sk_buff *skb, int offset, bool six, struct tc_tuple *tuple)
 {
-	const struct udphdr *udp = (const void *)(skb->data + packet->transport);
+	const struct iphdr *ip = (const void *)(skb->data + offset);
+	const struct ipv6hdr *ipv6 = (const void *)ip;
+	const struct udphdr *udp = (const void *)ip + tc_plain_header(six);
+	u8 protocol = six ? ipv6->nexthdr : ip->protocol;
 
-	return packet->version == 4 && !packet->fragment && !tc_packet_is_tunnelled(packet) &&
-	       packet->transport == packet->network + (int)sizeof(struct iphdr) &&
-	       packet->network + TC_PLAIN_BYTES <= (int)skb_headlen(skb) &&
-	       (packet->protocol == IPPROTO_TCP ||
-		(packet->protocol == IPPROTO_UDP && !tc_is_tunnel_port(udp->dest)));
+	if (six ? ipv6->version != 6 : (ip->version != 4 || ip->ihl != 5 || ip_is_fragment(ip)))
+		return false;
+	if (protocol != IPPROTO_TCP && (protocol != IPPROTO_UDP || tc_is_tunnel_port(udp->dest)))
+		return false;
+	*tuple = (struct tc_tuple){ six ? 6 : 4, protocol, ntohs(udp->source), ntohs(udp->dest) };
+	if (six) {
+		memcpy(tuple->source, &ipv6->saddr, sizeof(tuple->source));
+		memcpy(tuple->destination, &ipv6->daddr, sizeof(tuple->destination));
+	} else {
+		tuple->source[0] = (__force u32)ip->saddr;
+		tuple->destination[0] = (__force u32)ip->daddr;
+	}
+	return true;
 }
 
 /* False leaves the packet to tc_packet_parse(): it is malformed, a SYN or a reset, has no payload or is BIG TCP. */
-__always_inline bool tc_packet_read_plain(const struct sk_buff *skb, int offset, struct tc_packet *packet)
+__always_inline bool tc_packet_read_plain(const struct sk_buff *skb, int offset, const struct tc_tuple *tuple,
+					  u32 flow, struct tc_packet *packet)
 {
 	const struct iphdr *ip = (const void *)(skb->data + offset);
-	const struct udphdr *udp = (const void *)(ip + 1);
-	const struct tcphdr *tcp = (const void *)(ip + 1);
-	int end = offset + ntohs(ip->tot_len), transport = offset + sizeof(*ip);
+	bool six = unlikely(tuple->version == 6);
+	int end = offset + tc_plain_length(ip, six), transport = offset + tc_plain_header(six);
+	const struct udphdr *udp = (const void *)(skb->data + transport);
+	const struct tcphdr *tcp = (const void *)udp;
 	int payload = transport + sizeof(*udp);
+	u8 protocol = tuple->protocol;
 
-	if (ip->protocol == IPPROTO_TCP) {
+	if (protocol == IPPROTO_TCP) {
 		if (transport + sizeof(*tcp) > skb_headlen(skb) || tcp->doff < 5 || tcp->syn || tcp->rst)
 			return false;
 		payload = transport + tcp->doff * 4;
@@ -502,38 +521,30 @@ __always_inline bool tc_packet_read_plain(const struct sk_buff *skb, int offset,
 	packet->payload = payload;
 	packet->end = end;
 	packet->length = end - payload;
-	packet->version = 4;
-	packet->protocol = ip->protocol;
+	packet->version = tuple->version;
+	packet->protocol = protocol;
 	packet->fragment = false;
 	packet->extended = false;
 	packet->push = false;
 	packet->kind = 0;
-	packet->ip_id = ntohs(ip->id);
-	packet->dont_fragment = ip->frag_off & htons(IP_DF);
-	packet->tuple.version = 4;
-	packet->tuple.protocol = ip->protocol;
-	packet->tuple.source_port = ntohs(udp->source);
-	packet->tuple.destination_port = ntohs(udp->dest);
-	packet->tuple.zero = 0;
-	packet->tuple.source[0] = (__force u32)ip->saddr;
-	packet->tuple.source[1] = 0;
-	packet->tuple.destination[0] = (__force u32)ip->daddr;
-	packet->tuple.destination[1] = 0;
-	packet->flow = tc_tuple_flow(&packet->tuple);
-	if (packet->protocol == IPPROTO_TCP)
+	packet->ip_id = six ? 0 : ntohs(ip->id);
+	packet->dont_fragment = !six && ip->frag_off & htons(IP_DF);
+	packet->tuple = tuple;
+	packet->flow = flow;
+	if (protocol == IPPROTO_TCP)
 		tc_identify_tcp(tcp, packet);
 	else
 		tc_identify_udp(skb, udp, packet);
 	return true;
 }
 
-__always_inline bool tc_packet_plain_key(const struct sk_buff *skb, int offset, u32 *key)
+__always_inline bool tc_packet_plain_key(const struct sk_buff *skb, int offset, bool six, u32 *key)
 {
 	const struct iphdr *ip = (const void *)(skb->data + offset);
-	int length = ntohs(ip->tot_len) - TC_PLAIN_BYTES, payload = offset + TC_PLAIN_BYTES;
+	int length = tc_plain_length(ip, six) - tc_plain_bytes(six), payload = offset + tc_plain_bytes(six);
 
 	if (length < TC_DIGEST_BYTES || payload + TC_DIGEST_BYTES > (int)skb_headlen(skb) || skb_is_gso(skb))
 		return false;
-	*key = tc_udp_key(skb, payload, length, length, ntohs(ip->id), ip->frag_off & htons(IP_DF));
+	*key = tc_udp_key(skb, payload, length, length, six ? 0 : ntohs(ip->id), !six && ip->frag_off & htons(IP_DF));
 	return true;
 }

@@ -3,11 +3,11 @@
 #ifndef TC_PACKET_H
 #define TC_PACKET_H
 
+#include <linux/ip.h>
+#include <linux/ipv6.h>
 #include <linux/skbuff.h>
 
 #define TC_DIGEST_BYTES 32
-/* A plain packet is a whole UDP or TCP datagram in IPv4, with no options and no tunnel, and this much linear. */
-#define TC_PLAIN_BYTES	28
 
 /* As a flow's name record gives it. */
 struct tc_tuple {
@@ -41,7 +41,8 @@ struct tc_packet {
 	u32 flow;
 	u64 key;
 	u32 fingerprint;	/* what a clone, NAT and the last TCP segment keep */
-	struct tc_tuple tuple;
+	const struct tc_tuple *tuple;	/* the next field, or the same among the known flows */
+	struct tc_tuple own_tuple;
 };
 
 /* How much has passed, or lies ahead. */
@@ -50,14 +51,21 @@ struct tc_tally {
 	u32 bytes;
 };
 
+/* Returns copy, or NULL if the skb has no such bytes. */
+const void *tc_packet_copy(const struct sk_buff *skb, int offset, int size, void *copy);
 bool tc_packet_parse(const struct sk_buff *skb, int offset, __be16 type, struct tc_packet *packet);
 bool tc_packet_parse_frame(const struct sk_buff *skb, struct tc_packet *packet);
 bool tc_packet_identify(const struct sk_buff *skb, struct tc_packet *packet);
-bool tc_packet_is_plain(const struct sk_buff *skb, const struct tc_packet *packet);
-/* Parses and identifies a plain packet, with far less to check. */
-bool tc_packet_read_plain(const struct sk_buff *skb, int offset, struct tc_packet *packet);
+/*
+ * A plain packet is a whole UDP or TCP datagram with no IP options, extension
+ * headers or tunnel, and is linear up to 8 bytes past its IP header.
+ */
+bool tc_packet_plain_tuple(const struct sk_buff *skb, int offset, bool six, struct tc_tuple *tuple);
+/* Parses and identifies a plain packet of this flow, with far less to check. */
+bool tc_packet_read_plain(const struct sk_buff *skb, int offset, const struct tc_tuple *tuple, u32 flow,
+			  struct tc_packet *packet);
 /* The low half of a plain UDP datagram's key, where that is quick to work out. */
-bool tc_packet_plain_key(const struct sk_buff *skb, int offset, u32 *key);
+bool tc_packet_plain_key(const struct sk_buff *skb, int offset, bool six, u32 *key);
 /* For a hook that cannot know where skb->data points. Parses and identifies. */
 bool tc_packet_recover(const struct sk_buff *skb, struct tc_packet *packet);
 /* Whether a capsule could fit behind the datagram at skb->data. It may say so wrongly. */
@@ -70,6 +78,23 @@ unsigned int tc_packet_parts(const struct sk_buff *skb, const struct tc_packet *
 u64 tc_packet_part_key(const struct sk_buff *skb, const struct tc_packet *packet, unsigned int part);
 u32 tc_tuple_flow(const struct tc_tuple *tuple);
 u32 tc_tuple_reverse_flow(const struct tc_tuple *tuple);
+
+static __always_inline int tc_plain_header(bool six)
+{
+	return six ? sizeof(struct ipv6hdr) : sizeof(struct iphdr);
+}
+
+static __always_inline int tc_plain_bytes(bool six)
+{
+	return tc_plain_header(six) + 8;
+}
+
+/* Of the datagram, as its header gives it. */
+static __always_inline int tc_plain_length(const void *ip, bool six)
+{
+	return six ? sizeof(struct ipv6hdr) + ntohs(((const struct ipv6hdr *)ip)->payload_len) :
+		     ntohs(((const struct iphdr *)ip)->tot_len);
+}
 
 static inline bool tc_packet_is_tunnelled(const struct tc_packet *packet)
 {

@@ -128,7 +128,8 @@ enum tc_point_kind { TC_KIND_packet, TC_KIND_handover, TC_KIND_socket, TC_KIND_a
 	X(144, VCPU_OUTSIDE, "vcpu.outside", STACKS, event, node, node, THREAD_IN_B) \
 	X(145, NIC_DEFERRED, "nic.deferred", DEFAULT, event, node, node) \
 	X(146, NEIGHBOUR_SOUGHT, "neighbour.sought", DEFAULT, event, node, node) \
-	X(147, NIC_CLOCK, "nic.clock", HARDWARE, event, node, node, CLOCK)
+	X(147, NIC_CLOCK, "nic.clock", HARDWARE, event, node, node, CLOCK) \
+	X(148, LEG_SLOW, "leg.slow", BOUNDARY, event, node, node)
 
 /* Points added with --probe take the numbers from here up. */
 #define TC_POINT_PROBE	224

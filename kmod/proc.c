@@ -97,6 +97,7 @@ static long tc_rings_ioctl(struct file *file, unsigned int command, unsigned lon
 	struct tc_nic_clock reading;
 	struct tc_config *config;
 	struct tc_check check;
+	struct tc_take take;
 	int err;
 
 	if (command == TC_IOC_STOP) {
@@ -113,6 +114,9 @@ static long tc_rings_ioctl(struct file *file, unsigned int command, unsigned lon
 		tc_session_note_clock(&reading);
 		return 0;
 	}
+	if (command == TC_IOC_TAKE)
+		return copy_from_user(&take, (void __user *)argument, sizeof(take)) ? -EFAULT :
+		       tc_session_take(u64_to_user_ptr(take.rows));
 	if (command == TC_IOC_CHECK)
 		return copy_from_user(&check, (void __user *)argument, sizeof(check)) ? -EFAULT :
 		       tc_hooks_check(&check);

@@ -92,6 +92,8 @@ static __always_inline void tc_receive_parsed(struct sk_buff *skb, struct tc_dev
 	flight = __tc_receive_begin(skb, device, packet, capsule, false, now);
 	if (flight) {
 		ahead = device->received(skb, flight);
+		if (tc_is_always_on())
+			tc_held_entered(flight->held, ahead.packets, tc_device_is_backend(device) ? skb->dev->ifindex : 0);
 		__tc_flight_stamp(flight, device->receive_point, now, tc_thread(), ahead.packets,
 				  tc_stamp_detail(skb->dev, ahead.bytes));
 		__tc_busy_received();
@@ -104,9 +106,7 @@ static __always_inline void tc_receive_parsed(struct sk_buff *skb, struct tc_dev
 noinline void tc_receive_edge(struct sk_buff *skb, struct tc_device *device, struct tc_packet *packet,
 			      bool traceable)
 {
-	enum tc_verdict verdict = traceable ? tc_verdict_learn(skb, packet) : TC_VERDICT_UNKNOWN;
-
-	tc_receive_parsed(skb, device, packet, traceable, verdict, false);
+	tc_receive_parsed(skb, device, packet, traceable, TC_VERDICT_UNKNOWN, false);
 }
 
 static noinline void tc_receive_any(struct sk_buff *skb, struct tc_device *device)
@@ -116,19 +116,20 @@ static noinline void tc_receive_any(struct sk_buff *skb, struct tc_device *devic
 	tc_receive_edge(skb, device, &packet, tc_packet_parse(skb, 0, skb->protocol, &packet));
 }
 
-static noinline void tc_receive_plain(struct sk_buff *skb, struct tc_device *device, bool match)
+static noinline void tc_receive_plain(struct sk_buff *skb, struct tc_device *device,
+				      const struct tc_known_flow *known)
 {
 	struct tc_packet packet tc_uninitialized;
 
-	if (likely(tc_packet_read_plain(skb, 0, &packet)))
+	if (likely(tc_packet_read_plain(skb, 0, &known->tuple, known->flow, &packet)))
 		tc_receive_parsed(skb, device, &packet, true,
-				  match ? TC_VERDICT_MATCHED : TC_VERDICT_REFUSED, true);
+				  known->verdict == TC_VERDICT_REFUSED ? TC_VERDICT_REFUSED : TC_VERDICT_MATCHED, true);
 	else
 		tc_receive_any(skb, device);
 }
 
 /* A bridge, a veth, a tunnel: the packet has usually been seen on this node already. */
-static noinline void tc_receive_inner(struct sk_buff *skb, struct tc_device *device)
+static noinline void tc_receive_inner(struct sk_buff *skb, struct tc_device *device, enum tc_verdict verdict)
 {
 	struct tc_flight *flight = tc_slots_find(&tc_flights, skb);
 	struct tc_packet packet;
@@ -141,50 +142,77 @@ static noinline void tc_receive_inner(struct sk_buff *skb, struct tc_device *dev
 	if (!flight && !traceable)
 		return;
 	now = tc_now();
-	if (!flight && (skb_cloned(skb) || READ_ONCE(tc_splits) || packet.fragment))
+	if (!flight && (skb_cloned(skb) || tc_splits_expected() || packet.fragment))
 		flight = tc_leg_fork(skb, &packet, now);
 	if (flight) {
 		flight->state = TC_FLIGHT_MOVING;
 		tc_flight_stamp(flight, TC_POINT_DEVICE_RECEIVE, now, tc_thread(), 0, tc_stamp_detail(skb->dev, 0));
 		return;
 	}
-	if (!tc_verdict_matches(tc_verdict_learn(skb, &packet), skb, &packet))
+	if (!tc_verdict_matches(verdict, skb, &packet))
 		return;
 	local_irq_save(interrupts);
 	flight = __tc_receive_begin(skb, device, &packet, NULL, true, now);
 	/* A leg needs a first stamp, whichever points are on. */
 	if (flight)
-		tc_leg_stamp(flight->id, TC_POINT_DEVICE_RECEIVE, now, tc_thread(), 0);
+		__tc_flight_write(flight, TC_POINT_DEVICE_RECEIVE, now, tc_thread(), 0, 0);
 	local_irq_restore(interrupts);
 }
 
+/* An input device is set already when ifb hands the packet in a second time. */
+static __always_inline bool tc_is_inner(const struct sk_buff *skb, const struct tc_device *device)
+{
+	return device->kind == TC_VIRTUAL || device->kind == TC_MACVTAP || skb->skb_iif;
+}
+
 static __always_inline void tc_receive_by_verdict(struct sk_buff *skb, struct tc_device *device,
-						  enum tc_verdict verdict, bool passed_over)
+						  const struct tc_known_flow *known, bool passed_over)
 {
 	passed_over = passed_over && !tc_slots_find(&tc_flights, skb);
-	/* An input device is set already when ifb hands the packet in a second time. */
-	if (device->kind == TC_VIRTUAL || device->kind == TC_MACVTAP || skb->skb_iif) {
-		if (!passed_over || skb_cloned(skb) || tc_may_be_piece(verdict))
-			tc_receive_inner(skb, device);
-	} else if (passed_over && skb->len == ntohs(((struct iphdr *)skb->data)->tot_len)) {
+	if (tc_is_inner(skb, device)) {
+		if (!passed_over || skb_cloned(skb) || tc_may_be_piece(known))
+			tc_receive_inner(skb, device, known->verdict);
+	} else if (passed_over && skb->len == tc_plain_length(skb->data, unlikely(known->tuple.version == 6))) {
 		tc_receive_untraced(skb, device);
-	} else if (verdict != TC_VERDICT_UNKNOWN) {
-		tc_receive_plain(skb, device, verdict != TC_VERDICT_REFUSED);
 	} else {
-		tc_receive_any(skb, device);
+		tc_receive_plain(skb, device, known);
 	}
 }
 
-static noinline void tc_receive_sampled(struct sk_buff *skb, struct tc_device *device)
+static noinline void tc_receive_sampled(struct sk_buff *skb, struct tc_device *device,
+					const struct tc_known_flow *known)
 {
-	tc_receive_by_verdict(skb, device, TC_VERDICT_SAMPLED, tc_sample_passes_over(skb, 0));
+	tc_receive_by_verdict(skb, device, known, tc_sample_passes_over(skb, 0, known->tuple.version == 6));
+}
+
+static __always_inline void tc_receive_known(struct sk_buff *skb, struct tc_device *device,
+					     const struct tc_known_flow *known)
+{
+	if (known->verdict == TC_VERDICT_REFUSED)
+		tc_receive_by_verdict(skb, device, known, true);
+	else if (known->verdict == TC_VERDICT_SAMPLED)
+		tc_receive_sampled(skb, device, known);
+	else
+		tc_receive_by_verdict(skb, device, known, false);
+}
+
+static noinline void tc_receive_new_flow(struct sk_buff *skb, struct tc_device *device)
+{
+	const struct tc_known_flow *known = tc_flow_learn(skb, 0, skb->protocol);
+
+	if (known)
+		tc_receive_known(skb, device, known);
+	else if (tc_is_inner(skb, device))
+		tc_receive_inner(skb, device, TC_VERDICT_UNKNOWN);
+	else
+		tc_receive_any(skb, device);
 }
 
 /* skb->data is just past the link-layer header. */
 TC_HANDLER(tc_on_receive, (void *hook, struct sk_buff *skb), (hook, skb))
 {
+	const struct tc_known_flow *known;
 	struct tc_device *device;
-	enum tc_verdict verdict;
 
 	if (unlikely(!tc_is_live())) {
 		tc_capsule_discard(skb);
@@ -193,13 +221,11 @@ TC_HANDLER(tc_on_receive, (void *hook, struct sk_buff *skb), (hook, skb))
 	device = tc_device_find(skb->dev);
 	if (unlikely(!device))
 		return;
-	verdict = likely(skb->protocol == htons(ETH_P_IP)) ? tc_verdict_of(skb, 0) : TC_VERDICT_UNKNOWN;
-	if (verdict == TC_VERDICT_REFUSED)
-		tc_receive_by_verdict(skb, device, verdict, true);
-	else if (verdict == TC_VERDICT_SAMPLED)
-		tc_receive_sampled(skb, device);
+	known = tc_flow_of(skb, 0, skb->protocol);
+	if (likely(known))
+		tc_receive_known(skb, device, known);
 	else
-		tc_receive_by_verdict(skb, device, verdict, false);
+		tc_receive_new_flow(skb, device);
 }
 
 static void tc_on_napi_schedule(const struct tc_hook *hook, const struct pt_regs *regs)

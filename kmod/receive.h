@@ -23,9 +23,10 @@ static __always_inline bool tc_crowded_out(void)
 }
 
 /* Whether an skb with no leg may be a piece of one that has. Those carry no capsule, so the filter picked them. */
-static __always_inline bool tc_may_be_piece(enum tc_verdict verdict)
+static __always_inline bool tc_may_be_piece(const struct tc_known_flow *known)
 {
-	return READ_ONCE(tc_splits) && (verdict != TC_VERDICT_REFUSED || READ_ONCE(tc_settings.splits_rewritten));
+	return tc_splits_expected() &&
+	       (!known || known->verdict != TC_VERDICT_REFUSED || READ_ONCE(tc_settings.splits_rewritten));
 }
 
 #endif

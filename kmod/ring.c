@@ -17,6 +17,8 @@ MODULE_PARM_DESC(ring_kib, "size of each CPU's ring in KiB: a power of two from 
 
 DEFINE_PER_CPU(struct tc_ring, tc_rings);
 EXPORT_PER_CPU_SYMBOL_GPL(tc_rings);
+/* Its records follow its page. */
+static DEFINE_PER_CPU(struct tc_ring, tc_slow_rings);
 
 static DECLARE_WAIT_QUEUE_HEAD(tc_readers);
 static struct irq_work tc_wake_work;
@@ -34,18 +36,21 @@ static void tc_ring_wake_soon(void)
 	irq_work_queue(&tc_wake_work);
 }
 
-/*
- * On a congested node every stamp is late, and must not cost an interrupt too.
- * The reader goes by the counter, so a trigger that wakes no one is still seen.
- */
-void tc_ring_trigger(void)
+/* On a congested node every stamp is late, and must not cost an interrupt too. */
+void tc_ring_call_reader(void)
 {
-	tc_count(triggers);
 	if (time_before(jiffies, __this_cpu_read(tc_rings.quiet_until)))
 		return;
 	__this_cpu_write(tc_rings.quiet_until, jiffies + TC_TRIGGER_PAUSE);
 	if (!atomic_xchg(&tc_urgent, 1))
 		tc_ring_wake_soon();
+}
+
+/* The reader goes by the counter, so a trigger that wakes no one is still seen. */
+void tc_ring_trigger(void)
+{
+	tc_count(triggers);
+	tc_ring_call_reader();
 }
 
 void tc_ring_ask_for_checks(void)
@@ -58,13 +63,16 @@ void tc_ring_ask_for_checks(void)
 }
 
 /* Runs once in an eighth of the ring, or for each record while it is full. */
-tc_rare struct tc_record *tc_ring_make_room(void)
+static struct tc_record *tc_ring_grant(struct tc_ring *ring)
 {
-	struct tc_ring *ring = this_cpu_ptr(&tc_rings);
-	/* Pairs with the reader's release: it is done with the records before tail. */
-	u64 used = ring->granted - smp_load_acquire(&ring->page->tail);
-	u64 size = ring->mask + 1, at = ring->granted & ring->mask, room;
+	u64 size = ring->mask + 1, at = ring->granted & ring->mask, used, room;
 
+	if (ring->overwrites) {
+		ring->turns += !(at & ring->mask / 2);
+		WRITE_ONCE(ring->page->tail, ring->granted);
+	}
+	/* Pairs with the reader's release: it is done with the records before tail. */
+	used = ring->granted - smp_load_acquire(&ring->page->tail);
 	if (used >= size) {
 		ring->page->lost++;
 		return NULL;
@@ -76,7 +84,25 @@ tc_rare struct tc_record *tc_ring_make_room(void)
 	ring->stop = ring->records + at + room;
 	return ring->records + at;
 }
+
+tc_rare struct tc_record *tc_ring_make_room(void)
+{
+	return tc_ring_grant(this_cpu_ptr(&tc_rings));
+}
 EXPORT_SYMBOL_GPL(tc_ring_make_room);
+
+void __tc_ring_keep(const struct tc_record *record)
+{
+	struct tc_ring *ring = this_cpu_ptr(&tc_slow_rings);
+	struct tc_record *place = ring->next == ring->stop ? tc_ring_grant(ring) : ring->next;
+
+	if (!place)
+		return;
+	*place = *record;
+	ring->next = place + 1;
+	/* Pairs with the reader's acquire: the record is whole before head covers it. */
+	smp_store_release(&ring->page->head, ring->page->head + 1);
+}
 
 __poll_t tc_ring_poll(struct file *file, poll_table *wait)
 {
@@ -102,7 +128,14 @@ int tc_ring_mmap(struct file *file, struct vm_area_struct *vma)
 	const struct tc_ring *ring;
 	int err;
 
-	if (vma->vm_pgoff % stride || cpu >= nr_cpu_ids || !cpu_possible(cpu))
+	if (cpu >= nr_cpu_ids || !cpu_possible(cpu))
+		return -ENXIO;
+	if (vma->vm_pgoff % stride == TC_SLOW_RING >> PAGE_SHIFT) {
+		void *page = READ_ONCE(per_cpu(tc_slow_rings, cpu).page);
+
+		return page ? remap_vmalloc_range(vma, page, 0) : -ENXIO;
+	}
+	if (vma->vm_pgoff % stride)
 		return -ENXIO;
 	ring = per_cpu_ptr(&tc_rings, cpu);
 	if (vma->vm_end - vma->vm_start > PAGE_SIZE + (ring->mask + 1) * sizeof(struct tc_record))
@@ -114,16 +147,20 @@ int tc_ring_mmap(struct file *file, struct vm_area_struct *vma)
 	return err;
 }
 
-/* A CPU that is not there may be listed on a node that is not either. */
-static int tc_ring_node(int cpu)
-{
-	return cpu_online(cpu) ? cpu_to_node(cpu) : NUMA_NO_NODE;
-}
-
 static size_t tc_ring_bytes(int cpu)
 {
 	/* Firmware often lists hundreds of CPUs that will never be plugged in. */
 	return (size_t)(cpu_present(cpu) ? ring_kib : min(ring_kib, 64U)) << 10;
+}
+
+static void tc_ring_empty(struct tc_ring *ring)
+{
+	ring->next = NULL;
+	ring->stop = NULL;
+	ring->granted = 0;
+	ring->quiet_until = jiffies;
+	memset(ring->page, 0, sizeof(*ring->page));
+	ring->page->size = ring->mask + 1;
 }
 
 /* The records take memory only while there is a reader. The pages with the counts stay. */
@@ -146,6 +183,25 @@ int tc_ring_open(void)
 	return 0;
 }
 
+/* They stay until the file is closed. */
+int tc_ring_open_slow(void)
+{
+	int cpu;
+
+	for_each_possible_cpu(cpu) {
+		struct tc_ring *ring = per_cpu_ptr(&tc_slow_rings, cpu);
+		void *page = ring->page ?: vmalloc_user(PAGE_SIZE + TC_SLOW_RECORDS * sizeof(struct tc_record));
+
+		if (!page)
+			return -ENOMEM;
+		ring->records = page + PAGE_SIZE;
+		ring->mask = TC_SLOW_RECORDS - 1;
+		WRITE_ONCE(ring->page, page);
+		tc_ring_empty(ring);
+	}
+	return 0;
+}
+
 void tc_ring_close(void)
 {
 	int cpu;
@@ -153,23 +209,19 @@ void tc_ring_close(void)
 	for_each_possible_cpu(cpu) {
 		vfree(per_cpu(tc_rings, cpu).records);
 		per_cpu(tc_rings, cpu).records = NULL;
+		vfree(per_cpu(tc_slow_rings, cpu).page);
+		per_cpu(tc_slow_rings, cpu).page = NULL;
 	}
 }
 
 /* No hook that writes records is attached. */
-void tc_ring_reset(void)
+void tc_ring_reset(bool always_on)
 {
 	int cpu;
 
 	for_each_possible_cpu(cpu) {
-		struct tc_ring *ring = per_cpu_ptr(&tc_rings, cpu);
-
-		ring->next = NULL;
-		ring->stop = NULL;
-		ring->granted = 0;
-		ring->quiet_until = jiffies;
-		memset(ring->page, 0, sizeof(*ring->page));
-		ring->page->size = ring->mask + 1;
+		tc_ring_empty(per_cpu_ptr(&tc_rings, cpu));
+		per_cpu(tc_rings, cpu).overwrites = always_on;
 	}
 }
 
@@ -205,7 +257,7 @@ int tc_ring_init(void)
 		ring->page = page_address(page);
 		ring->mask = tc_ring_bytes(cpu) / sizeof(struct tc_record) - 1;
 	}
-	tc_ring_reset();
+	tc_ring_reset(false);
 	return 0;
 }
 

@@ -23,6 +23,8 @@ struct tc_ring {
 	u64 granted;		/* what head will be at stop */
 	u64 mask;
 	unsigned long quiet_until;	/* jiffies: a trigger here has just woken the reader */
+	unsigned long turns;	/* a ring that overwrites counts its halves */
+	bool overwrites;
 };
 
 DECLARE_PER_CPU(struct tc_ring, tc_rings);
@@ -31,12 +33,16 @@ int tc_ring_init(void);
 void tc_ring_uninit(void);
 int tc_ring_open(void);
 void tc_ring_close(void);
-void tc_ring_reset(void);
+int tc_ring_open_slow(void);
+void tc_ring_reset(bool always_on);
 void tc_ring_ask_for_checks(void);
 void tc_ring_mark_stopped(void);
 int tc_ring_mmap(struct file *file, struct vm_area_struct *vma);
 __poll_t tc_ring_poll(struct file *file, poll_table *wait);
 void tc_ring_trigger(void);
+void tc_ring_call_reader(void);
+/* Into the ring of slow legs. Needs interrupts off. */
+void __tc_ring_keep(const struct tc_record *record);
 tc_rare struct tc_record *tc_ring_make_room(void);
 
 #define tc_count(name) \
@@ -45,6 +51,12 @@ tc_rare struct tc_record *tc_ring_make_room(void);
 static inline u64 tc_now(void)
 {
 	return rdtsc_ordered();
+}
+
+/* A CPU that is not there may be listed on a node that is not either. */
+static inline int tc_ring_node(int cpu)
+{
+	return cpu_online(cpu) ? cpu_to_node(cpu) : NUMA_NO_NODE;
 }
 
 static inline u64 tc_ring_used(const struct tc_ring_page *page)

@@ -12,6 +12,8 @@
 #include "fingerprint.h"
 #include "flight.h"
 #include "hardware.h"
+#include "held.h"
+#include "histogram.h"
 #include "late.h"
 #include "leg.h"
 #include "lift.h"
@@ -82,6 +84,11 @@ static int tc_config_check(const struct tc_config *config)
 	if (config->groups & TC_GROUP_STACKS &&
 	    (!(config->groups & TC_GROUP_SCHED) || config->late_ns < TC_MIN_LATE_NS || config->late_ns > TC_MAX_LATE_NS))
 		return -EINVAL;
+	/* Those groups have stamps that come after a leg has gone, and more than it can hold. */
+	if (config->slow_ns && (config->slow_ns < TC_MIN_SLOW_NS || config->slow_ns > TC_MAX_TRIGGER_NS ||
+				config->carry != TC_ROOM_NONE ||
+				config->groups & (TC_GROUP_FINE | TC_GROUP_PROBE | TC_GROUP_HARDWARE)))
+		return -EINVAL;
 	return 0;
 }
 
@@ -91,11 +98,12 @@ static u64 tc_limit_in_cycles(u64 ns)
 	return ns ? ns / 1000 * tsc_khz / 1000 : S64_MAX;
 }
 
-static void tc_session_reset(const struct tc_config *config)
+static int tc_session_reset(const struct tc_config *config)
 {
 	struct tc_provider *provider;
 
 	tc_settings = (struct tc_settings){
+		.slow = config->slow_ns ? tc_limit_in_cycles(config->slow_ns) : 0,
 		.trigger = tc_limit_in_cycles(config->trigger_ns),
 		.late = tc_limit_in_cycles(config->groups & TC_GROUP_STACKS ? config->late_ns : 0),
 		.late_ns = config->late_ns,
@@ -110,12 +118,11 @@ static void tc_session_reset(const struct tc_config *config)
 		.budget = ATOMIC64_INIT(config->count),
 	};
 	tc_settings.notable = min(tc_settings.trigger, tc_settings.late);
-	tc_ring_reset();
+	tc_ring_reset(config->slow_ns);
 	tc_late_reset();
 	tc_stack_reset();
 	tc_sleep_reset();
 	tc_busy_start();
-	tc_flight_reset();
 	tc_leg_reset();
 	tc_names_reset();
 	tc_napi_reset();
@@ -130,6 +137,19 @@ static void tc_session_reset(const struct tc_config *config)
 		if (provider->delivered)
 			tc_settings.delivered = provider->delivered;
 	}
+	return tc_flight_reset();
+}
+
+static void tc_always_on_free(void)
+{
+	tc_histograms_free();
+	tc_held_free();
+}
+
+static int tc_always_on_start(void)
+{
+	tc_always_on_free();
+	return tc_is_always_on() ? tc_ring_open_slow() ?: tc_histograms_start() ?: tc_held_start() : 0;
 }
 
 static int tc_session_attach(void)
@@ -158,7 +178,9 @@ static int tc_session_start_locked(const struct tc_config *config)
 
 	if (err)
 		return err;
-	tc_session_reset(config);
+	err = tc_session_reset(config) ?: tc_always_on_start();
+	if (err)
+		return err;
 	err = tc_probes_start(config) ?: tc_sched_start(config) ?: tc_order_start(config);
 	if (err)
 		return err;
@@ -231,6 +253,16 @@ void tc_session_note_clock(const struct tc_nic_clock *reading)
 	mutex_unlock(&tc_session_lock);
 }
 
+long tc_session_take(struct tc_row __user *rows)
+{
+	long count;
+
+	mutex_lock(&tc_session_lock);
+	count = tc_histograms_take(rows);
+	mutex_unlock(&tc_session_lock);
+	return count;
+}
+
 void tc_session_stop(void)
 {
 	mutex_lock(&tc_session_lock);
@@ -260,6 +292,7 @@ void tc_session_close(void)
 	mutex_lock(&tc_session_lock);
 	tc_session_stop_locked();
 	tc_hooks_forget_checks();
+	tc_always_on_free();
 	tc_ring_close();
 	module_put(THIS_MODULE);
 	WRITE_ONCE(tc_opened, false);

@@ -14,6 +14,7 @@ int tc_session_open(void);
 void tc_session_close(void);
 int tc_session_start(const struct tc_config *config);
 void tc_session_tend(void);
+long tc_session_take(struct tc_row __user *rows);
 void tc_session_note_clock(const struct tc_nic_clock *reading);
 void tc_session_stop(void);
 bool tc_session_running(void);

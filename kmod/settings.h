@@ -7,9 +7,10 @@
 
 /* Written only while no hook reads it, but for live, splits_rewritten and budget. */
 struct tc_settings {
-	u64 trigger;		/* these three in cycles */
+	u64 slow;		/* these four in cycles; this is 0 unless the recording is always on */
+	u64 trigger;
 	u64 late;
-	u64 notable;		/* the shorter of those */
+	u64 notable;		/* the shorter of the last two */
 	u32 late_ns;
 	u32 sample;
 	u32 path_mtu;
@@ -25,6 +26,11 @@ struct tc_settings {
 };
 
 extern struct tc_settings tc_settings;
+
+static __always_inline bool tc_is_always_on(void)
+{
+	return unlikely(tc_settings.slow);
+}
 
 static inline bool tc_is_live(void)
 {

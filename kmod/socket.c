@@ -17,7 +17,7 @@ static __always_inline struct tc_flight *tc_delivered_flight(const struct sk_buf
 {
 	struct tc_flight *flight = tc_leg_find(skb);
 
-	if (!flight && unlikely(skb_cloned(skb) || READ_ONCE(tc_splits)))
+	if (!flight && unlikely(skb_cloned(skb) || READ_ONCE(tc_splits.datagrams)))
 		return tc_rarely1(tc_leg_find_forked, skb);
 	return flight;
 }
@@ -42,7 +42,7 @@ static void tc_on_udp_enqueue(const struct tc_hook *hook, const struct pt_regs *
 static noinline void tc_udp_read(struct tc_flight *flight, const struct sk_buff *skb)
 {
 	tc_flight_log(flight, TC_POINT_SOCKET_READ, tc_now(), tc_thread(), 0, 0);
-	tc_flight_end(flight, skb);
+	tc_flight_finish(flight, skb);
 }
 
 static noinline void tc_adopt_read(const struct sk_buff *skb)
@@ -50,7 +50,7 @@ static noinline void tc_adopt_read(const struct sk_buff *skb)
 	struct tc_packet packet;
 
 	if (tc_filter_owns_current() && tc_packet_recover(skb, &packet))
-		tc_filter_adopt(&packet.tuple);
+		tc_filter_adopt(packet.tuple);
 }
 
 /* The data has been copied. An skb that is shared has only been peeked at. */
@@ -72,7 +72,7 @@ static void tc_on_icmp(const struct tc_hook *hook, const struct pt_regs *regs)
 
 	if (flight) {
 		tc_flight_stamp_now(flight, TC_POINT_ICMP_RECEIVE);
-		tc_flight_end(flight, skb);
+		tc_flight_finish(flight, skb);
 	}
 }
 

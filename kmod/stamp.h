@@ -42,10 +42,17 @@ static __always_inline bool tc_flight_wants(const struct tc_flight *flight, u8 p
 	return flight->groups & tc_point_groups[point];
 }
 
-/*
- * Stamps go to the ring at once, so a packet that vanishes shows where it was
- * last seen. This is for one that no capsule can come after.
- */
+/* Stamps go to the ring at once, so a packet that vanishes shows where it was last seen. */
+static __always_inline void __tc_flight_write(struct tc_flight *flight, u8 point, u64 tsc, u32 thread,
+					      u32 count, u64 detail)
+{
+	if (tc_is_always_on())
+		tc_held_add(flight->held, TC_HELD_IN_FLIGHT, point, tsc, thread, count, detail);
+	else
+		__tc_ring_write(TC_RECORD_STAMP, point, flight->id, tsc, min_t(u32, count, U16_MAX), thread, detail);
+}
+
+/* For a stamp that no capsule can come after. */
 static __always_inline void __tc_flight_log(struct tc_flight *flight, u8 point, u64 tsc, u32 thread,
 					    u32 count, u64 detail)
 {
@@ -54,7 +61,7 @@ static __always_inline void __tc_flight_log(struct tc_flight *flight, u8 point, 
 	if (!tc_flight_wants(flight, point))
 		return;
 	flight->last = tsc;
-	__tc_ring_write(TC_RECORD_STAMP, point, flight->id, tsc, min_t(u32, count, U16_MAX), thread, detail);
+	__tc_flight_write(flight, point, tsc, thread, count, detail);
 	tc_check_wait(last, tsc);
 }
 
@@ -66,9 +73,11 @@ static __always_inline void __tc_flight_stamp(struct tc_flight *flight, u8 point
 	if (!tc_flight_wants(flight, point))
 		return;
 	/* When the capsule's room is used up, its last slot keeps the newest stamp. */
-	slot = min(slot, TC_CAPSULE_STAMPS - 1);
-	flight->stamps[slot] = tc_stamp_pack(tc_flight_hop(flight), point, tsc);
-	flight->count = slot + 1;
+	if (!tc_is_always_on()) {
+		slot = min(slot, TC_CAPSULE_STAMPS - 1);
+		flight->stamps[slot] = tc_stamp_pack(tc_flight_hop(flight), point, tsc);
+		flight->count = slot + 1;
+	}
 	__tc_flight_log(flight, point, tsc, thread, count, detail);
 }
 
@@ -77,6 +86,11 @@ static __always_inline void tc_flight_log(struct tc_flight *flight, u8 point, u6
 {
 	unsigned long flags;
 
+	/* A held leg is its skb's alone. */
+	if (tc_is_always_on()) {
+		__tc_flight_log(flight, point, tsc, thread, count, detail);
+		return;
+	}
 	local_irq_save(flags);
 	__tc_flight_log(flight, point, tsc, thread, count, detail);
 	local_irq_restore(flags);

@@ -22,7 +22,8 @@ struct tc_stream *tc_stream_add(const struct sock *sk, u32 out_flow, u32 in_flow
 
 void tc_socket_record(u8 point, u32 flow, u32 seq, u32 length, u64 tsc, u32 thread)
 {
-	if (tc_settings.groups & tc_point_groups[point] && (s32)length > 0 && tc_sample_range(seq, length))
+	if (!tc_is_always_on() && tc_settings.groups & tc_point_groups[point] && (s32)length > 0 &&
+	    tc_sample_range(seq, length))
 		tc_ring_write(TC_RECORD_SOCKET, point, thread, tsc, 0, flow, (u64)length << 32 | seq);
 }
 

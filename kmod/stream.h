@@ -27,6 +27,18 @@ struct tc_stream {
 	u32 held_until;		/* bytes before this were held back, for this reason: */
 	u8 held;
 	u16 port;
+
+	/* Only for a recording that is always on. It times the oldest send and the oldest leg that wait. */
+	struct tc_unsent {
+		u64 tsc;	/* 0 if there is none */
+		u32 seq, end;
+		u32 thread;
+	} send;
+	struct tc_unread {
+		u64 leg;	/* 0 if there is none */
+		u32 end;
+		bool readable;
+	} unread;
 };
 
 extern struct tc_slots tc_streams;

@@ -8,8 +8,16 @@
 
 #define TC_STATE_JIFFIES DIV_ROUND_UP(HZ, 50)
 
-static void tc_stream_send(const struct tc_stream *stream, const struct tc_sender *sender)
+static void tc_stream_send(struct tc_stream *stream, const struct sock *sk, const struct tc_sender *sender)
 {
+	if (tc_is_always_on()) {
+		struct tc_unsent *send = &stream->send;
+
+		/* The last send may have offered more than the socket took. */
+		if (!send->tsc || !after(send->end, READ_ONCE(tcp_sk(sk)->snd_nxt)) || before(sender->seq, send->end))
+			*send = (struct tc_unsent){ sender->send, sender->seq, sender->seq + sender->size, current->pid };
+		return;
+	}
 	if (sender->syscall)
 		tc_socket_record(TC_POINT_SYSCALL_ENTER, stream->out_flow, sender->seq, sender->size,
 				 sender->syscall, current->pid);
@@ -52,7 +60,7 @@ static noinline u16 tc_tcp_transmit_syn(const struct sock *sk, const struct tc_p
 {
 	if (before(packet->key, tcp_sk(sk)->snd_nxt))
 		return TC_LEG_LOCAL | TC_LEG_RETRANSMIT;
-	tc_stream_add(sk, packet->flow, tc_tuple_reverse_flow(&packet->tuple));
+	tc_stream_add(sk, packet->flow, tc_tuple_reverse_flow(packet->tuple));
 	if (sender)
 		tc_socket_record(TC_POINT_SOCKET_CONNECT, packet->flow, packet->key, packet->length, sender->send,
 				 current->pid);
@@ -76,9 +84,9 @@ u16 tc_tcp_transmit(const struct sk_buff *skb, const struct tc_packet *packet,
 		return tc_tcp_transmit_syn(sk, packet, sender);
 	stream = tc_stream_find(sk);
 	if (!stream) {
-		stream = tc_stream_add(sk, packet->flow, tc_tuple_reverse_flow(&packet->tuple));
+		stream = tc_stream_add(sk, packet->flow, tc_tuple_reverse_flow(packet->tuple));
 		if (stream && sender)
-			tc_stream_send(stream, sender);
+			tc_stream_send(stream, sk, sender);
 	}
 	/* snd_nxt moves on only after new data has been handed down. */
 	if (before(seq, tcp_sk(sk)->snd_nxt)) {
@@ -93,10 +101,25 @@ u16 tc_tcp_transmit(const struct sk_buff *skb, const struct tc_packet *packet,
 	return TC_LEG_LOCAL;
 }
 
+noinline void __tc_tcp_stamp_send(struct tc_flight *flight, const struct sk_buff *skb,
+				  const struct tc_packet *packet, const struct tc_sender *sender)
+{
+	const struct tc_stream *stream = tc_slots_find(&tc_streams, skb->sk);
+	u32 last = (u32)packet->key + packet->length - 1;
+
+	if ((flight->flags & (TC_LEG_LOCAL | TC_LEG_RETRANSMIT)) != TC_LEG_LOCAL || !stream ||
+	    stream->out_flow != packet->flow || packet->kind)
+		return;
+	if (sender && last - sender->seq < sender->size)
+		__tc_flight_log(flight, TC_POINT_SOCKET_SEND, sender->send, current->pid, 0, 0);
+	else if (last - stream->send.seq < stream->send.end - stream->send.seq)
+		__tc_flight_log(flight, TC_POINT_SOCKET_SEND, stream->send.tsc, stream->send.thread, 0, 0);
+}
+
 static void tc_tcp_send(const struct sock *sk, size_t size)
 {
 	struct tc_sender *sender = tc_sender_begin(sk);
-	const struct tc_stream *stream;
+	struct tc_stream *stream;
 
 	if (!sender)
 		return;
@@ -104,7 +127,7 @@ static void tc_tcp_send(const struct sock *sk, size_t size)
 	sender->size = min_t(size_t, size, S32_MAX);
 	stream = tc_stream_find(sk);
 	if (stream)
-		tc_stream_send(stream, sender);
+		tc_stream_send(stream, sk, sender);
 }
 
 static void tc_on_tcp_send(const struct tc_hook *hook, const struct pt_regs *regs)
@@ -136,7 +159,7 @@ static void tc_on_tcp_pace(const struct tc_hook *hook, const struct pt_regs *reg
 void tc_tcp_control_arrived(struct tc_flight *flight, const struct sk_buff *skb)
 {
 	tc_flight_stamp_now(flight, flight->flags & TC_LEG_RESET ? TC_POINT_TCP_RESET : TC_POINT_TCP_HANDSHAKE);
-	tc_flight_end(flight, skb);
+	tc_flight_finish(flight, skb);
 }
 
 __always_inline void tc_tcp_segment(const struct sock *sk, const struct sk_buff *skb)
@@ -159,8 +182,15 @@ __always_inline void tc_tcp_segment(const struct sock *sk, const struct sk_buff 
 			stream = tc_stream_add(sk, tc_tuple_flow(&tuple), flight->flow);
 		}
 		/* A needless retransmission has no read to come. TCP is about to drop it, which ends it. */
-		if (after(cb->end_seq, tp->rcv_nxt))
-			tc_flight_end(flight, skb);
+		if (after(cb->end_seq, tp->rcv_nxt)) {
+			if (tc_is_always_on() && stream && !stream->unread.leg) {
+				stream->unread = (struct tc_unread){ flight->id, cb->end_seq };
+				tc_held_pass(flight->held, sk);
+				tc_flight_end(flight, skb);
+			} else {
+				tc_flight_finish(flight, skb);
+			}
+		}
 	}
 	if (!stream)
 		return;
@@ -196,6 +226,11 @@ static void tc_on_readable(const struct tc_hook *hook, const struct pt_regs *reg
 		return;
 	if (!stream->unread_since && after(tcp_sk(sk)->rcv_nxt, stream->queued))
 		stream->unread_since = tc_now();
+	if (tc_is_always_on() && stream->unread.leg && !stream->unread.readable &&
+	    !after(stream->unread.end, tcp_sk(sk)->rcv_nxt)) {
+		stream->unread.readable = true;
+		tc_held_go_on(sk, stream->unread.leg, TC_POINT_SOCKET_ENQUEUE, tc_now(), tc_thread(), 0);
+	}
 	tc_stream_advance(TC_POINT_SOCKET_ENQUEUE, stream->in_flow, &stream->queued, tcp_sk(sk)->rcv_nxt,
 			  tc_thread());
 }
@@ -218,6 +253,10 @@ TC_HANDLER(tc_on_tcp_read, (void *hook, struct sock *sk), (hook, sk))
 		if (stream->unread_since)
 			tc_check_wait(stream->unread_since, tc_now());
 		stream->unread_since = 0;
+		if (tc_is_always_on() && stream->unread.leg && !after(stream->unread.end, tp->copied_seq)) {
+			tc_held_go_on(sk, stream->unread.leg, TC_POINT_SOCKET_READ, tc_now(), tc_thread(), 0);
+			stream->unread.leg = 0;
+		}
 		tc_stream_advance(TC_POINT_SOCKET_READ, stream->in_flow, &stream->read, tp->copied_seq,
 				  tc_thread());
 		/* What is read needs no wake-up any more. */

@@ -66,6 +66,8 @@ static __always_inline struct tc_flight *__tc_transmit_begin(struct sk_buff *skb
 		if (unlikely(sender->syscall))
 			tc_flight_stamp(flight, TC_POINT_SYSCALL_ENTER, sender->syscall, current->pid, 0, 0);
 		__tc_flight_stamp(flight, TC_POINT_SOCKET_SEND, sender->send, current->pid, 0, 0);
+	} else if (tc_is_always_on() && flight && local && packet->protocol == IPPROTO_TCP) {
+		__tc_tcp_stamp_send(flight, skb, packet, sender);
 	}
 	return flight;
 }
@@ -161,10 +163,10 @@ static __always_inline bool tc_may_have_leg(const struct sk_buff *skb)
 
 static __always_inline void tc_queue_parsed(struct sk_buff *skb, struct tc_packet *packet)
 {
-	enum tc_verdict verdict = tc_verdict_learn(skb, packet);
+	enum tc_verdict verdict = TC_VERDICT_UNKNOWN;
 
 	if (!tc_may_have_leg(skb) && !packet->fragment) {
-		if (!tc_verdict_matches(verdict, skb, packet)) {
+		if (!tc_filter_match(skb, packet)) {
 			if (unlikely(tc_settings.prelude))
 				tc_prelude_flush(skb, NULL);
 			return;
@@ -196,60 +198,70 @@ static noinline void tc_queue_any(struct sk_buff *skb)
 		tc_order_bare(skb, &packet);
 }
 
-static __always_inline void tc_queue_bare_plain(const struct sk_buff *skb)
+static __always_inline void tc_queue_bare_plain(const struct sk_buff *skb, const struct tc_known_flow *known)
 {
-	const struct iphdr *ip = (const void *)(skb->data + ETH_HLEN);
-
-	if (ip->protocol == IPPROTO_UDP)
-		tc_order_bare_datagram(skb, tc_plain_ports(ip));
+	if (known->tuple.protocol == IPPROTO_UDP)
+		tc_order_bare_datagram(skb, known->ports);
 }
 
-static noinline void tc_queue_plain(struct sk_buff *skb, bool match)
+static noinline void tc_queue_plain(struct sk_buff *skb, const struct tc_known_flow *known)
 {
 	struct tc_packet packet tc_uninitialized;
 	unsigned int bare = skb->len;
 
-	if (unlikely(!tc_packet_read_plain(skb, ETH_HLEN, &packet))) {
+	if (unlikely(!tc_packet_read_plain(skb, ETH_HLEN, &known->tuple, known->flow, &packet))) {
 		tc_queue_any(skb);
 		return;
 	}
-	tc_queue_identified(skb, &packet, match ? TC_VERDICT_MATCHED : TC_VERDICT_REFUSED);
+	tc_queue_identified(skb, &packet, known->verdict == TC_VERDICT_REFUSED ? TC_VERDICT_REFUSED : TC_VERDICT_MATCHED);
 	if (skb->len == bare)
-		tc_queue_bare_plain(skb);
+		tc_queue_bare_plain(skb, known);
 }
 
-static noinline void tc_queue_sampled(struct sk_buff *skb)
+static noinline void tc_queue_sampled(struct sk_buff *skb, const struct tc_known_flow *known)
 {
-	if (!tc_sample_passes_over(skb, ETH_HLEN) || tc_may_have_leg(skb))
-		tc_queue_plain(skb, true);
+	if (!tc_sample_passes_over(skb, ETH_HLEN, known->tuple.version == 6) || tc_may_have_leg(skb))
+		tc_queue_plain(skb, known);
 	else
-		tc_queue_bare_plain(skb);
+		tc_queue_bare_plain(skb, known);
 }
 
-/* What this CPU remembers of the frame's flow. */
-static __always_inline enum tc_verdict tc_frame_verdict(const struct sk_buff *skb, const struct net_device *dev)
+static __always_inline void tc_queue_known(struct sk_buff *skb, const struct tc_known_flow *known)
 {
-	enum tc_verdict verdict = tc_verdict_of(skb, ETH_HLEN);
+	if (known->verdict == TC_VERDICT_REFUSED && !tc_may_have_leg(skb))
+		tc_queue_bare_plain(skb, known);
+	else if (known->verdict == TC_VERDICT_SAMPLED)
+		tc_queue_sampled(skb, known);
+	else
+		tc_queue_plain(skb, known);
+}
 
-	if (unlikely(verdict == TC_VERDICT_UNKNOWN || dev->type != ARPHRD_ETHER ||
-		     ((struct ethhdr *)skb->data)->h_proto != htons(ETH_P_IP)))
-		return TC_VERDICT_UNKNOWN;
-	return verdict;
+/* 0 for what is no Ethernet frame. */
+static __always_inline __be16 tc_frame_type(const struct sk_buff *skb, const struct net_device *dev)
+{
+	return likely(dev->type == ARPHRD_ETHER && skb_headlen(skb) >= ETH_HLEN) ? ((struct ethhdr *)skb->data)->h_proto : 0;
+}
+
+static noinline void tc_queue_new_flow(struct sk_buff *skb)
+{
+	__be16 type = netif_is_macvlan(skb->dev) || !tc_is_live() ? 0 : tc_frame_type(skb, skb->dev);
+	const struct tc_known_flow *known = tc_flow_learn(skb, ETH_HLEN, type);
+
+	if (known)
+		tc_queue_known(skb, known);
+	else
+		tc_queue_any(skb);
 }
 
 /* The qdisc_enqueue tracepoint is skipped when the qdisc is empty; this one never is. */
 TC_HANDLER(tc_on_queue, (void *hook, struct sk_buff *skb), (hook, skb))
 {
-	enum tc_verdict verdict = tc_frame_verdict(skb, skb->dev);
+	const struct tc_known_flow *known = tc_flow_of(skb, ETH_HLEN, tc_frame_type(skb, skb->dev));
 
-	if (unlikely(verdict == TC_VERDICT_UNKNOWN || netif_is_macvlan(skb->dev) || !tc_is_live()))
-		tc_queue_any(skb);
-	else if (verdict == TC_VERDICT_SAMPLED)
-		tc_queue_sampled(skb);
-	else if (verdict == TC_VERDICT_MATCHED || tc_may_have_leg(skb))
-		tc_queue_plain(skb, verdict == TC_VERDICT_MATCHED);
+	if (likely(known && !netif_is_macvlan(skb->dev) && tc_is_live()))
+		tc_queue_known(skb, known);
 	else
-		tc_queue_bare_plain(skb);
+		tc_queue_new_flow(skb);
 }
 
 /* Hyper-V's netvsc hands its packets to a virtual function, and a DSA switch's ports to their conduit. */
@@ -277,18 +289,23 @@ static noinline void tc_transmit_traced(struct tc_flight *flight, struct sk_buff
 		tc_hardware_transmit(device, skb, flight->id);
 	tc_flight_log(flight, device->transmit_point, tc_now(), tc_thread(), 0, tc_stamp_detail(dev, 0));
 	if (tc_device_is_backend(device)) {
-		flight->taken = *tc_device_taken(device, skb);
-		flight->state = TC_FLIGHT_BACKEND;
+		tc_flight_joins_backend(device, skb, flight);
 	} else if (unlikely(flight->groups & TC_GROUP_FINE)) {
 		tc_fine_sent(flight, skb);
 	} else {
-		tc_flight_end(flight, skb);
+		tc_flight_finish(flight, skb);
 	}
 }
 
-static tc_rare struct tc_flight *tc_segment_flight(const struct sk_buff *skb, const struct net_device *dev)
+static noinline void tc_transmit_piece(struct sk_buff *skb, const struct net_device *dev)
 {
-	return tc_may_be_piece(tc_frame_verdict(skb, dev)) ? tc_leg_find_forked(skb) : NULL;
+	struct tc_flight *flight;
+
+	if (!tc_may_be_piece(tc_flow_of(skb, ETH_HLEN, tc_frame_type(skb, dev))))
+		return;
+	flight = tc_leg_find_forked(skb);
+	if (flight)
+		tc_transmit_traced(flight, skb, dev);
 }
 
 /* Software GSO runs between the two hooks, so segments are first seen here. */
@@ -296,10 +313,10 @@ TC_HANDLER(tc_on_transmit, (void *hook, struct sk_buff *skb, const struct net_de
 {
 	struct tc_flight *flight = tc_leg_find(skb);
 
-	if (!flight && unlikely(READ_ONCE(tc_splits)))
-		flight = tc_rarely2(tc_segment_flight, skb, dev);
 	if (flight)
 		tc_transmit_traced(flight, skb, dev);
+	else if (unlikely(tc_splits_expected()))
+		tc_transmit_piece(skb, dev);
 }
 
 /* For a packet that has not come to a device's queue. */

@@ -15,6 +15,8 @@
 #include "fingerprint.c"
 #include "flight.c"
 #include "hardware.c"
+#include "held.c"
+#include "histogram.c"
 #include "hook.c"
 #include "late.c"
 #include "leg.c"

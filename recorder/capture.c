@@ -11,6 +11,8 @@
 
 #include "block.h"
 #include "capture.h"
+#include "evidence.h"
+#include "histograms.h"
 #include "hooks.h"
 #include "json.h"
 #include "network.h"
@@ -24,7 +26,6 @@
 #include "util.h"
 #include "vms.h"
 
-#define FORMAT		1
 #define PIPE_BYTES	(1 << 20)
 
 static const struct options *options;
@@ -167,10 +168,16 @@ void capture_prepare(const struct options *given)
 	widen_pipe();
 }
 
+/* A reader of format 1 would take the slow legs for all of the traffic. */
+static uint32_t format(void)
+{
+	return options->config.slow_ns ? 2 : 1;
+}
+
 static void header_members(FILE *out, const void *unused)
 {
 	(void)unused;
-	fprintf(out, "\"format\": %d, \"recording\": \"%016lx%016lx\", \"part\": %u, ", FORMAT, recording[0],
+	fprintf(out, "\"format\": %d, \"recording\": \"%016lx%016lx\", \"part\": %u, ", format(), recording[0],
 		recording[1], part);
 	json_field(out, "version", TC_VERSION);
 	json_field(out, "node", options->node);
@@ -184,6 +191,8 @@ static void header_members(FILE *out, const void *unused)
 		json_field(out, "sched_cpus", options->sched_cpus);
 	if (options->config.trigger_ns)
 		fprintf(out, "\"trigger_ns\": %lu, ", (uint64_t)options->config.trigger_ns);
+	if (options->config.slow_ns)
+		fprintf(out, "\"slow_ns\": %llu, ", options->config.slow_ns);
 	hooks_json(out);
 	types_json_drop_reasons(out);
 	status_json_points(out);
@@ -197,7 +206,7 @@ static void header_members(FILE *out, const void *unused)
 
 void capture_begin_part(void)
 {
-	struct { char magic[8]; uint32_t format, zeros[5]; } start = { { CAPTURE_MAGIC }, FORMAT, {} };
+	struct { char magic[8]; uint32_t format, zeros[5]; } start = { { CAPTURE_MAGIC }, format(), {} };
 	struct stat opened;
 
 	if (file < 0)
@@ -231,16 +240,24 @@ uint64_t capture_write_queue(void)
 
 static void status_members(FILE *out, const void *reason)
 {
-	uint64_t lost = rings_sum(lost);
+	bool new_device = options->config.slow_ns && histograms_json(out);
+	uint64_t lost = rings_sum_drained(lost);
 	struct tc_ring_page total = rings_total();
 
 	status_json_counts(out, &total);
 	node_json_clock(out);
 	if (node_ftrace_was_off())
 		fputs("\"ftrace_off\": true, ", out);
+	if (options->config.slow_ns)
+		fprintf(out, "\"evidence_cut\": %lu, ", evidence_cut());
+	if (new_device) {
+		status_read();
+		status_json_devices(out);
+	}
+	if (new_device || reason)
+		vms_json(out);
 	if (reason) {
 		json_field(out, "reason", reason);
-		vms_json(out);
 		network_json(out);
 	}
 	/* Modules that came later may have added to these. */
@@ -249,7 +266,7 @@ static void status_members(FILE *out, const void *reason)
 		types_json_drop_reasons(out);
 	}
 	fprintf(out, "\"final\": %s, \"records\": {\"made\": %lu, \"lost\": %lu, \"written\": %lu, \"evicted\": %lu}",
-		reason ? "true" : "false", rings_sum(head) + lost, lost, written, queue_evicted());
+		reason ? "true" : "false", rings_sum_drained(head) + lost, lost, written, queue_evicted());
 }
 
 void capture_status(void)

@@ -14,6 +14,7 @@
 
 #include "cpus.h"
 #include "drain.h"
+#include "evidence.h"
 #include "queue.h"
 #include "rings.h"
 #include "util.h"
@@ -27,6 +28,7 @@ static struct drainer *drainers;
 static size_t drainer_count;
 static pthread_barrier_t barrier;
 static int rings, wake_up, flush_ms;
+static bool always_on;
 static _Atomic uint64_t asked, answered;
 
 /* Within the CPUs that we were given, so that taskset and isolcpus still hold. */
@@ -52,7 +54,7 @@ static void meet(void)
 static void make_round(const struct drainer *drainer)
 {
 	meet();
-	rings_drain(&drainer->cpus, queue_add);
+	rings_drain(&drainer->cpus, always_on ? evidence_sift : queue_add);
 	meet();
 }
 
@@ -80,7 +82,8 @@ static void *lead(void *drainer)
 		ticket = asked;
 		last = ticket == UINT64_MAX;
 		make_round(drainer);
-		drained = rings_sum(tail);
+		evidence_gather();
+		drained = rings_sum_drained(tail);
 		news = woken || ticket != answered || drained != told || rings_stopped();
 		answered = ticket;
 		if (news)
@@ -95,7 +98,9 @@ static void find_nodes(void)
 {
 	glob_t lists = {};
 
-	glob("/sys/devices/system/node/node*/cpulist", 0, NULL, &lists);
+	/* Slow legs are few, and their evidence is on every CPU. */
+	if (!always_on)
+		glob("/sys/devices/system/node/node*/cpulist", 0, NULL, &lists);
 	drainers = allocated(calloc(lists.gl_pathc + 1, sizeof(*drainers)));
 	memset(&drainers[0].cpus, 0xff, sizeof(drainers[0].cpus));
 	drainer_count = 1;
@@ -113,10 +118,13 @@ static void find_nodes(void)
 	globfree(&lists);
 }
 
-void drain_start(int file, uint64_t flush_ns)
+void drain_start(int file, const struct options *options)
 {
 	rings = file;
-	flush_ms = flush_ns / 1000000;
+	flush_ms = options->flush_ns / 1000000;
+	always_on = options->config.slow_ns;
+	if (always_on)
+		evidence_start();
 	wake_up = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (wake_up < 0)
 		die(EXIT_FAILURE, "eventfd: %s", strerror(errno));

@@ -15,6 +15,7 @@
 #include "capture.h"
 #include "drain.h"
 #include "filter.h"
+#include "histograms.h"
 #include "hooks.h"
 #include "network.h"
 #include "node.h"
@@ -36,13 +37,13 @@
 static struct options options;
 
 static struct {
-	uint64_t stop_at, save_at, status_at;
+	uint64_t stop_at, save_at, status_at, histograms_at;
 	uint64_t triggers, unreported, unchecked;
 	const char *reason;
 	pid_t command;
 	int command_status;
 	bool saving, closing, saved;	/* a window: is being written, has its last round to come, has been */
-} run = { .stop_at = NEVER, .save_at = NEVER };
+} run = { .stop_at = NEVER, .save_at = NEVER, .histograms_at = NEVER };
 
 static uint64_t earlier(uint64_t a, uint64_t b)
 {
@@ -208,7 +209,10 @@ static void serve_file(uint64_t now)
 	if (capture_wants_rotation()) {
 		capture_end_part("rotated");
 		capture_begin_part();
-	} else if (run.unreported && now >= run.status_at) {
+	} else if (now >= run.histograms_at) {
+		capture_status();
+		run.histograms_at = now + options.histograms_ns - (now - run.histograms_at) % options.histograms_ns;
+	} else if (!options.config.slow_ns && run.unreported && now >= run.status_at) {
 		capture_status();
 		run.unreported = 0;
 		run.status_at = now + STATUS_NS;
@@ -241,8 +245,12 @@ static void await_news(int news, int signals, uint64_t until)
 static void record(int news, int signals)
 {
 	while (monotonic_ns() < run.stop_at) {
-		await_news(news, signals, earlier(earlier(run.stop_at, run.save_at), stamping_tend(false)));
+		uint64_t next = earlier(earlier(run.stop_at, run.save_at), run.histograms_at);
+
+		await_news(news, signals, earlier(next, stamping_tend(false)));
 		rings_tend();
+		if (options.config.slow_ns)
+			histograms_tend();
 		(options.window_ns ? serve_window : serve_file)(monotonic_ns());
 		check_new_hooks();
 		node_ftrace_was_off();
@@ -281,7 +289,7 @@ static void finish(int news)
 		capture_end_part(run.reason);
 	else if (run.saving)
 		end_window(run.reason);
-	lost = rings_sum(lost);
+	lost = rings_sum_drained(lost);
 	say("%s: %lu packets, %lu records written, %lu lost%s", run.reason, rings_sum(counters[TC_COUNTER_legs]),
 	    capture_written(), lost, lost ? "; use --sample, --no-sched or a larger ring_kib" : "");
 }
@@ -328,7 +336,9 @@ int main(int argc, char **argv)
 	if (pidfile)
 		go_to_background(pidfile);
 	news = queue_open_news();
-	drain_start(rings, options.flush_ns);
+	drain_start(rings, &options);
+	if (options.config.slow_ns)
+		run.histograms_at = options.window_ns ? NEVER : monotonic_ns() + options.histograms_ns;
 	if (options.duration_ns)
 		stop_in(options.duration_ns, "duration reached");
 	if (options.command)

@@ -43,6 +43,8 @@ static const char usage[] =
 	"  --path-mtu BYTES         the largest IP packet known to cross the path (1280)\n"
 	"  --interface DEVICE, --netns PATH, --pid PID, --cgroup PATH\n"
 	"                           narrow the filter\n"
+	"  --always-on TIME         keep histograms, and write only the legs slower than TIME\n"
+	"  --histograms TIME        write those histograms this often (1m)\n"
 	"  --rotate SIZE            start a new file past SIZE, such as 100M\n"
 	"  --window TIME            keep only the last TIME; save it on SIGUSR1 or a trigger\n"
 	"  --trigger TIME           save the window when a packet waits longer than TIME\n"
@@ -229,7 +231,8 @@ static unsigned int groups_of(const char *profile, unsigned int unwanted)
 	X(NETNS, "netns", 1) X(PID, "pid", 1) X(CGROUP, "cgroup", 1) X(ROTATE, "rotate", 1) \
 	X(WINDOW, "window", 1) X(TRIGGER, "trigger", 1) X(DAEMON, "daemon", 1) X(FLUSH, "flush", 1) \
 	X(VERSION, "version", 0) X(SCHED_CPUS, "sched-cpus", 1) X(LIFTED_TO, "lifted-to", 1) X(BUFFER, "buffer", 1) \
-	X(LATE, "late", 1) X(NO_STACKS, "no-stacks", 0) X(HARDWARE, "hardware-stamps", 1)
+	X(LATE, "late", 1) X(NO_STACKS, "no-stacks", 0) X(HARDWARE, "hardware-stamps", 1) \
+	X(ALWAYS_ON, "always-on", 1) X(HISTOGRAMS, "histograms", 1)
 #define OPTION_CODE(code, name, takes_value) OPT_##code,
 #define OPTION_ROW(code, name, takes_value) { name, takes_value, NULL, OPT_##code },
 enum { OPT_FIRST = 255, OPTIONS(OPTION_CODE) };
@@ -281,6 +284,12 @@ static void apply(struct options *options, int code, char *value)
 	case OPT_LATE:
 		config->late_ns = quantity("--late", value, times, TC_MIN_LATE_NS, TC_MAX_LATE_NS, "a time from 50us to 1s");
 		break;
+	case OPT_ALWAYS_ON:
+		config->slow_ns = quantity("--always-on", value, times, TC_MIN_SLOW_NS, 3600e9, "a time from 1us to 1h");
+		break;
+	case OPT_HISTOGRAMS:
+		options->histograms_ns = quantity("--histograms", value, times, 1e8, 3600e9, "a time from 100ms to 1h");
+		break;
 	case OPT_FLUSH:
 		options->flush_ns = quantity("--flush", value, times, 1e6, 60e9, "a time from 1ms to 1m");
 		break;
@@ -291,6 +300,26 @@ static void apply(struct options *options, int code, char *value)
 		fputs(usage, stdout);
 		exit(0);
 	}
+}
+
+static void settle_always_on(struct options *options)
+{
+	struct tc_config *config = &options->config;
+
+	if (!config->slow_ns && options->histograms_ns)
+		die(EXIT_USAGE, "--histograms: only --always-on keeps any; add that");
+	if (!config->slow_ns)
+		return;
+	if (config->groups & (TC_GROUP_FINE | TC_GROUP_PROBE) || options->stamping_count)
+		die(EXIT_USAGE, "--always-on: cannot hold the stamps of --points fine, --probe or --hardware-stamps; "
+		    "leave those out");
+	if (config->armed[0].ifindex || (config->carry != TC_ROOM_NONE && strcmp(options->carry, "auto")))
+		die(EXIT_USAGE, "--always-on: sends no capsules; leave out --arm and --carry");
+	if (config->trigger_ns && config->trigger_ns < config->slow_ns)
+		die(EXIT_USAGE, "--trigger: a leg that short is not written; give at least the time of --always-on");
+	config->carry = TC_ROOM_NONE;
+	options->carry = "none";
+	options->histograms_ns = options->histograms_ns ?: 60 * NS_PER_S;
 }
 
 void options_parse(struct options *options, int argc, char **argv)
@@ -322,6 +351,7 @@ void options_parse(struct options *options, int argc, char **argv)
 		die(EXIT_USAGE, "--carry %s: give auto, full, last or none", options->carry);
 	config->carry = room;
 	config->groups |= groups_of(options->profile, unwanted);
+	settle_always_on(options);
 	/* An interface's number means something only in its own namespace. */
 	if (config->ifindex && !config->netns)
 		config->netns = namespace_of("/proc/self/ns/net");

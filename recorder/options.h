@@ -15,7 +15,7 @@ struct options {
 	const char *output, *node, *profile, *carry, *pidfile, *sched_cpus;
 	char *filter;
 	char **command;
-	uint64_t duration_ns, window_ns, flush_ns, rotate_bytes, buffer_bytes;
+	uint64_t duration_ns, window_ns, flush_ns, histograms_ns, rotate_bytes, buffer_bytes;
 	struct in6_addr lifted[TC_MAX_LIFTED];
 	unsigned int stamping[TC_MAX_STAMPING], stamping_count;	/* ifindexes */
 	struct cpus watched;

@@ -14,16 +14,29 @@
 #define PAGE		4096
 #define BLOCK_RECORDS_MAX 32768
 
-struct ring {
-	struct tc_ring_page *page;
-	const struct tc_record *records;
-	uint64_t size;
-	unsigned int cpu;
-};
-
 static struct ring *rings;
+/* The same, unless the recording is always on. */
+static struct ring *drained;
 static unsigned int ring_count;
 static int file;
+
+static void map(struct ring *ring, uint64_t offset)
+{
+	ring->page = mmap(NULL, PAGE + ring->size * sizeof(struct tc_record), PROT_READ | PROT_WRITE,
+			  MAP_SHARED, file, ring->cpu * TC_RING_STRIDE + offset);
+	if (ring->page == MAP_FAILED)
+		die(EXIT_FAILURE, PROC_RINGS ": cannot map CPU %u's ring: %s", ring->cpu, strerror(errno));
+	ring->records = (const struct tc_record *)((char *)ring->page + PAGE);
+}
+
+static void map_slow_rings(void)
+{
+	drained = allocated(calloc(ring_count, sizeof(*drained)));
+	for (unsigned int i = 0; i < ring_count; i++) {
+		drained[i] = (struct ring){ .cpu = rings[i].cpu, .size = TC_SLOW_RECORDS };
+		map(&drained[i], TC_SLOW_RING);
+	}
+}
 
 int rings_open(void)
 {
@@ -41,15 +54,22 @@ int rings_open(void)
 	if (status_number("abi") != TC_ABI || !status_hook(0, &hook))
 		die(EXIT_FAILURE, "the loaded modules are of another release; run `timecapsule unload`, then `load`");
 	while (status_ring(ring_count, &ring.cpu, &ring.size)) {
-		ring.page = mmap(NULL, PAGE + ring.size * sizeof(struct tc_record), PROT_READ | PROT_WRITE,
-				 MAP_SHARED, file, ring.cpu * TC_RING_STRIDE);
-		if (ring.page == MAP_FAILED)
-			die(EXIT_FAILURE, PROC_RINGS ": cannot map CPU %u's ring: %s", ring.cpu, strerror(errno));
-		ring.records = (const struct tc_record *)((char *)ring.page + PAGE);
+		map(&ring, 0);
 		rings = allocated(reallocarray(rings, ring_count + 1, sizeof(ring)));
 		rings[ring_count++] = ring;
 	}
+	drained = rings;
 	return file;
+}
+
+unsigned int rings_count(void)
+{
+	return ring_count;
+}
+
+const struct ring *rings_at(unsigned int index)
+{
+	return &rings[index];
 }
 
 void rings_answer(const struct hook_line *hook, bool allowed)
@@ -67,8 +87,12 @@ void rings_start(const struct options *options)
 {
 	if (!ioctl(file, TC_IOC_START, &options->config)) {
 		status_read();
+		if (options->config.slow_ns)
+			map_slow_rings();
 		return;
 	}
+	if (errno == EINVAL && options->config.slow_ns)
+		die(EXIT_FAILURE, "--always-on: the loaded modules are too old; run `timecapsule unload`, then `load`");
 	switch (errno) {
 	case EMEDIUMTYPE:
 		die(EXIT_USAGE, "--arm: a device is no Ethernet NIC, tap or vif; arm the members of a bridge or "
@@ -94,6 +118,15 @@ void rings_note_clock(const struct tc_nic_clock *reading)
 	ioctl(file, TC_IOC_CLOCK, reading);
 }
 
+size_t rings_take(struct tc_row *rows)
+{
+	int count = ioctl(file, TC_IOC_TAKE, &(struct tc_take){ (uintptr_t)rows });
+
+	if (count < 0)
+		die(EXIT_FAILURE, "the kernel refused to give its histograms: %s", strerror(errno));
+	return count;
+}
+
 void rings_stop(void)
 {
 	ioctl(file, TC_IOC_STOP);
@@ -106,7 +139,7 @@ bool rings_stopped(void)
 
 void rings_drain(const struct cpus *cpus, ring_sink sink)
 {
-	for (const struct ring *ring = rings; ring < rings + ring_count; ring++) {
+	for (const struct ring *ring = drained; ring < drained + ring_count; ring++) {
 		uint64_t head, tail;
 
 		if (!(cpus->words[ring->cpu % TC_MAX_CPUS / 64] >> ring->cpu % 64 & 1))
@@ -127,12 +160,12 @@ void rings_drain(const struct cpus *cpus, ring_sink sink)
 	}
 }
 
-uint64_t rings_sum_at(size_t offset)
+uint64_t rings_sum_at(bool of_drained, size_t offset)
 {
 	uint64_t sum = 0;
 
 	for (unsigned int i = 0; i < ring_count; i++)
-		sum += __atomic_load_n((uint64_t *)((char *)rings[i].page + offset), __ATOMIC_RELAXED);
+		sum += __atomic_load_n((uint64_t *)((char *)(of_drained ? drained : rings)[i].page + offset), __ATOMIC_RELAXED);
 	return sum;
 }
 
@@ -150,7 +183,11 @@ struct tc_ring_page rings_total(void)
 /* A mapping holds the file open, and with it the module and the right to record. */
 void rings_close(void)
 {
-	for (; ring_count; ring_count--)
-		munmap(rings[ring_count - 1].page, PAGE + rings[ring_count - 1].size * sizeof(struct tc_record));
+	for (unsigned int i = 0; i < ring_count; i++) {
+		munmap(rings[i].page, PAGE + rings[i].size * sizeof(struct tc_record));
+		if (drained != rings)
+			munmap(drained[i].page, PAGE + drained[i].size * sizeof(struct tc_record));
+	}
+	ring_count = 0;
 	close(file);
 }

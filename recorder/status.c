@@ -69,6 +69,14 @@ bool status_ring(unsigned int index, unsigned int *cpu, uint64_t *size)
 	return false;
 }
 
+bool status_has_device(uint64_t ifindex)
+{
+	each_line(line, "device")
+		if (number(line, DEVICE_IFINDEX) == ifindex)
+			return true;
+	return false;
+}
+
 bool status_hook(unsigned int index, struct hook_line *hook)
 {
 	const struct line *line = lines;

@@ -19,6 +19,7 @@ ORDER = {
         "settings provider",  # what a recording was started with
         "stack late sleep busy",  # evidence of what held a packet up
         "filter sample verdict",  # choosing packets
+        "histogram held",  # what a recording that is always on keeps in place of records
         "flight stamp fingerprint leg napi prelude sender stream",  # what is remembered between hooks
         "device order capsule hardware",  # devices, the capsules that may go there, and their own stamps
         "tcp fine probe socket receive lift transmit drop connection sched",  # the hooks
@@ -29,7 +30,7 @@ ORDER = {
         "btf types filter probe options",  # from the command line to a configuration
         "status rings hooks",  # talking to the modules
         "node vms network phc stamping",  # describing the node
-        "block pool queue drain capture",  # from the rings to the file
+        "block pool queue evidence histograms drain capture",  # from the rings to the file
         "main",
     ],
 }

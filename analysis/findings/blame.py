@@ -54,21 +54,22 @@ class Blame:
     fast_stacks: pd.Series
 
 
-def blame(direction: Direction, lossy: bool) -> list[Blame]:
+def blame(direction: Direction, lossy: bool, slow_ns: int) -> list[Blame]:
     """One for each size of message, since a large reply is not slow for taking longer than a small one.
 
-    `lossy` says that TCP segments were lost, which is then why a congestion window is small.
+    `lossy` says that TCP segments were lost, which is then why a congestion window is small. Where the
+    fast journeys take less than `slow_ns`, no segment is slow throughout.
     """
     size, decides = direction.sample["size"].to_numpy(), direction.sample["decides"].to_numpy()
     # The first packets of a large message are always quicker than its last, and nothing waits for them.
     alike = [rows for each in np.unique(size) if (rows := (size == each) & (decides | (each == 0))).any()]
     return [
-        _blame(direction if rows.all() else direction.only(rows), lossy, smallest=at == 0)
+        _blame(direction if rows.all() else direction.only(rows), lossy, slow_ns, smallest=at == 0)
         for at, rows in enumerate(alike)
     ]
 
 
-def _blame(direction: Direction, lossy: bool, smallest: bool) -> Blame:
+def _blame(direction: Direction, lossy: bool, slow_ns: int, smallest: bool) -> Blame:
     totals, weights = direction.sample["total_ns"].to_numpy(), direction.sample["weight"].to_numpy()
     waits = first = _placed(direction)
     if len(waits):
@@ -83,6 +84,7 @@ def _blame(direction: Direction, lossy: bool, smallest: bool) -> Blame:
     # An untraced stretch holds a dozen segments, so it is usual for it to be the longest.
     untraced = np.array([segment.layer == UNTRACED for segment in direction.segments], bool)
     steady &= smallest & (~untraced | (means >= _UNTRACED_STEADY * means[~untraced].sum()))
+    steady &= means.sum() >= slow_ns
     rest = totals - durations[:, steady].sum(axis=1)
     kept_off = _kept_off(first, durations.shape) * ~steady
     usual, free = (weighted_quantile(x, weights, fast_share) for x in (rest, rest - kept_off.sum(axis=1)))

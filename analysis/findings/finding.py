@@ -100,6 +100,8 @@ class Cluster:
     """Xen's dom0s without xentrace data."""
     late_ns: dict[str, int] = field(default_factory=dict)
     """From what length up each node took stacks."""
+    slow_ns: int = 0
+    """For a recording that was always on, the length from which its user takes a journey to be slow."""
     NO_THREADS: ClassVar = (DISCOVERY, INTERRUPT)
 
     @classmethod
@@ -110,6 +112,7 @@ class Cluster:
             network={key: {name(k): rise for k, rise in node.network.items()} for key, node in nodes.items()},
             blind={name(each) for each in trace.dom0s_without_xentrace},
             late_ns={key: node.late_ns for key, node in nodes.items()},
+            slow_ns=max(node.slow_ns for node in nodes.values()),
         )
 
     def at_fault(self, cause: str, segment: Segment, node: str) -> str:

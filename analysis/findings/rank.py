@@ -44,7 +44,7 @@ def find(summary: Summary, cluster: Cluster) -> list[Finding]:
         summary, waited, whole_ns, cluster
     )
 
-    blames = [one for way in summary.directions for one in blame(way, resent is not None)]
+    blames = [one for way in summary.directions for one in blame(way, resent is not None, cluster.slow_ns)]
     found, told = delays(blames, summary.round_trip, summary.stalls, cluster)
     if summary.by_requests and not summary.stalls.triggers:
         found = [

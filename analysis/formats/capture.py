@@ -16,13 +16,14 @@ from timecapsule.analysis.arrays import mix
 from timecapsule.analysis.formats import documents
 from timecapsule.analysis.formats.flownames import FlowNames
 from timecapsule.analysis.formats.header import HEADER_SCHEMA, STATUS_SCHEMA, Header, Status
+from timecapsule.analysis.formats.histograms import Counts, Key, add_rows
 from timecapsule.analysis.formats.points import Trait, has
 from timecapsule.analysis.formats.records import LOW_HALF, RECORD, Name, Type, take
 from timecapsule.calib.model import signed
 from timecapsule.errors import UserError
 
 MAGIC = b"TCAPSULE"
-FORMAT = 1
+FORMAT, ALWAYS_ON_FORMAT = 1, 2
 BLOCK_MAGIC = b"TCBK"
 BLOCK_HEAD = struct.Struct("<4sHHIIqQ")
 HEADER, RECORDS, STATUS = 1, 2, 3
@@ -66,6 +67,8 @@ class Capture:
     path: Path
     header: Header
     statuses: list[Status] = field(default_factory=list)
+    histograms: dict[Key, Counts] = field(default_factory=dict)
+    """The sum of the statuses' own, which are not kept: there may be days of them."""
     blocks: list[Block] = field(default_factory=list)
     names: dict[tuple[int, int], dict[int, bytes]] = field(default_factory=dict)
     """The pieces of each name, by its kind and what it names. Those of flows are apart."""
@@ -73,6 +76,8 @@ class Capture:
     begins: list[np.ndarray] = field(default_factory=list)
     clock_events: list[np.ndarray] = field(default_factory=list)
     unreadable_bytes: int = 0
+    last_tsc: int = 0
+    """When its last block was made."""
     earliest: dict[int, int] = field(default_factory=dict)
     """By CPU, the TSC at which its first block starts. A flight recorder writes its header after that."""
     silence: int = 0
@@ -157,20 +162,22 @@ def _scan(path: Path, file: BinaryIO, size: int) -> Capture:
         cause = "not a capture" if opening else "empty"
         raise NotACapture(path, cause, "give a .tcap file that `timecapsule record` wrote, or a run")
     version = int.from_bytes(opening[8:12], "little")
-    if version != FORMAT:
+    if version not in (FORMAT, ALWAYS_ON_FORMAT):
         raise UserError(
-            f"{path}: capture format {version}, and this release reads {FORMAT}: upgrade timecapsule"
+            f"{path}: capture format {version}, and this release reads 1 and 2: upgrade timecapsule"
         )
     blocks = _whole_blocks(file, size)
     first = next(blocks, None)
     if first is None or first[1] != HEADER:
         raise NotACapture(path, "its header is cut short or damaged", "copy the file again, or record again")
     capture = Capture(path, _document(path, "header", HEADER_SCHEMA, first[4]))
-    read = first[0] + _padded(len(first[4]))
+    read, capture.last_tsc = first[0] + _padded(len(first[4])), first[3]
     for offset, kind, cpu, tsc, payload in blocks:
         read += BLOCK_HEAD.size + _padded(len(payload))
+        capture.last_tsc = tsc
         if kind == STATUS:
             capture.statuses.append(_document(path, "status", STATUS_SCHEMA, payload))
+            add_rows(capture.histograms, capture.statuses[-1].pop("histograms", []))
         elif kind == RECORDS and len(payload) >= RECORD.itemsize:
             records = decode(payload)
             capture.blocks.append(Block(path, offset, len(payload), len(records), cpu, tsc))

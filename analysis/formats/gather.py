@@ -37,6 +37,11 @@ def gather(given: Sequence[Path]) -> Gathered:
     captures = _read(list(dict.fromkeys(paths)), named, found.passed_over)
     recordings = _recordings(captures, found.passed_over)
     found.nodes = _with_names(_one_run(recordings, named, found.passed_over))
+    if found.nodes[1:] and (lone := next((node for node in found.nodes if node.slow_ns), None)):
+        raise UserError(
+            f"{lone.captures[0].path}: was always on, and so holds other packets than any other node's "
+            "capture: give it alone"
+        )
     return found
 
 

@@ -3,13 +3,15 @@
 
 from typing import Annotated, Literal, NotRequired
 
-from pydantic import ConfigDict, Field, TypeAdapter, with_config
+from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
 Count = Annotated[int, Field(ge=0, lt=1 << 64)]
 Id = Annotated[int, Field(ge=0, lt=1 << 32)]
 Ticks = Annotated[int, Field(ge=-(1 << 63), lt=1 << 64)]
 Word = Annotated[str, Field(min_length=1, max_length=255)]
+PointNumber = Annotated[int, Field(gt=0, lt=256)]
+BUCKETS = 49
 
 
 @with_config(ConfigDict(strict=True))
@@ -29,7 +31,7 @@ class Clock(_Document):
 
 
 class PointRow(_Document):
-    number: Annotated[int, Field(gt=0, lt=256)]
+    number: PointNumber
     name: Word
     kind: Word
     layer: Word
@@ -67,9 +69,26 @@ class Vm(_Document, total=False):
     vcpus: list[Vcpu]
 
 
+class HistogramRow(_Document):
+    start: PointNumber
+    end: PointNumber
+    ifindex: Id
+    sum_ns: Annotated[int, Field(ge=0)]
+    max_ns: Count
+    first: Id
+    counts: list[Count]
+
+
+def _within_the_buckets(row: HistogramRow) -> HistogramRow:
+    if row["first"] + len(row["counts"]) > BUCKETS:
+        raise ValueError(f"a histogram has at most {BUCKETS} buckets")
+    return row
+
+
 class Tables(_Document, total=False):
     """What the header has, and a status may add to."""
 
+    devices: list[Device]
     vms: list[Vm]
     drop_reasons: dict[str, str]
     refused_hooks: dict[str, str]
@@ -90,9 +109,9 @@ class _Options(Tables, total=False):
     flight_recorder: bool
     trigger_ns: Count
     late_ns: Count
+    slow_ns: Count
     keys: Id
     sched_cpus: str
-    devices: list[Device]
     hardware_stamps: Annotated[list[StampingNic], Field(max_length=16)]
 
 
@@ -110,6 +129,8 @@ class Status(Tables, total=False):
     counters: dict[str, Count]
     hits: dict[str, Count]
     network: dict[str, Count]
+    histograms: list[Annotated[HistogramRow, AfterValidator(_within_the_buckets)]]
+    evidence_cut: Count
 
 
 HEADER_SCHEMA, STATUS_SCHEMA = TypeAdapter(Header), TypeAdapter(Status)

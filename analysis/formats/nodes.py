@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from timecapsule.analysis.formats.capture import Block, Capture, read_block
-from timecapsule.analysis.formats.header import Status, Tables, Vm
+from timecapsule.analysis.formats.header import Device, Status, Tables, Vm
 from timecapsule.analysis.formats.nicclock import NicClock
 from timecapsule.analysis.formats.points import Point, Trait, has
 from timecapsule.analysis.formats.records import LOW_HALF, RECORD, Name, Type
-from timecapsule.analysis.units import counted
+from timecapsule.analysis.units import counted, format_ns
 from timecapsule.calib.model import signed
 from timecapsule.errors import UserError
 
@@ -41,6 +41,8 @@ class Node:
         self.role: str = self.header["role"]
         self.kernel: str = self.header.get("kernel", "")
         self.late_ns: int = self.header.get("late_ns", 0)
+        self.slow_ns: int = self.header.get("slow_ns", 0)
+        """0 unless the recording was always on."""
         self.tsc_hz = self.header["clock"]["tsc_khz"] * 1e3
         self.host: str | None = None
         """The node that this guest runs on, once packets between the two have been joined."""
@@ -58,11 +60,14 @@ class Node:
         """By how much the network stack's own counters rose."""
         self.lost_records: int = last.get("records", {}).get("lost", 0)
         self.truncated = not self.captures[-1].finished or any(c.unreadable_bytes for c in self.captures)
-        self.devices = {each["ifindex"]: each["name"] for each in self.header.get("devices", [])}
+        self.devices = {each["ifindex"]: each["name"] for each in self._devices}
         self.blocks = [block for capture in self.captures for block in capture.blocks]
         self._stacks: dict[int, tuple[str, ...]] = {}
         self._lay_out_ticks()
-        if np.abs(self.block_ticks / self.tsc_hz).max(initial=0) > MAX_DAYS * 86_400:
+        if (
+            np.abs(self.block_ticks / self.tsc_hz).max(initial=self.last_tick / self.tsc_hz)
+            > MAX_DAYS * 86_400
+        ):
             raise UserError(
                 f"{self.captures[0].path}: its TSC spans more than {MAX_DAYS} days, so it is damaged: "
                 "record it again"
@@ -136,7 +141,9 @@ class Node:
 
     @property
     def last_tick(self) -> int:
-        return int(self.block_ticks.max(initial=0))
+        # Always on, there may be no records for days.
+        quiet_until = signed(self.captures[-1].last_tsc - self.bases[-1]) if self.slow_ns else 0
+        return int(self.block_ticks.max(initial=max(quiet_until, 0)))
 
     def number(self, point: str) -> int:
         """A point's number in this node's records, or 0."""
@@ -154,6 +161,10 @@ class Node:
     @cached_property
     def _tables(self) -> list[Tables]:
         return [*(capture.header for capture in self.captures), *self.statuses]
+
+    @cached_property
+    def _devices(self) -> list[Device]:
+        return [device for each in self._tables for device in each.get("devices", [])]
 
     @cached_property
     def refused_hooks(self) -> dict[str, str]:
@@ -214,8 +225,7 @@ class Node:
     @cached_property
     def _backends(self) -> dict[int, str]:
         """Other namespaces use the same numbers, so a tap or vif has the first claim to one."""
-        devices = self.header.get("devices", [])
-        inner = [each for each in devices if each.get("kind") in ("tap", "macvtap", "vif")]
+        inner = [each for each in self._devices if each.get("kind") in ("tap", "macvtap", "vif")]
         return self.devices | {each["ifindex"]: each["name"] for each in inner}
 
     def domain_behind(self, ifindex: int) -> int | None:
@@ -241,9 +251,8 @@ class Node:
     @cached_property
     def guests(self) -> list[str]:
         """The names of this host's VMs."""
-        devices = self.header.get("devices", [])
         names = [self.vm_names.get(vm["name"], vm["name"]) for vm in self.vms if vm.get("name")]
-        vifs = (each["ifindex"] for each in devices if each.get("kind") == "vif")
+        vifs = (each["ifindex"] for each in self._devices if each.get("kind") == "vif")
         return list(dict.fromkeys([*names, *map(self.vm_behind, vifs)]))
 
     @property
@@ -260,8 +269,29 @@ class Node:
             for part in parts
         ]
 
+    def _always_on_gaps(self) -> Iterator[str]:
+        yield (
+            f"only packets slower than {format_ns(self.slow_ns)} were written, and a few others to compare "
+            "them with. So figures of journeys are not the traffic's; those of its histograms are."
+        )
+        if skipped := self.counters.get("slow_legs", 0) - self.counters.get("slow_written", 0):
+            yield f"{counted(skipped, 'slow packet')} came too fast to be written, and are only counted."
+        if (unended := self.counters.get("legs", 0) - self.counters.get("settled", 0)) > 0:
+            yield f"at least {counted(unended, 'packet')} vanished or had yet to end, and are left out."
+        if self.statuses and (count := self.statuses[-1].get("evidence_cut")):
+            yield (
+                f"{counted(count, 'long wait')} had evidence that was overwritten or too much to write; "
+                "use a larger `ring_kib`, or a longer time for --always-on."
+            )
+        if count := self.counters.get("segments_uncounted"):
+            yield f"{counted(count, 'segment')} found no histogram, or ran backwards (segments_uncounted)."
+        if count := self.counters.get("stamps_unheld"):
+            yield f"{counted(count, 'stamp')} could not be held, which merges segments (stamps_unheld)."
+
     def _gaps(self) -> Iterator[str]:
         """What the node knows that it has left out."""
+        if self.slow_ns:
+            yield from self._always_on_gaps()
         for counter, why in UNTRACED.items():
             if count := self.counters.get(counter):
                 yield (

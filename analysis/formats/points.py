@@ -98,6 +98,7 @@ class Point(StrEnum):
     CPU_SAMPLE = "cpu.sample"
     THREAD_SLEPT = "thread.slept"
     VCPU_OUTSIDE = "vcpu.outside"
+    LEG_SLOW = "leg.slow"
     NIC_TRANSMIT = "nic.transmit"
     NIC_RECEIVE = "nic.receive"
     NIC_HARDWARE_TRANSMIT = "nic.hardware_transmit"

@@ -27,6 +27,7 @@ def misplaced(sites: Sites, site: Array, time: Array, starts: Array) -> Array:
     """Positions of the handovers to leave out of journeys laid end to end.
 
     One that opens a journey goes too: with no stamp before it, it may belong to an earlier packet.
+    A recording that was always on has kept those only for the first packet of a run, whose they are.
     So does a vCPU's run that closes a journey with no signal before it: the packet may never have got there.
     """
     opens = np.zeros(len(site) + 1, bool)
@@ -36,7 +37,7 @@ def misplaced(sites: Sites, site: Array, time: Array, starts: Array) -> Array:
     new_run[1:] = (at[1:] != at[:-1] + 1) | opens[at[1:]]
     runs = np.flatnonzero(new_run)
     position, end = at[runs], at[runs] + np.diff(runs, append=len(at))
-    floor = np.where(opens[position], LATEST, time[position - 1])
+    floor = np.where(opens[position], -LATEST if sites.always_on else LATEST, time[position - 1])
     ceiling = np.where(opens[end], LATEST, time.take(end, mode="clip"))
     turn = np.full(len(runs), -1, np.int8)
     out = [at[:0]]

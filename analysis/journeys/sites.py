@@ -71,7 +71,8 @@ class Sites:
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.nodes = list(nodes)
-        self.sampled = any(node.header.get("sample", 1) > 1 for node in nodes)
+        self.always_on = any(node.slow_ns for node in nodes)
+        self.sampled = self.always_on or any(node.header.get("sample", 1) > 1 for node in nodes)
         self._rows: list[PointRow] = [
             {"number": site & 255, "name": f"point.{site & 255}", "kind": "packet", "layer": "node"}
             for site in range(len(nodes) << 8)

@@ -45,7 +45,7 @@ def screen(title: str, answer: str, caveats: list[str], figures: list[str], setu
 
 def briefly(report: Report) -> str:
     figures = [f"Selected: {report.selection}"] * bool(report.selection)
-    main = report.summary.main
+    main = None if report.always_on else report.summary.main
     for at, stack in {at: main.layers(at) for at in ("p50", "p99")}.items() if main else ():
         layers = sorted(stack.items(), key=lambda item: -item[1])
         figures.append(f"Near {at}: " + ", ".join(f"{x} {format_ns(ns)}" for x, ns in layers[:3] if ns))

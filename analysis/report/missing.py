@@ -40,7 +40,8 @@ def _missing(
     trace: Trace, summary: Summary, workload: Benchmark | None, agreement: Match | None
 ) -> Iterator[str]:
     yield from _absent(trace)
-    yield from _partial(summary)
+    if not any(node.slow_ns for node in trace.nodes.values()):  # whose journeys end with their node
+        yield from _partial(summary)
     for node in trace.nodes.values():
         if node.lost_records:
             yield f"{node.name}: {counted(node.lost_records, 'record')} found the ring full, and were lost."

@@ -12,6 +12,7 @@ from timecapsule.analysis.findings.finding import Cluster, Finding
 from timecapsule.analysis.findings.rank import find
 from timecapsule.analysis.formats.benchmarks import read_benchmark, read_full_log
 from timecapsule.analysis.formats.benchmarks.benchmark import Benchmark
+from timecapsule.analysis.report.always_on import AlwaysOn, always_on_of
 from timecapsule.analysis.report.hardware import hardware_of
 from timecapsule.analysis.report.missing import missing
 from timecapsule.analysis.report.requests import requests_json, tcp_json, vms_json
@@ -45,6 +46,7 @@ class Report:
     agreement: Match | None
     setup: Setup
     anonymous: bool
+    always_on: AlwaysOn | None
 
     def as_json(self) -> dict[str, Any]:
         summary = self.summary
@@ -54,6 +56,7 @@ class Report:
             "duration_ns": self.duration_ns,
             "journeys": summary.journeys,
             "lost_records": self.lost_records,
+            "always_on": dataclasses.asdict(self.always_on) if self.always_on else None,
             "findings": [dataclasses.asdict(f) | {"what": f.what, "advice": f.advice} for f in self.findings],
             "requests": requests_json(summary.requests),
             "vms": vms_json(summary),
@@ -106,7 +109,8 @@ def build(trace: Trace, selection: Selection, anonymize: bool = False) -> Report
     warnings = list(trace.warnings) + run_warnings(trace, names)
     workload, agreement = _workload(trace, summary, warnings, names)
     findings, environment = find(whole, Cluster.of(trace, names)), environment_of(trace, names)
-    spans = whole.stalls.before(trace.covered)
+    spans, always_on = whole.stalls.before(trace.covered), always_on_of(trace, names)
+    changes = (change for way in whole.directions for change in patterns.changes(way, spans))
     for finding in findings:
         finding.evidence += _scheduler_settings(finding, environment.get(finding.node, {}))
     return Report(
@@ -116,7 +120,7 @@ def build(trace: Trace, selection: Selection, anonymize: bool = False) -> Report
         duration_ns=int(trace.duration_ns),
         summary=summary,
         findings=findings,
-        changes=[change for way in whole.directions for change in patterns.changes(way, spans)],
+        changes=[] if always_on else list(changes),
         nodes=nodes_of(trace, names),
         environment=environment,
         clocks=[
@@ -135,6 +139,7 @@ def build(trace: Trace, selection: Selection, anonymize: bool = False) -> Report
         agreement=agreement,
         setup=setup_of(trace, names),
         anonymous=anonymize,
+        always_on=always_on,
     )
 
 

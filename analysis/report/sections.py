@@ -44,7 +44,12 @@ def tables(report: Report) -> list[Section]:
     for section in whole:
         section.detail = not summary.by_requests
     whole += [*requests.vms_section(summary, set(report.nodes)), *requests.tcp_section(summary.connections)]
-    return [_layers(report), *whole, *segments, *_beside(report), *_workload(report)]
+    sections = [_layers(report), *whole, *segments, *_beside(report), *_workload(report)]
+    if not report.always_on:
+        return sections
+    for section in sections:
+        section.title, section.detail = f"{section.title}, for the written packets alone", True
+    return [report.always_on.section(), *(sections if summary.directions else [])]
 
 
 def closing(report: Report) -> list[Section]:
@@ -85,7 +90,9 @@ def _where(layer: str, report: Report) -> str:
 
 def answer(report: Report) -> str:
     summary = report.summary
-    if main := summary.main:
+    if report.always_on:
+        sentences = [report.always_on.answer()]
+    elif main := summary.main:
         subject = f"A journey {main.name}" if main.segments else f"A {main.name}"
         p50, p99 = (format_ns(ns) for ns in main.total.quantiles([0.5, 0.99]))
         layers = main.layers("p50")

@@ -104,7 +104,8 @@ def summarize(trace: Trace, selection: Selection, names: Names) -> Summary:
     for window in trace.windows():
         builder.add(window, selection.mask(trace, window.journeys))
         builder.requests.add(trace, window, selection.request_mask(trace, window), budget // 2, names)
-    if not builder.journeys.total() and not builder.requests.count:
+    # A recording that was always on and met nothing slow still has its histograms.
+    if not builder.journeys.total() and not builder.requests.count and (selection or trace.histograms.empty):
         raise selection.nothing_found(trace)
     return builder.finish()
 

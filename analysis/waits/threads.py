@@ -100,7 +100,8 @@ class Threads:
         thread, state = thread.take(order), state.take(order)
 
         before, after, opens = np.roll(state, 1), np.roll(state, -1), firsts(thread)
-        real = (thread != 0) & ((state != WOKEN) | (before == ASLEEP) | opens)
+        # Always on, the record of a sleep that began long before the slow leg is missing.
+        real = (thread != 0) & ((state != WOKEN) | (before == ASLEEP) | opens | bool(self.node.slow_ns))
         # A wake-up just before the switch to sleep cancels that sleep.
         state[(state == ASLEEP) & (before == WOKEN) & (after == RUNNING) & ~opens & ~lasts(thread)] = RUNNABLE
         if not real.all():
@@ -167,6 +168,24 @@ class Threads:
         events, time, _ = self.events(Point.VCPU_EXIT)
         return Track(events["b"], time, reason=events["a"], since=time)
 
+    @cached_property
+    def _recorded(self) -> Track:
+        """Always on, a moment has records only `within` some slow leg's evidence."""
+        events, end, _ = self.events(Point.LEG_SLOW)
+        time = np.r_[self._source.fit.ns(self._index, events["tsc"] - events["c"]), end]
+        order = np.argsort(time, kind="stable")
+        within = np.cumsum(np.repeat([1, -1], len(end))[order])
+        edge = firsts(within > 0)
+        return Track(np.zeros(edge.sum()), time[order][edge], within=within[edge])
+
+    def _where_recorded(self, pieces: pd.DataFrame) -> pd.DataFrame:
+        """Between slow legs there are no records, so a state cannot be taken to have lasted."""
+        if not self.node.slow_ns:
+            return pieces
+        pieces = self._recorded.cut(pieces, np.zeros(len(pieces), np.int64))
+        within = pieces.pop("within") > 0
+        return pieces.assign(state=pieces["state"].where(within, UNKNOWN))
+
     def _throttled(self, pieces: pd.DataFrame) -> pd.DataFrame:
         """Runnable time in which the thread's run queue, whose tag is `quota`, was out of quota.
 
@@ -186,6 +205,9 @@ class Threads:
         )
         key = np.append(find(tags, owners["tag"].to_numpy()), UNKNOWN)[owner]
         quota = Track(find(tags, events["id"]), time, quota=np.where(begins, events["id"], UNKNOWN))
+        if self.node.slow_ns:  # its end may have come between slow legs
+            tag = quota.values["quota"]
+            tag[(np.roll(tag, -1) != UNKNOWN) | lasts(quota.key)] = UNKNOWN
         pieces = quota.cut(pieces, np.where(pieces["state"] == RUNNABLE, key, UNKNOWN))
         return pieces.assign(state=np.where(pieces["quota"] != UNKNOWN, THROTTLED, pieces["state"]))
 
@@ -210,7 +232,7 @@ class Threads:
     def explain(self, waits: pd.DataFrame) -> pd.DataFrame:
         """Cut rows of `start`, `end` and `waiter` by `state`; add `thread` (who waited), `holder`, `idle`."""
         pieces = self.states.cut(waits.assign(thread=waits["waiter"]), waits["waiter"].to_numpy())
-        pieces = self._throttled(self._follow_wakers(pieces, 0))
+        pieces = self._throttled(self._follow_wakers(self._where_recorded(pieces), 0))
         pieces = self.holders.cut(pieces, np.where(pieces["state"] == RUNNABLE, pieces["cpu"], UNKNOWN))
         return self.idle_states.cut(pieces, np.where(pieces["holder"] == 0, pieces["cpu"], UNKNOWN))
 
@@ -220,6 +242,9 @@ class Threads:
         old = self._at[self._at < batch.fresh[self._index]]
         since = self._source.fit.ns(self._index, batch.records["tsc"][old]).max(initial=0)
         rows = (track.values["state"] != UNKNOWN) & (track.values["until"] > since)
+        if self.node.slow_ns:
+            first, last = (self._recorded.time.searchsorted(ns) for ns in (track.time, track.values["until"]))
+            rows &= (first == last) & (first % 2 == 1)
         columns = {
             "thread": track.key[rows],
             "task": task_names(self.node, track.key[rows]),

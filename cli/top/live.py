@@ -10,17 +10,18 @@ import threading
 import time
 from collections import defaultdict
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
 
 import timecapsule
-from timecapsule.analysis.formats.capture import ALIGNMENT, BLOCK_HEAD, HEADER, STATUS
+from timecapsule.analysis.formats.capture import ALIGNMENT, HEADER, STATUS
 from timecapsule.analysis.journeys.groups import Group
 from timecapsule.analysis.journeys.vms import passages
 from timecapsule.analysis.requests.parts import SERVER
 from timecapsule.analysis.trace import Trace
+from timecapsule.cli.top.stream import Block, blocks_of
 
 HISTORY_SECONDS = 10
 HISTORY_BYTES = 16 << 20
@@ -30,11 +31,6 @@ SETTLE_SECONDS = 0.75
 Durations = dict[tuple[str, str, str], NDArray[np.int64]]
 """Nanoseconds, by segment, layer and VM. The last is empty for packets that are no VM's."""
 INSIDE = "into the VM → out of it"
-
-
-class Block(NamedTuple):
-    tsc: int
-    data: bytes
 
 
 class LiveCapture:
@@ -52,19 +48,17 @@ class LiveCapture:
 
     def _read(self, stream: IO[bytes]) -> None:
         opening = stream.read(ALIGNMENT)
-        while len(head := stream.read(BLOCK_HEAD.size)) == BLOCK_HEAD.size:
-            _, kind, _, length, _, tsc, _ = BLOCK_HEAD.unpack(head)
-            data = head + stream.read(length + -length % ALIGNMENT)
+        for block in blocks_of(stream):
             with self._room:
                 # If we fall behind, the rings overflow, which the kernel counts.
                 self._room.wait_for(lambda: self._fresh_bytes < HISTORY_BYTES)
-                if kind == HEADER:
-                    self._opening = opening + data
-                elif kind == STATUS:
-                    self._status = data
+                if block.kind == HEADER:
+                    self._opening = opening + block.data
+                elif block.kind == STATUS:
+                    self._status = block.data
                 else:
-                    self._fresh.append(Block(tsc, data))
-                    self._fresh_bytes += len(data)
+                    self._fresh.append(block)
+                    self._fresh_bytes += len(block.data)
                     self._arrived = time.monotonic()
         self.ended.set()
 

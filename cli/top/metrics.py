@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: MIT
 """Histograms of the live segments, served to Prometheus."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
 from wsgiref.simple_server import WSGIServer
 
 import numpy as np
@@ -12,24 +12,25 @@ from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, M
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from timecapsule.cli.top.live import Durations
+from timecapsule.analysis.formats.histograms import BOUNDS_NS, Counts
 from timecapsule.errors import UserError
 
-BOUNDS_NS = np.array([step * 10**power for power in range(2, 10) for step in (1, 2, 5)])
+Segments = Mapping[tuple[str, str, str], NDArray[np.int64] | Counts]
+"""Each one's durations, or their histogram: by segment, layer and VM."""
+_SERVED = [at for at, ns in enumerate(BOUNDS_NS) if str(ns).rstrip("0") in ("1", "2", "5")]
 
 
 class Histograms(Collector):
     def __init__(self, node: str) -> None:
         self.node = node
         self.lost_records = 0
-        self._totals: dict[tuple[str, str, str], tuple[NDArray[np.int64], int]] = {}
+        self.slow_legs: int | None = None
+        self._totals: dict[tuple[str, str, str], Counts] = {}
 
-    def add(self, durations: Durations) -> None:
+    def add(self, segments: Segments) -> None:
         totals = dict(self._totals)  # a scrape may be reading the old one
-        for key, values in durations.items():
-            counts, total = totals.get(key, (0, 0))
-            more = np.bincount(np.searchsorted(BOUNDS_NS, values), minlength=len(BOUNDS_NS) + 1)
-            totals[key] = counts + more, total + int(values.sum())
+        for key, more in segments.items():
+            totals[key] = totals.get(key, Counts()) + (more if isinstance(more, Counts) else Counts.of(more))
         self._totals = totals
 
     def collect(self) -> Iterator[Metric]:
@@ -38,15 +39,21 @@ class Histograms(Collector):
             "Time between two neighbouring stamps of a journey.",
             labels=["node", "segment", "layer", "vm"],
         )
-        bounds = [floatToGoString(bound) for bound in (*(BOUNDS_NS / 1e9), math.inf)]
-        for key, (counts, total) in self._totals.items():
-            buckets = list(zip(bounds, np.cumsum(counts).tolist(), strict=True))
-            segments.add_metric([self.node, *key], buckets, total / 1e9)
+        for key, counts in self._totals.items():
+            below = list(accumulate(counts.buckets))
+            buckets = [(floatToGoString(BOUNDS_NS[at] / 1e9), below[at]) for at in _SERVED]
+            segments.add_metric([self.node, *key], [*buckets, ("+Inf", below[-1])], counts.sum_ns / 1e9)
         lost = CounterMetricFamily(
             "timecapsule_lost_records", "Records lost to a full ring.", labels=["node"]
         )
         lost.add_metric([self.node], self.lost_records)
         yield from (segments, lost)
+        if self.slow_legs is not None:
+            slow = CounterMetricFamily(
+                "timecapsule_slow_packets", "Packets that took longer than --always-on.", labels=["node"]
+            )
+            slow.add_metric([self.node], self.slow_legs)
+            yield slow
 
 
 def serve(histograms: Histograms, address: str) -> WSGIServer:

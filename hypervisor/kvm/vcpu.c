@@ -20,7 +20,8 @@ __always_inline void tc_batch_add(struct tc_batch *batch, u64 id, u8 groups, u64
 	unsigned int count = tc_batch_count(batch);
 
 	if (unlikely(count == TC_BATCH)) {
-		tc_count(batch_full);
+		if (!tc_is_always_on())
+			tc_count(batch_full);
 		return;
 	}
 	if (!count) {
@@ -36,6 +37,10 @@ __always_inline void tc_batch_stamp(const struct tc_batch *batch, u8 point, u64 
 {
 	unsigned long i, legs = tc_batch_count(batch);
 
+	if (tc_is_always_on()) {
+		tc_held_go_on(batch, batch->ids[0], point, tsc, current->pid, count);
+		return;
+	}
 	for (i = 0; i < legs; i++)
 		tc_ring_write(TC_RECORD_STAMP, point, batch->ids[i], tsc, count, current->pid, 0);
 }
@@ -69,6 +74,8 @@ __always_inline void tc_vcpu_interrupt(unsigned int vcpu_id, const struct tc_bat
 		tc_batch_stamp(batch, TC_POINT_VCPU_INTERRUPT, tc_now(), vcpu_id);
 	if (!vcpu || !(batch->groups & TC_GROUP_DEFAULT) || test_and_set_bit_lock(0, &vcpu->busy))
 		return;
+	if (tc_is_always_on() && !vcpu->waiting.count)
+		tc_held_pass(tc_held_waiting(batch, batch->ids[0]), &vcpu->waiting);
 	for (i = 0; i < legs; i++)
 		tc_batch_add(&vcpu->waiting, batch->ids[i], batch->groups, batch->since);
 	clear_bit_unlock(0, &vcpu->busy);

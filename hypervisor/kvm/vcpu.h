@@ -9,7 +9,7 @@
 /* vhost-net signals once more than 64 packets are done. */
 #define TC_BATCH 65
 
-/* Legs whose skbs are gone, and that wait together for the next handover. */
+/* Legs whose skbs are gone, and that wait together for the next handover. Always on, only the first is stamped. */
 struct tc_batch {
 	unsigned int count;
 	u8 groups;

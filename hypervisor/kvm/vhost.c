@@ -84,8 +84,7 @@ static void tc_on_macvtap_enqueue(const struct tc_hook *hook, const struct pt_re
 	if (!flight || !device || device->kind != TC_MACVTAP)
 		return;
 	tc_flight_stamp(flight, TC_POINT_TAP_ENQUEUE, tc_now(), tc_thread(), 0, tc_stamp_detail(skb->dev, 0));
-	flight->taken = *tc_device_taken(device, skb);
-	flight->state = TC_FLIGHT_BACKEND;
+	tc_flight_joins_backend(device, skb, flight);
 }
 
 static noinline void tc_dequeue_traced(struct tc_device *device, const struct sk_buff *skb,
@@ -104,6 +103,12 @@ static noinline void tc_dequeue_traced(struct tc_device *device, const struct sk
 	}
 	tc_flight_taken(device, skb, flight, TC_POINT_VHOST_DEQUEUE, now);
 	tc_tally_add(tc_device_taken(device, skb), skb);
+	if (tc_is_always_on() && worker && worker->batch.count == 1) {
+		tc_held_pass(flight->held, &worker->batch);
+		tc_flight_end(flight, skb);
+	} else {
+		tc_flight_finish(flight, skb);
+	}
 }
 
 /* Fires for every socket's skbs, whose dev may hold anything. */

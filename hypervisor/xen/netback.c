@@ -108,13 +108,12 @@ static bool tc_vif_delivered(struct sk_buff *skb, void *place)
 		return false;
 	flight = tc_leg_find(skb);
 	if (flight && copier && copier->copy) {
-		if (copier->notify)
-			tc_leg_stamp(flight->id, TC_POINT_NETBACK_NOTIFY, copier->notify, current->pid,
-				     copier->batch);
 		tc_flight_taken(device, skb, flight, TC_POINT_NETBACK_COPY, copier->copy);
-	} else if (flight) {
-		tc_flight_end(flight, skb);
+		if (copier->notify)
+			tc_flight_log(flight, TC_POINT_NETBACK_NOTIFY, copier->notify, current->pid, copier->batch, 0);
 	}
+	if (flight)
+		tc_flight_finish(flight, skb);
 	if (copier)
 		copier->flushing = false;
 	tc_tally_add(tc_device_taken(device, skb), skb);

@@ -157,14 +157,36 @@ def test_a_known_path_mtu_makes_room_for_capsules(ready, tmp_path):
     assert run.journeys.groupby("port").joined.apply(set).to_dict() == {7000: {"capsule"}, 7001: {"key"}}
 
 
+def test_flows_that_differ_in_one_word_of_an_ipv6_address_get_their_own_answers(equipped_lab, tmp_path):
+    """They differ only where the cache's hash does not look."""
+    lab = equipped_lab
+    lab.load_modules(["host-a"])
+    script = """import socket
+sender = socket.socket(socket.AF_INET6, socket.SOCK_DGRAM)
+sender.bind(("fd01::1", 7100))
+for address in ["fd01::1", "fd01:1::1", "fd01::1:0:1"] * 5:
+    sender.sendto(address.encode(), (address, 7101))"""
+    with recording(lab, tmp_path, {"host-a": ""}, "udp and dst host fd01:1::1") as run:
+        addresses = "for each in fd01::1 fd01:1::1 fd01::1:0:1; do ip address add $each dev lo nodad; done"
+        inside = f"ip netns exec box sh -c 'ip link set lo up; {addresses}; python3 -S -'"
+        lab.run("host-a", f"ip netns add box; {inside}", input=script.encode())
+    assert list(run.journeys.dst) == ["fd01:1::1"] * 5
+
+
 @pytest.mark.soak
-@pytest.mark.parametrize("match", ["greater 500", "udp[4:2] > 500", "ip[2:2] > 500"])
-def test_a_filter_on_more_than_the_flow_is_asked_about_each_packet(equipped_lab, tmp_path, match):
+@pytest.mark.parametrize(
+    ("address", "match"),
+    [
+        *(("127.0.0.1", match) for match in ("greater 500", "udp[4:2] > 500", "ip[2:2] > 500")),
+        *(("::1", match) for match in ("greater 500", "ip6[4:2] > 500", "ip6[44:2] > 500")),
+    ],
+)
+def test_a_filter_on_more_than_the_flow_is_asked_about_each_packet(equipped_lab, tmp_path, address, match):
     lab = equipped_lab
     lab.load_modules(["host-a"])
     lab.run("host-a", "traffic serve")
     with recording(lab, tmp_path, {"host-a": ""}, f"port 7000 and {match}") as run:
-        lab.run("host-a", "traffic udp,127.0.0.1,7000,5,64,900,64,900")
+        lab.run("host-a", f"traffic udp,{address},7000,5,64,900,64,900")
     assert list(run.journeys.length) == [900] * 20
 
 

@@ -23,7 +23,7 @@ PARTS = {
     "first-run": r"first_run|packaging",
     "journeys": r"journeys|points",
     "harm": r"payloads|order|harm|capsule_fuzz",
-    "limits": r"limits|hooks|nics",
+    "limits": r"limits|hooks|nics|always_on",
     "runs": r"experiments|failures|gone|lifetime",
     "hardware": r"hardware",
     "studies": r"studies",
