@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """A host and its guest in a lab whose TSC counts instructions."""
 
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from timecapsule.cli.node.builds import recorder_program
 from timecapsule.lab import Lab, LabConfig, LabError
 from timecapsule.lab.config import Hypervisor, LabHang
+from timecapsule.lab.modules import make_modules
 from timecapsule.lab.progress import say
 
 T = TypeVar("T")
@@ -71,6 +73,8 @@ class Counted:
     def lab(self) -> Lab:
         if self._lab is None:
             lab = self._lab = Lab.up(self.config)
+            if self.config.hypervisor == "kvm":
+                self._steady_guest(lab)
             for node in lab.nodes:
                 for name in ("trips", "peer", "peer.o"):
                     lab.push(node, self.folder / name, f"/usr/bin/{name}")
@@ -91,6 +95,16 @@ class Counted:
                 echo 1 >/proc/sys/net/ipv6/conf/default/disable_ipv6""",
             )
         return self._lab
+
+    def _steady_guest(self, lab: Lab) -> None:
+        build = shutil.copytree(HERE / "pause", self.folder / "pause", dirs_exist_ok=True)
+        make_modules(next(iter(lab.kernels().values())), build)
+        lab.run(
+            GUEST,
+            "cat >/tmp/pause.ko; insmod /tmp/pause.ko",
+            timeout=20,
+            input=(build / "pause.ko").read_bytes(),
+        )
 
     @property
     def _served(self) -> list[str]:

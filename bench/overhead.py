@@ -53,8 +53,12 @@ CASES = {
     "sampled": Case(_recorders(f"--sample {SAMPLE}"), followed=(0.3 / SAMPLE, 2 / SAMPLE)),
     "boundary": Case(_recorders("--points boundary")),
     "default": Case(tracers.recorders, (*MIX, "bulk")),
+    "keyed": Case(_recorders("--carry none")),
+    "always_on": Case(tracers.always_on, ("udp", "tcp")),
+    "untraced_no_sched": Case(_recorders("--no-sched"), followed=(0, 0), port=OTHER_PORT),
     "peer": Case(partial(tracers.peer, scheduler=True), (*MIX,)),
     "peer_untraced": Case(partial(tracers.peer, scheduler=False), (*MIX,), (0, 0), OTHER_PORT),
+    "peer_direct": Case(partial(tracers.peer, scheduler=True, direct=True)),
     "ftrace": Case(tracers.ftrace),
 }
 
@@ -76,10 +80,9 @@ def run_case(machine: Counted, name: str, kind: str) -> Result:
     # A tracer that missed its packets would look cheap. Each megabyte is at least 16 skbs.
     least, most = (share * traffic.trips * (16 if kind == "bulk" else 2) for share in case.followed)
     if seen.packets < least or (kind != "bulk" and seen.packets > most + BULK_PACKETS * traffic.after_bulk):
-        raise LabError(f"{name}, {kind}: {seen.packets} packets were followed, not {least:.0f} to {most:.0f}")
-    say(
-        f"{machine.config.hypervisor}, {name}, {kind}: {np.quantile(counts, 0.1):,.0f}; mean {counts.mean():,.0f}"
-    )
+        raise LabError(f"{name}, {kind}: followed {seen.packets}, not {least:.0f} to {most:.0f}")
+    tenth, mean = np.quantile(counts, 0.1), counts.mean()
+    say(f"{machine.config.hypervisor}, {name}, {kind}: {tenth:,.0f}; mean {mean:,.0f}")
     return Result(counts, seen)
 
 

@@ -4,6 +4,7 @@
  *
  * Attaches the programs of these groups, goes into the background, and prints its process id.
  * Writes their records every 25 ms until SIGTERM. If it has lost any, OUTPUT is removed.
+ * Records go one by one through a buffer, as a reader of libbpf's rings gets them, unless a GROUP is "direct".
  */
 #include <bpf/libbpf.h>
 #include <err.h>
@@ -25,10 +26,10 @@ static void stop(int number)
 	stopped = number;
 }
 
-static bool is_wanted(const struct bpf_program *program, char **groups)
+static bool is_wanted(const char *name, char **groups)
 {
 	for (; *groups; groups++)
-		if (!strncmp(bpf_program__name(program), *groups, strlen(*groups)))
+		if (!strncmp(name, *groups, strlen(*groups)))
 			return true;
 	return false;
 }
@@ -42,11 +43,11 @@ static const struct peer_state *attach(const char *path, char **groups)
 	if (!object)
 		err(EXIT_FAILURE, "%s", path);
 	bpf_object__for_each_program(program, object)
-		bpf_program__set_autoload(program, is_wanted(program, groups));
+		bpf_program__set_autoload(program, is_wanted(bpf_program__name(program), groups));
 	if (bpf_object__load(object))
 		err(EXIT_FAILURE, "cannot load %s", path);
 	bpf_object__for_each_program(program, object)
-		if (is_wanted(program, groups) && !bpf_program__attach(program))
+		if (is_wanted(bpf_program__name(program), groups) && !bpf_program__attach(program))
 			err(EXIT_FAILURE, "cannot attach %s", bpf_program__name(program));
 	state = mmap(NULL, sizeof(struct peer_state), PROT_READ, MAP_SHARED,
 		     bpf_object__find_map_fd_by_name(object, ".bss"), 0);
@@ -55,14 +56,22 @@ static const struct peer_state *attach(const char *path, char **groups)
 	return state;
 }
 
-/* Straight from the ring to the file. False if the programs have overtaken us. */
-static bool drain(const struct peer_state *state, int file)
+/* False if the programs have overtaken us. */
+static bool drain(const struct peer_state *state, int file, bool direct)
 {
+	static struct peer_record buffer[PEER_SLOTS];
 	static __u64 tail;
 	__u64 head = __atomic_load_n(&state->head, __ATOMIC_ACQUIRE);
 
 	if (head - tail > PEER_SLOTS)
 		return false;
+	if (!direct) {
+		size_t count = 0;
+
+		while (tail != head)
+			buffer[count++] = state->slots[tail++ % PEER_SLOTS];
+		return !count || write(file, buffer, count * sizeof(*buffer)) >= 0;
+	}
 	while (tail != head) {
 		size_t start = tail % PEER_SLOTS, count = head - tail;
 
@@ -95,7 +104,7 @@ int main(int argc, char **argv)
 	for (bool last = false; whole && !last;) {
 		last = stopped;
 		usleep(PAUSE_US);
-		whole = drain(state, file);
+		whole = drain(state, file, is_wanted("direct", argv + 3));
 	}
 	return whole ? EXIT_SUCCESS : unlink(argv[2]);
 }

@@ -1,15 +1,17 @@
 # SPDX-License-Identifier: MIT
-"""The tracers whose cost is counted. Each runs on both nodes while a block does, and fails if it lost anything."""
+"""The tracers whose cost is counted. Each runs on both nodes during a block, and fails if it lost any."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
 import timecapsule
 from bench.counted import HOST, PORT, Counted
 from timecapsule.analysis.formats.capture import read_capture
+from timecapsule.analysis.formats.points import Point
 from timecapsule.lab import LabError
 
 PEER_RECORD = np.dtype([("time", "<u8"), ("id", "<u8"), ("point", "<u4"), ("rest", "<u4", 3)])
@@ -58,29 +60,43 @@ def modules(machine: Counted) -> Iterator[Seen]:
 
 
 @contextmanager
-def recorders(machine: Counted, arguments: str = "") -> Iterator[Seen]:
-    """A run is about as short as the recorder's usual sleep, so it is woken often enough to do its share."""
+def _recording(machine: Counted, arguments: str, armed: bool) -> Iterator[tuple[Seen, list[Path]]]:
     lab, captures = machine.lab, [machine.folder / f"{node}.tcap" for node in machine.lab.nodes]
     with modules(machine) as seen:
         for node in lab.nodes:
-            arm = f"--arm {machine.device}" * (node == HOST)
-            command = f"recorder --force -o /tmp/output --daemon /tmp/pid --flush 25ms {arm} {arguments}"
+            arm = f"--arm {machine.device}" * (armed and node == HOST)
+            command = f"recorder --force -o /tmp/output --daemon /tmp/pid {arm} {arguments}"
             lab.run(node, f"{command} port {PORT} 2>/tmp/log || ! cat /tmp/log")
-        yield seen
+        yield seen, captures
         for node, path in zip(lab.nodes, captures, strict=True):
             lab.run(node, "kill $(cat /tmp/pid); while [ -e /tmp/pid ]; do sleep 0.05; done")
             if lost := read_capture(lab.pull(node, "/tmp/output", path)).statuses[-1]["records"]["lost"]:
                 raise LabError(f"{node} lost {lost} records, so the count would be too low")
             seen.written[_role(node)] = path.stat().st_size
+
+
+@contextmanager
+def recorders(machine: Counted, arguments: str = "") -> Iterator[Seen]:
+    """A run is about as short as the recorder's usual sleep, so it is woken often enough to do its share."""
+    with _recording(machine, f"--flush 25ms {arguments}", armed=True) as (seen, captures):
+        yield seen
     trace = timecapsule.load(captures)
     seen.packets, seen.stamps = int((trace.journeys["status"] == "complete").sum()), len(trace.stamps)
 
 
 @contextmanager
-def peer(machine: Counted, scheduler: bool) -> Iterator[Seen]:
+def always_on(machine: Counted) -> Iterator[Seen]:
+    with _recording(machine, "--always-on 1ms", armed=False) as (seen, captures):
+        yield seen
+    tables = (timecapsule.load(path).histograms for path in captures)
+    seen.packets = sum(int(table["count"][table["end"] == Point.SOCKET_READ].sum()) for table in tables)
+
+
+@contextmanager
+def peer(machine: Counted, scheduler: bool, direct: bool = False) -> Iterator[Seen]:
     lab, seen = machine.lab, Seen()
     for node in lab.nodes:
-        groups = f"all {machine.config.hypervisor}_{_role(node)}" + " sched" * scheduler
+        groups = f"all {machine.config.hypervisor}_{_role(node)}" + " sched" * scheduler + " direct" * direct
         start = (
             f"peer /usr/bin/peer.o /tmp/output {groups} >/tmp/pid 2>/tmp/log </dev/null || ! cat /tmp/log >&2"
         )
@@ -105,16 +121,17 @@ def ftrace(machine: Counted) -> Iterator[Seen]:
             node,
             f"""set -e; mountpoint -q {TRACEFS} || mount -t tracefs none {TRACEFS}; cd {TRACEFS}
             echo 32768 >buffer_size_kb
-            for each in {" ".join(FTRACE_FUNCTIONS + functions)}; do echo p:bench/$each $each; done >kprobe_events
+            for each in {" ".join(FTRACE_FUNCTIONS + functions)}; do
+                echo p:bench/$each $each
+            done >>kprobe_events
             echo {" ".join(FTRACE_EVENTS + events)} 'bench:*' >set_event""",
             timeout=200,
         )
     yield seen
     for node in lab.nodes:
-        stop = "cat kprobe_profile per_cpu/cpu0/stats; : >set_event; : >kprobe_events; echo 4 >buffer_size_kb"
-        said = dict(
-            line.split()[:2] for line in lab.run(node, f"cd {TRACEFS}; {stop}", timeout=200).splitlines()
-        )
+        stop = f"""cd {TRACEFS}; cat kprobe_profile per_cpu/cpu0/stats; : >set_event; echo 4 >buffer_size_kb
+            for each in $(ls events/bench | grep _); do echo -:bench/$each; done >>kprobe_events"""
+        said = dict(line.split()[:2] for line in lab.run(node, stop, timeout=200).splitlines())
         if said["overrun:"] != "0":
             raise LabError(f"ftrace lost events on {node}, so the count would be too low")
         seen.packets += int(said["skb_consume_udp"])
