@@ -50,7 +50,7 @@ static noinline void tc_leg_expect_pieces(struct tc_flight *flight, const struct
 			continue;
 		flight->pieces++;
 		tc_fingerprints_share(flight, key, packet->flow);
-		if (now)
+		if (now && !tc_is_always_on())
 			tc_ring_write(TC_RECORD_PART, packet->protocol, flight->id, now, part, packet->flow, key);
 	}
 }
@@ -198,7 +198,8 @@ struct tc_flight *tc_leg_fork(const struct sk_buff *skb, const struct tc_packet 
 	tc_fingerprints_follow(flight);
 	if (upcall)
 		flight->state = TC_FLIGHT_UPCALL;
-	tc_ring_write(TC_RECORD_FORK, 0, flight->id, now, 0, 0, id);
+	if (!tc_is_always_on())
+		tc_ring_write(TC_RECORD_FORK, 0, flight->id, now, 0, 0, id);
 	return flight;
 }
 
@@ -212,8 +213,10 @@ tc_rare struct tc_flight *tc_leg_find_forked(const struct sk_buff *skb)
 static noinline void tc_leg_rewrite(struct tc_flight *flight, const struct tc_packet *packet)
 {
 	flight->flow = packet->flow;
-	tc_name_flow(packet);
-	tc_ring_write(TC_RECORD_REWRITE, packet->protocol, flight->id, tc_now(), 0, packet->flow, packet->key);
+	if (!tc_is_always_on()) {
+		tc_name_flow(packet);
+		tc_ring_write(TC_RECORD_REWRITE, packet->protocol, flight->id, tc_now(), 0, packet->flow, packet->key);
+	}
 	if (flight->flags & (TC_LEG_GSO | TC_LEG_FRAGMENT) && !READ_ONCE(tc_settings.splits_rewritten))
 		WRITE_ONCE(tc_settings.splits_rewritten, true);
 }

@@ -288,13 +288,12 @@ static noinline void tc_transmit_traced(struct tc_flight *flight, struct sk_buff
 	if (unlikely(device->stamping))
 		tc_hardware_transmit(device, skb, flight->id);
 	tc_flight_log(flight, device->transmit_point, tc_now(), tc_thread(), 0, tc_stamp_detail(dev, 0));
-	if (tc_device_is_backend(device)) {
+	if (tc_device_is_backend(device))
 		tc_flight_joins_backend(device, skb, flight);
-	} else if (unlikely(flight->groups & TC_GROUP_FINE)) {
+	else if (unlikely(flight->groups & TC_GROUP_FINE))
 		tc_fine_sent(flight, skb);
-	} else {
+	else
 		tc_flight_finish(flight, skb);
-	}
 }
 
 static noinline void tc_transmit_piece(struct sk_buff *skb, const struct net_device *dev)

@@ -37,7 +37,7 @@ class AlwaysOn:
             ]
             for row in worst
         ]
-        lead = "From the kernel's histograms of the whole recording. A percentile is the end of its bucket."
+        lead = "From the kernel's histograms. A percentile is the end of its bucket."
         lead += f" The JSON report has all {len(self.segments):,}." * (len(self.segments) > _MOST_ROWS)
         head = ["segment", "VM", "count", "p50", "p99", "p99.9", "max"]
         return Section("All packets", [lead, Table(head, rows, range(2, 7), (5,))])
