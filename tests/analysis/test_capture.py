@@ -48,7 +48,7 @@ def test_a_damaged_block_is_left_out_and_counted(scene):
     [
         (b"", "empty"),
         (b"sockperf: == version #3.7 ==\n" * 9, "not a capture"),
-        (b"TCAPSULE\x02" + bytes(23), "format 2"),
+        (b"TCAPSULE\x03" + bytes(23), "format 3"),
         (b"TCAPSULE\x01" + bytes(900), "header is cut short or damaged"),
     ],
 )
