@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Usage: python -m bench [kvm] [xen] [analysis] [survey] [study] [recorder] [page]
+"""Usage: python -m bench [recorder] [kvm] [xen] [analysis] [survey] [study] [page]
 
 Measures those parts into out/bench.json: by default all but `page`, which needs the tests' browser. Parts
 that are left out keep their figures.
@@ -17,7 +17,7 @@ from timecapsule.errors import UserError
 
 TOP = Path(__file__).parent.parent
 OUTPUT = TOP / "out/bench.json"
-PARTS = ("kvm", "xen", "analysis", "survey", "study", "recorder")
+PARTS = ("recorder", "kvm", "xen", "analysis", "survey", "study")
 OTHERS: dict[str, Callable[[], dict[str, Any]]] = {
     "analysis": analysis.measure,
     "survey": survey.measure,
