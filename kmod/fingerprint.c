@@ -164,8 +164,14 @@ static void tc_splits_lapse(struct work_struct *work)
 
 static DECLARE_DEFERRABLE_WORK(tc_lapse_work, tc_splits_lapse);
 
+/* The last recording's entries may point into an in-flight table that has since been freed. */
 void tc_fingerprints_start(void)
 {
+	int cpu;
+
+	for_each_possible_cpu(cpu)
+		memset(per_cpu_ptr(tc_near, cpu), 0, TC_NEAR_FINGERPRINTS * sizeof(struct tc_fingerprint));
+	memset(tc_shared.start, 0, (size_t)tc_shared.count * PAGE_SIZE);
 	tc_splits.any = 0;
 	queue_delayed_work(system_power_efficient_wq, &tc_lapse_work, HZ);
 }

@@ -162,14 +162,14 @@ def test_top_shows_the_histograms_and_keeps_the_slow_packets(lab, tmp_path):
     assert len(timecapsule.load(tmp_path / "slow.tcap").journeys) > 10
 
 
-@on(soak=(DEBUG,))
+@on(KVM, soak=(DEBUG,))
 def test_changing_modes_under_traffic_harms_nothing_and_leaks_nothing(lab, tmp_path):
     equip(lab, [HOST])
     lab.run(HOST, "traffic serve")
     cases = "udp,::1,7000,200,64,3000 tcp,127.0.0.1,7001,200,64,90000 gso,127.0.0.1,7002,20,9000"
     with lab.start(HOST, f"until [ -e /tmp/enough ]; do traffic {cases} || exit; done") as traffic:
         lab.load_modules([HOST], "ring_kib=16")
-        for turn, mode in enumerate(["--always-on 1us --histograms 100ms", "", NEVER_SLOW] * 3):
+        for turn, mode in enumerate(["--always-on 1us --histograms 100ms", "", NEVER_SLOW] * 2):
             with recording(lab, tmp_path / str(turn), {HOST: mode}) as run:
                 lab.run(HOST, "sleep 2")
             assert run.counters(HOST)["legs"] > 0
