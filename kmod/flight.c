@@ -124,7 +124,7 @@ int tc_flight_reset(void)
 
 int tc_flight_init(void)
 {
-	return tc_flight_reset();
+	return tc_slots_init(&tc_flights, tc_sizes.flights, tc_flight_size(), TC_FLIGHT_LIFETIME);
 }
 
 void tc_flight_uninit(void)

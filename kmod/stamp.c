@@ -18,4 +18,3 @@ void tc_leg_stamp(u64 id, u8 point, u64 tsc, u32 thread, u32 count)
 {
 	tc_ring_write(TC_RECORD_STAMP, point, id, tsc, min_t(u32, count, U16_MAX), thread, 0);
 }
-EXPORT_SYMBOL_GPL(tc_leg_stamp);

@@ -72,8 +72,8 @@ static __always_inline void __tc_flight_stamp(struct tc_flight *flight, u8 point
 
 	if (!tc_flight_wants(flight, point))
 		return;
-	/* When the capsule's room is used up, its last slot keeps the newest stamp. */
 	if (!tc_is_always_on()) {
+		/* When the capsule's room is used up, its last slot keeps the newest stamp. */
 		slot = min(slot, TC_CAPSULE_STAMPS - 1);
 		flight->stamps[slot] = tc_stamp_pack(tc_flight_hop(flight), point, tsc);
 		flight->count = slot + 1;

@@ -16,10 +16,10 @@ u16 tc_tcp_transmit(const struct sk_buff *skb, const struct tc_packet *packet,
 void tc_tcp_segment(const struct sock *sk, const struct sk_buff *skb);
 /* A SYN or a reset has reached its socket. */
 void tc_tcp_control_arrived(struct tc_flight *flight, const struct sk_buff *skb);
-/* The socket's reader has been woken. */
 /* For a recording that is always on, which has no socket records. Needs interrupts off. */
 void __tc_tcp_stamp_send(struct tc_flight *flight, const struct sk_buff *skb, const struct tc_packet *packet,
 			 const struct tc_sender *sender);
+/* The socket's reader has been woken. */
 void tc_tcp_woken(const struct sock *sk, u32 thread);
 
 #endif
