@@ -95,6 +95,13 @@ static __always_inline void tc_flight_finish(struct tc_flight *flight, const voi
 		tc_flight_end(flight, key);
 }
 
+/* Always on: the leg goes on after its skb, and waits with this owner. */
+static __always_inline void tc_flight_pass(struct tc_flight *flight, const void *key, const void *owner)
+{
+	tc_held_pass(flight->held, owner);
+	tc_flight_end(flight, key);
+}
+
 /* An offset up to skb_end_offset() is safe to read a word at: the shared info follows. */
 static inline void tc_flight_locate(struct tc_flight *flight, const struct sk_buff *skb,
 				    const struct tc_packet *packet)

@@ -30,7 +30,9 @@ void tc_socket_record(u8 point, u32 flow, u32 seq, u32 length, u64 tsc, u32 thre
 void tc_stream_advance(u8 point, u32 flow, u32 *from, u32 to, u32 thread)
 {
 	if (after(to, *from)) {
-		tc_socket_record(point, flow, *from, to - *from, tc_now(), thread);
+		/* The TSC is dear to read. */
+		if (!tc_is_always_on())
+			tc_socket_record(point, flow, *from, to - *from, tc_now(), thread);
 		*from = to;
 	}
 }

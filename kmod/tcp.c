@@ -185,8 +185,7 @@ __always_inline void tc_tcp_segment(const struct sock *sk, const struct sk_buff 
 		if (after(cb->end_seq, tp->rcv_nxt)) {
 			if (tc_is_always_on() && stream && !stream->unread.leg) {
 				stream->unread = (struct tc_unread){ flight->id, cb->end_seq };
-				tc_held_pass(flight->held, sk);
-				tc_flight_end(flight, skb);
+				tc_flight_pass(flight, skb, sk);
 			} else {
 				tc_flight_finish(flight, skb);
 			}

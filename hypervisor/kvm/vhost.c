@@ -103,12 +103,10 @@ static noinline void tc_dequeue_traced(struct tc_device *device, const struct sk
 	}
 	tc_flight_taken(device, skb, flight, TC_POINT_VHOST_DEQUEUE, now);
 	tc_tally_add(tc_device_taken(device, skb), skb);
-	if (tc_is_always_on() && worker && worker->batch.count == 1) {
-		tc_held_pass(flight->held, &worker->batch);
-		tc_flight_end(flight, skb);
-	} else {
+	if (tc_is_always_on() && worker && worker->batch.count == 1)
+		tc_flight_pass(flight, skb, &worker->batch);
+	else
 		tc_flight_finish(flight, skb);
-	}
 }
 
 /* Fires for every socket's skbs, whose dev may hold anything. */
