@@ -144,17 +144,18 @@ def test_guests_come_and_go(busy_lab, tmp_path):
 @pytest.mark.timeout(7200)
 def test_devices_and_cpus_come_and_go(busy_lab, tmp_path):
     lab = busy_lab
-    start_recorder(lab, HOST, f"{ARM} --points fine")
     cpu = "/sys/devices/system/cpu/cpu1/online"
     replug = f"set -e; for round in 1 2 3 4; do echo 0 >{cpu}; sleep 1; echo 1 >{cpu}; sleep 1; done"
-    with lab.start(HOST, f"for round in 1 2 3 4; do {DEVICES}; done >/dev/null") as churn:
-        lab.run(HOST, replug, timeout=600)
-        churn.communicate(timeout=600)
-    stop_recorder(lab, HOST)
-    capture = pulled(lab, tmp_path)
-    assert capture.finished
-    assert {block.cpu for block in capture.blocks} == {0, 1}
-    assert capture.statuses[-1]["hits"]["vhost.dequeue"] > 0
+    for mode in ("--always-on 1us --histograms 1s", f"{ARM} --points fine"):
+        start_recorder(lab, HOST, mode)
+        with lab.start(HOST, f"for round in 1 2 3 4; do {DEVICES}; done >/dev/null") as churn:
+            lab.run(HOST, replug, timeout=600)
+            churn.communicate(timeout=600)
+        stop_recorder(lab, HOST)
+        capture = pulled(lab, tmp_path)
+        assert capture.finished
+        assert {block.cpu for block in capture.blocks} == {0, 1}
+        assert capture.statuses[-1]["hits"]["vhost.dequeue"] > 0
     # A CPU that is away as a recording starts has a ring when it comes back.
     lab.run(HOST, f"{UNLOAD}; echo 0 >{cpu}; {LOAD.format('always_lift=1')}")
     start_recorder(lab, HOST, ARM)
