@@ -206,7 +206,7 @@ static inline __u64 tc_bound_ns(unsigned int bucket)
 
 /* One CPU's histogram of one segment, for one VM. */
 struct tc_row {
-	__u64 key;		/* the ifindex of the VM's device or 0, << 16 | first point << 8 | second point */
+	__u64 key;		/* the number of the VM's device or 0, << 16 | first point << 8 | second point */
 	__u64 sum;		/* these two in ticks */
 	__u64 max;
 	__u32 counts[TC_BOUNDS + 1];

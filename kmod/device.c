@@ -14,6 +14,18 @@
 struct hlist_head tc_devices[1 << TC_DEVICE_BITS];
 EXPORT_SYMBOL_GPL(tc_devices);
 
+/* The recorder's namespace, which is only compared, and how many backends there have been in others. */
+static const struct net *tc_home;
+static u32 tc_foreign;
+
+/* Where each VM has a namespace, as with KubeVirt, all their taps have the same ifindex. No ifindex has the top bit. */
+static u32 tc_device_number(const struct tc_device *device)
+{
+	if (!tc_device_is_backend(device) || net_eq(dev_net(device->dev), tc_home))
+		return device->dev->ifindex;
+	return BIT(31) | tc_foreign++;
+}
+
 static int tc_device_add(const struct net_device *dev)
 {
 	struct tc_device found = {
@@ -29,6 +41,7 @@ static int tc_device_add(const struct net_device *dev)
 		found.transmit_point = TC_POINT_NIC_TRANSMIT;
 		found.received = tc_nic_received;
 	}
+	found.number = tc_device_number(&found);
 	found.room = min(found.room, tc_settings.carry);
 	device = kzalloc(struct_size(device, taken, tc_device_is_backend(&found) ? TC_DEVICE_QUEUES : 0),
 			 GFP_KERNEL);
@@ -82,9 +95,12 @@ static int tc_device_arm(u32 ifindex, u32 room)
 
 int tc_devices_start(const struct tc_config *config)
 {
-	/* This replays a register for every device, and unregistering the opposite. */
-	int i, err = register_netdevice_notifier(&tc_device_notifier);
+	int i, err;
 
+	tc_home = current->nsproxy->net_ns;
+	tc_foreign = 0;
+	/* This replays a register for every device, and unregistering the opposite. */
+	err = register_netdevice_notifier(&tc_device_notifier);
 	if (err)
 		return err;
 	rtnl_lock();
@@ -108,14 +124,14 @@ void tc_devices_show(struct seq_file *file)
 	const struct tc_device *device;
 	unsigned int i;
 
-	seq_puts(file, "#      name            ifindex netns      kind     room mac\n");
+	seq_puts(file, "#      name            ifindex netns      kind     room mac               number\n");
 	rtnl_lock();
 	hash_for_each(tc_devices, i, device, node) {
 		const struct net_device *dev = device->dev;
 
-		seq_printf(file, "device %-15s %-7d %-10u %-8s %-4s %pM\n", dev->name, dev->ifindex,
+		seq_printf(file, "device %-15s %-7d %-10u %-8s %-4s %pM %u\n", dev->name, dev->ifindex,
 			   dev_net(dev)->ns.inum, kinds[device->kind], rooms[device->room],
-			   dev->dev_addr);
+			   dev->dev_addr, device->number);
 	}
 	rtnl_unlock();
 }

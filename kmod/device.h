@@ -37,6 +37,7 @@ struct tc_device {
 	 * Returns what was ahead of the packet.
 	 */
 	struct tc_tally (*received)(const struct sk_buff *skb, struct tc_flight *flight);
+	u32 number;		/* in stamps and histograms */
 	u16 frame_limit;	/* a frame within this size must stay within it */
 	u8 kind;
 	u8 room;
@@ -99,7 +100,7 @@ static __always_inline void tc_flight_joins_backend(struct tc_device *device, co
 	flight->taken = *tc_device_taken(device, skb);
 	flight->state = TC_FLIGHT_BACKEND;
 	if (tc_is_always_on())
-		tc_held_goes_to(flight->held, device->dev->ifindex);
+		tc_held_goes_to(flight->held, device->number);
 }
 
 /* A backend passes a traced skb to its guest. Call this before adding it to the tally. */
@@ -109,7 +110,7 @@ static __always_inline void tc_flight_taken(struct tc_device *device, const stru
 	const struct tc_tally *taken = tc_device_taken(device, skb);
 
 	tc_flight_log(flight, point, tsc, tc_thread(), taken->packets - flight->taken.packets,
-		      tc_stamp_detail(device->dev, taken->bytes - flight->taken.bytes));
+		      tc_stamp_detail(device->number, taken->bytes - flight->taken.bytes));
 }
 
 /* As with kTLS, which the NIC encrypts by the socket's keys. */

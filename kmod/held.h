@@ -31,7 +31,7 @@ struct tc_held_stamp {
 struct tc_held_leg {
 	struct tc_record begin;
 	struct tc_tuple tuple;
-	u32 from_vm, to_vm;	/* the ifindex of a backend's device, or 0 */
+	u32 from_vm, to_vm;	/* the number of a backend's device, or 0 */
 	u8 count;
 	u8 counted;		/* the segments that end before this stamp are in the histograms */
 	u8 written;		/* the stamps before this one are in the ring */

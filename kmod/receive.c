@@ -93,9 +93,9 @@ static __always_inline void tc_receive_parsed(struct sk_buff *skb, struct tc_dev
 	if (flight) {
 		ahead = device->received(skb, flight);
 		if (tc_is_always_on())
-			tc_held_entered(flight->held, ahead.packets, tc_device_is_backend(device) ? skb->dev->ifindex : 0);
+			tc_held_entered(flight->held, ahead.packets, tc_device_is_backend(device) ? device->number : 0);
 		__tc_flight_stamp(flight, device->receive_point, now, tc_thread(), ahead.packets,
-				  tc_stamp_detail(skb->dev, ahead.bytes));
+				  tc_stamp_detail(device->number, ahead.bytes));
 		__tc_busy_received();
 	} else {
 		tc_receive_untraced(skb, device);
@@ -146,7 +146,7 @@ static noinline void tc_receive_inner(struct sk_buff *skb, struct tc_device *dev
 		flight = tc_leg_fork(skb, &packet, now);
 	if (flight) {
 		flight->state = TC_FLIGHT_MOVING;
-		tc_flight_stamp(flight, TC_POINT_DEVICE_RECEIVE, now, tc_thread(), 0, tc_stamp_detail(skb->dev, 0));
+		tc_flight_stamp(flight, TC_POINT_DEVICE_RECEIVE, now, tc_thread(), 0, tc_stamp_detail(skb->dev->ifindex, 0));
 		return;
 	}
 	if (!tc_verdict_matches(verdict, skb, &packet))

@@ -30,9 +30,9 @@ static inline void tc_flight_stamp_now(struct tc_flight *flight, u8 point)
 }
 
 /* A stamp's c: the device, and the bytes that were ahead of the packet there. */
-static inline u64 tc_stamp_detail(const struct net_device *dev, u32 bytes)
+static inline u64 tc_stamp_detail(u32 device, u32 bytes)
 {
-	return (u64)bytes << 32 | (u32)dev->ifindex;
+	return (u64)bytes << 32 | device;
 }
 
 static __always_inline bool tc_flight_wants(const struct tc_flight *flight, u8 point)

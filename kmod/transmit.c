@@ -100,7 +100,8 @@ static __always_inline void __tc_stamp_enqueue(struct tc_flight *flight, const s
 	} else if (device->kind == TC_VIRTUAL && !first) {
 		return;
 	}
-	__tc_flight_stamp(flight, TC_POINT_QDISC_ENQUEUE, now, tc_thread(), packets, tc_stamp_detail(skb->dev, bytes));
+	__tc_flight_stamp(flight, TC_POINT_QDISC_ENQUEUE, now, tc_thread(), packets,
+			  tc_stamp_detail(skb->dev->ifindex, bytes));
 }
 
 /* The packet has been identified. */
@@ -281,13 +282,13 @@ static noinline void tc_transmit_traced(struct tc_flight *flight, struct sk_buff
 	if (tc_passes_on(device)) {
 		if (!tc_qdisc_of(dev, skb)->enqueue)
 			return;
-		tc_flight_stamp(flight, TC_POINT_DEVICE_TRANSMIT, tc_now(), tc_thread(), 0, tc_stamp_detail(dev, 0));
+		tc_flight_stamp(flight, TC_POINT_DEVICE_TRANSMIT, tc_now(), tc_thread(), 0, tc_stamp_detail(device->number, 0));
 		tc_fingerprints_follow(flight);
 		return;
 	}
 	if (unlikely(device->stamping))
 		tc_hardware_transmit(device, skb, flight->id);
-	tc_flight_log(flight, device->transmit_point, tc_now(), tc_thread(), 0, tc_stamp_detail(dev, 0));
+	tc_flight_log(flight, device->transmit_point, tc_now(), tc_thread(), 0, tc_stamp_detail(device->number, 0));
 	if (tc_device_is_backend(device))
 		tc_flight_joins_backend(device, skb, flight);
 	else if (unlikely(flight->groups & TC_GROUP_FINE))

@@ -17,7 +17,7 @@
 
 enum { POINT_NUMBER = 1, POINT_NAME, POINT_GROUP, POINT_KIND, POINT_LAYER, POINT_ACROSS, POINT_STATE };
 enum { HOOK_NAME = 1, HOOK_KIND, HOOK_MODULE, HOOK_TAKES, HOOK_HEADERS, HOOK_NEED, HOOK_STATE };
-enum { DEVICE_NAME = 1, DEVICE_IFINDEX, DEVICE_NETNS, DEVICE_KIND, DEVICE_ROOM, DEVICE_MAC };
+enum { DEVICE_NAME = 1, DEVICE_IFINDEX, DEVICE_NETNS, DEVICE_KIND, DEVICE_ROOM, DEVICE_MAC, DEVICE_NUMBER };
 
 struct line {
 	const char *word[WORDS];
@@ -69,10 +69,16 @@ bool status_ring(unsigned int index, unsigned int *cpu, uint64_t *size)
 	return false;
 }
 
-bool status_has_device(uint64_t ifindex)
+/* Modules of an earlier release have no such column. */
+static uint64_t device_number(const struct line *line)
+{
+	return number(line, DEVICE_NUMBER) ?: number(line, DEVICE_IFINDEX);
+}
+
+bool status_has_device(uint64_t wanted)
 {
 	each_line(line, "device")
-		if (number(line, DEVICE_IFINDEX) == ifindex)
+		if (device_number(line) == wanted)
 			return true;
 	return false;
 }
@@ -160,6 +166,8 @@ void status_json_devices(FILE *out)
 		json_field(out, "mac", line->word[DEVICE_MAC]);
 		if (!strcmp(line->word[DEVICE_KIND], "nic"))
 			fprintf(out, "\"rx_usecs\": %u, ", coalescing_us(line->word[DEVICE_NAME], number(line, DEVICE_IFINDEX)));
+		if (device_number(line) != number(line, DEVICE_IFINDEX))
+			fprintf(out, "\"number\": %lu, ", device_number(line));
 		fprintf(out, "\"ifindex\": %lu, \"netns\": %lu}", number(line, DEVICE_IFINDEX),
 			number(line, DEVICE_NETNS));
 		separator = ", ";

@@ -20,7 +20,7 @@ void status_read(void);
 uint64_t status_number(const char *key);
 bool status_ring(unsigned int index, unsigned int *cpu, uint64_t *size);
 bool status_hook(unsigned int index, struct hook_line *hook);
-bool status_has_device(uint64_t ifindex);
+bool status_has_device(uint64_t number);
 void status_report_missing(void);
 void status_list_points(void);
 void status_json_points(FILE *out);

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "json.h"
@@ -43,6 +44,16 @@ static void name_json(FILE *out, int pid)
 	}
 	json_field(out, "name", name);
 	free(words);
+	free(path);
+}
+
+static void namespace_json(FILE *out, int pid)
+{
+	char *path = text("/proc/%d/ns/net", pid);
+	struct stat file;
+
+	if (!stat(path, &file))
+		fprintf(out, "\"netns\": %lu, ", file.st_ino);
 	free(path);
 }
 
@@ -143,6 +154,7 @@ void vms_json(FILE *out)
 			continue;
 		fprintf(out, "%s{\"pid\": %d, ", last ? ", " : "", pid);
 		name_json(out, pid);
+		namespace_json(out, pid);
 		taps_json(out, pid);
 		vcpus_json(out, pid);
 		fputc('}', out);

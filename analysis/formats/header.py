@@ -42,6 +42,8 @@ class PointRow(_Document):
 class Device(_Document):
     ifindex: Id
     name: str
+    number: NotRequired[Id]
+    netns: NotRequired[Id]
     kind: NotRequired[str]
     rx_usecs: NotRequired[Id]
 
@@ -65,6 +67,7 @@ class Vcpu(_Document):
 class Vm(_Document, total=False):
     pid: Id
     name: str
+    netns: Id
     taps: list[str]
     vcpus: list[Vcpu]
 

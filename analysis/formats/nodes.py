@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from timecapsule.analysis.formats.backends import Backends, number_of
 from timecapsule.analysis.formats.capture import Block, Capture, read_block
 from timecapsule.analysis.formats.header import Device, Status, Tables, Vm
 from timecapsule.analysis.formats.nicclock import NicClock
@@ -223,36 +224,25 @@ class Node:
         return self.host or self.listed_host or f"{self.name}'s host"
 
     @cached_property
-    def _backends(self) -> dict[int, str]:
-        """Other namespaces use the same numbers, so a tap or vif has the first claim to one."""
-        inner = [each for each in self._devices if each.get("kind") in ("tap", "macvtap", "vif")]
-        return self.devices | {each["ifindex"]: each["name"] for each in inner}
+    def _backends(self) -> Backends:
+        return Backends(self._devices, self.vms)
 
-    def domain_behind(self, ifindex: int) -> int | None:
-        vif = re.match(r"vif(\d{1,5})\.", self._backends.get(ifindex, ""))
-        return int(vif[1]) if vif else None
+    def domain_behind(self, device: int) -> int | None:
+        return self._backends.domain(device)
 
-    def _vms_on(self, ifindex: int) -> list[Vm]:
-        return [vm for vm in self.vms if self._backends.get(ifindex) in vm.get("taps", ())]
+    def vcpu_threads(self, device: int) -> list[int]:
+        vcpus = (vcpu for vm in self._backends.vms(device) for vcpu in vm.get("vcpus", []))
+        return sorted({vcpu["tid"] for vcpu in vcpus if "tid" in vcpu})
 
-    def vcpu_threads(self, ifindex: int) -> list[int]:
-        return sorted(
-            {vcpu["tid"] for vm in self._vms_on(ifindex) for vcpu in vm.get("vcpus", []) if "tid" in vcpu}
-        )
-
-    def vm_behind(self, ifindex: int) -> str:
-        """The name of the VM that a tap or vif leads to, or else the best that we have."""
-        device = self._backends.get(ifindex, f"device {ifindex}")
-        name = next((vm.get("name") for vm in self._vms_on(ifindex)), None)
-        if (domain := self.domain_behind(ifindex)) is not None:
-            name = f"domain {domain}"
-        return self.vm_names.get(name or device) or name or device
+    def vm_behind(self, device: int) -> str:
+        name = self._backends.name(device)
+        return self.vm_names.get(name) or name
 
     @cached_property
     def guests(self) -> list[str]:
         """The names of this host's VMs."""
         names = [self.vm_names.get(vm["name"], vm["name"]) for vm in self.vms if vm.get("name")]
-        vifs = (each["ifindex"] for each in self._devices if each.get("kind") == "vif")
+        vifs = (number_of(each) for each in self._devices if each.get("kind") == "vif")
         return list(dict.fromkeys([*names, *map(self.vm_behind, vifs)]))
 
     @property

@@ -83,7 +83,7 @@ static void tc_on_macvtap_enqueue(const struct tc_hook *hook, const struct pt_re
 
 	if (!flight || !device || device->kind != TC_MACVTAP)
 		return;
-	tc_flight_stamp(flight, TC_POINT_TAP_ENQUEUE, tc_now(), tc_thread(), 0, tc_stamp_detail(skb->dev, 0));
+	tc_flight_stamp(flight, TC_POINT_TAP_ENQUEUE, tc_now(), tc_thread(), 0, tc_stamp_detail(device->number, 0));
 	tc_flight_joins_backend(device, skb, flight);
 }
 

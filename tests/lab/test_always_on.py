@@ -9,8 +9,9 @@ import pytest
 import timecapsule
 from tests.support import cli
 from tests.support.lab import KVM, KVM_612, XEN, on
-from tests.support.tracing import DEBUG, SINK, equip, our_allocations, recording, restore
+from tests.support.tracing import DEBUG, KASAN, SINK, equip, our_allocations, recording, restore
 from timecapsule.analysis.formats.capture import read_capture
+from timecapsule.lab import LabConfig
 
 HOST, GUEST = "host-a", "guest-a"
 NEVER_SLOW = "--always-on 1h"
@@ -88,6 +89,31 @@ def test_every_packet_is_counted_under_its_vm_and_none_is_written(lab, used_node
     lab.unload_modules(used_nodes)
 
 
+@pytest.mark.soak
+def test_vms_whose_taps_are_alike_but_for_their_namespace_are_told_apart(scratch_lab, tmp_path):
+    """A QEMU whose tap has no NIC reads each packet, and drops it."""
+    lab, sent = scratch_lab, {"web": 7, "db": 12}
+    equip(lab, [HOST])
+    lab.load_modules([HOST])
+    qemu = "qemu-system-x86_64 -accel kvm -M microvm -m 8 -S -nodefaults -display none -daemonize"
+    tap = "-netdev tap,id=n,ifname=tap0,script=no,downscript=no"
+    links = "link set tap0 up\naddress add 10.9.0.1/24 dev tap0\n"
+    links += "neighbour add 10.9.0.2 lladdr 52:54:00:09:00:02 dev tap0"
+    for name in sent:
+        start = f"ip netns add {name}; ip netns exec {name} {qemu} -name {name} {tap} </dev/null"
+        lab.run(HOST, f"set -e; {start}; ip -n {name} -batch -", input=links.encode(), timeout=120)
+    runs = {}
+    for mode in ("", NEVER_SLOW):
+        with recording(lab, tmp_path / str(len(runs)), {HOST: mode}, f"port {SINK}") as runs[mode]:
+            for name, count in sent.items():
+                send = f"for n in {{1..{count}}}; do echo $n >/dev/udp/10.9.0.2/{SINK}; done; sleep 1"
+                lab.run(HOST, f"ip netns exec {name} bash -c '{send}'")
+    vms = report(runs[""].path(HOST))["vms"]
+    assert {vm["name"]: sum(way["count"] for way in vm["directions"]) for vm in vms} == sent
+    counted = counts(runs[NEVER_SLOW].path(HOST))
+    assert {name: counted[name, "tap.enqueue", "vhost.dequeue"] for name in sent} == sent
+
+
 def test_slow_packets_of_both_protocols_are_written_whole(served, tmp_path):
     with recording(served, tmp_path, {HOST: "--always-on 200ms"}, "port 7100") as run:
         served.run(HOST, "python3 -S -", input=LATE_READS.encode(), timeout=120)
@@ -162,7 +188,7 @@ def test_top_shows_the_histograms_and_keeps_the_slow_packets(lab, tmp_path):
     assert len(timecapsule.load(tmp_path / "slow.tcap").journeys) > 10
 
 
-@on(KVM, soak=(DEBUG,))
+@on(KVM, soak=(DEBUG, LabConfig(kernel="rt"), KASAN))
 def test_changing_modes_under_traffic_harms_nothing_and_leaks_nothing(lab, tmp_path):
     equip(lab, [HOST])
     lab.run(HOST, "traffic serve")
