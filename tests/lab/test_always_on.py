@@ -109,7 +109,7 @@ def test_vms_whose_taps_are_alike_but_for_their_namespace_are_told_apart(scratch
                 send = f"for n in {{1..{count}}}; do echo $n >/dev/udp/10.9.0.2/{SINK}; done; sleep 1"
                 lab.run(HOST, f"ip netns exec {name} bash -c '{send}'")
     vms = report(runs[""].path(HOST))["vms"]
-    assert {vm["name"]: sum(way["count"] for way in vm["directions"]) for vm in vms} == sent
+    assert {vm["name"]: sum(way["count"] for way in vm["directions"]) for vm in vms} == sent | {GUEST: 0}
     counted = counts(runs[NEVER_SLOW].path(HOST))
     assert {name: counted[name, "tap.enqueue", "vhost.dequeue"] for name in sent} == sent
 
