@@ -90,7 +90,7 @@ def used_nodes() -> list[str] | None:
 
 @pytest.fixture
 def equipped_lab(lab: Lab, used_nodes: list[str] | None, request: pytest.FixtureRequest) -> Iterator[Lab]:
-    """The shared KVM lab with `traffic` and `recorder` on its nodes. Its network is put back afterwards."""
+    """The shared lab with `traffic` and `recorder` on its nodes. Its network is put back afterwards."""
     failures = request.session.testsfailed
     equip(lab, used_nodes)
     yield lab

@@ -24,7 +24,7 @@ def test_unloading_node_by_node_in_mid_run(lab, tmp_path):
         background(lab, "guest-b", f"{program} serve {place}", ready="listening"),
         lab.start("guest-a", f"{program} send {place} 0 8 63 64 87 600 1230 1472 4000") as client,
     ):
-        assert client.stdout.readline() == "sending\n"
+        assert client.stdout.readline() == "sending\n", client.communicate(timeout=60)[1]
         # With only guest-a left, its capsules cross both hosts as padding.
         for gone in (["guest-b"], ["host-a", "host-b"]):
             lab.unload_modules(gone)

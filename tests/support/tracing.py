@@ -53,6 +53,11 @@ def equip(lab, nodes=None):
     lab.each(one, nodes)
 
 
+def guest_port(lab, host):
+    """Shell text for the device that leads to a host's guest."""
+    return "$(ls /sys/class/net | grep '^vif.*0$')" if lab.config.hypervisor == "xen" else f"tap-{host[-1]}"
+
+
 def restore(lab, nodes=None):
     """Undo what a test of ours may have done, which is far quicker than a new lab."""
     script = """busybox killall -q -CONT recorder
@@ -64,7 +69,9 @@ def restore(lab, nodes=None):
         [ ! -d /sys/module/openvswitch ] || { sleep 0.5; ovs-dpctl del-dp ovs-system; }
         echo 0 | tee /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding
         echo 0 >/sys/class/net/eth0/gro_flush_timeout
-        ip -force -batch -; ! [ -d /sys/module/timecapsule ]"""
+        ip -force -batch -
+        for port in $ports; do ip link set $port master br0 up; done
+        ! [ -d /sys/module/timecapsule ]"""
 
     def one(name):
         node = find_node(name)
@@ -73,13 +80,13 @@ def restore(lab, nodes=None):
         if not node.slot:
             lines += [f"link del {link}" for link in ("virbr0", "vx", "eth0.7", "bond0")]
             lines += [f"link add br0 address 52:54:00:00:00:0{node.number} type bridge mcast_snooping 0"]
-            lines += [f"link set {port} master br0 up" for port in ("eth0", f"tap-{node.side}")]
         lines += ["address flush dev eth0 scope global", f"link set {device} mtu 1500 up"]
         lines += ["route del fd00::/8", "neighbour flush dev eth0"]
         lines += [f"address add {lab.address(name)}/24 dev {device}"]
         lines += [f"address add {lab.address(name, ipv6=True)}/64 dev {device} nodad"]
-        qdiscs = f"for link in eth0 tap-{node.side}; do tc qdisc del dev $link root; done"
-        lab.run(name, f"{qdiscs}; {script}", input="\n".join(lines).encode())
+        ports = "" if node.slot else f"eth0 {guest_port(lab, name)}"
+        qdiscs = "for link in ${ports:-eth0}; do tc qdisc del dev $link root; done"
+        lab.run(name, f'ports="{ports}"; {qdiscs}; {script}', input="\n".join(lines).encode())
 
     lab.each(one, nodes)
 
@@ -112,8 +119,7 @@ def armed(lab, node, devices=None):
     """The arguments that let capsules through a host."""
     if not node.startswith("host"):
         return ""
-    guest = "$(ls /sys/class/net | grep '^vif.*0$')" if lab.config.hypervisor == "xen" else f"tap-{node[-1]}"
-    return " ".join(f"--arm {device}" for device in devices or (guest, "eth0"))
+    return " ".join(f"--arm {device}" for device in devices or (guest_port(lab, node), "eth0"))
 
 
 def everywhere(lab, arguments=""):
