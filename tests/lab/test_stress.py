@@ -132,6 +132,8 @@ def test_guests_come_and_go(busy_lab, tmp_path):
     lab.start_guest("guest-a2")
     lab.run("guest-a2", "ping -c 3 10.0.0.11")
     flood = lab.start(HOST, "ping -qf -w 20 10.0.0.21")
+    while status(lab, HOST)["icmp.receive"] < 10:  # or the guest may be gone before the flood begins
+        assert flood.poll() is None, flood.communicate()
     lab.stop_guest("guest-a2")
     flood.communicate(timeout=60)
     stop_recorder(lab, HOST)
