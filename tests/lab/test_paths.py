@@ -124,7 +124,7 @@ def test_path(equipped_lab, labs, route, tmp_path):
     else:
         run.assert_complete()
         ends = (journeys.status == "complete") | run.refused
-    whole = journeys[ends & (stamps.node.nunique() == len(traced))]
+    whole = journeys.loc[ends & (stamps.node.nunique() == len(traced))]
     assert len(whole) >= 0.99 * len(journeys)
     assert_carriage(route, whole[~run.refused[whole.index]])
     assert set(route.points) <= set(run.trace.stamps.point)
