@@ -20,19 +20,29 @@ struct tc_stream *tc_stream_add(const struct sock *sk, u32 out_flow, u32 in_flow
 	return stream;
 }
 
+static __always_inline bool tc_socket_wanted(u8 point, u32 seq, u32 length)
+{
+	return !tc_is_always_on() && tc_settings.groups & tc_point_groups[point] && (s32)length > 0 &&
+	       tc_sample_range(seq, length);
+}
+
+static void tc_socket_write(u8 point, u32 flow, u32 seq, u32 length, u64 tsc, u32 thread)
+{
+	tc_ring_write(TC_RECORD_SOCKET, point, thread, tsc, 0, flow, (u64)length << 32 | seq);
+}
+
 void tc_socket_record(u8 point, u32 flow, u32 seq, u32 length, u64 tsc, u32 thread)
 {
-	if (!tc_is_always_on() && tc_settings.groups & tc_point_groups[point] && (s32)length > 0 &&
-	    tc_sample_range(seq, length))
-		tc_ring_write(TC_RECORD_SOCKET, point, thread, tsc, 0, flow, (u64)length << 32 | seq);
+	if (tc_socket_wanted(point, seq, length))
+		tc_socket_write(point, flow, seq, length, tsc, thread);
 }
 
 void tc_stream_advance(u8 point, u32 flow, u32 *from, u32 to, u32 thread)
 {
 	if (after(to, *from)) {
-		/* The TSC is dear to read. */
-		if (!tc_is_always_on())
-			tc_socket_record(point, flow, *from, to - *from, tc_now(), thread);
+		/* Asked first, because the TSC is dear to read. */
+		if (tc_socket_wanted(point, *from, to - *from))
+			tc_socket_write(point, flow, *from, to - *from, tc_now(), thread);
 		*from = to;
 	}
 }
