@@ -19,15 +19,17 @@ class Backends:
         self._devices = {number_of(each): each for each in devices}
         self._namespaces = defaultdict[str, set[int | None]](set)
         """Of the backends, by their name."""
-        first: dict[int, Device] = {}
+        by_number = defaultdict[int, list[Device]](list)
         for each in devices:
             if each.get("kind") in ("tap", "macvtap", "vif"):
-                number = number_of(each)
                 self._namespaces[each["name"]].add(each.get("netns"))
-                # Without numbers of their own, the taps of several namespaces cannot be told apart.
-                if first.setdefault(number, each).get("netns") != each.get("netns"):
-                    first[number] = each = {"ifindex": number, "name": f"taps with ifindex {number}"}
-                self._devices[number] = each
+                by_number[number_of(each)].append(each)
+        for number, backends in by_number.items():
+            # Without numbers of their own, the taps of several namespaces cannot be told apart.
+            if len({each.get("netns") for each in backends}) > 1:
+                self._devices[number] = {"ifindex": number, "name": f"taps with ifindex {number}"}
+            else:
+                self._devices[number] = backends[-1]
 
     def _device(self, number: int) -> Device:
         return self._devices.get(number, {"ifindex": number, "name": f"device {number}"})
