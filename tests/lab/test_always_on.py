@@ -195,7 +195,7 @@ def test_changing_modes_under_traffic_harms_nothing_and_leaks_nothing(lab, tmp_p
     cases = "udp,::1,7000,200,64,3000 tcp,127.0.0.1,7001,200,64,90000 gso,127.0.0.1,7002,20,9000"
     with lab.start(HOST, f"until [ -e /tmp/enough ]; do traffic {cases} || exit; done") as traffic:
         lab.load_modules([HOST], "ring_kib=16")
-        for turn, mode in enumerate(["--always-on 1us --histograms 100ms", "", NEVER_SLOW] * 2):
+        for turn, mode in enumerate(["--always-on 1us --histograms 100ms", "", NEVER_SLOW] * 3):
             with recording(lab, tmp_path / str(turn), {HOST: mode}) as run:
                 lab.run(HOST, "sleep 2")
             assert run.counters(HOST)["legs"] > 0

@@ -85,7 +85,7 @@ def restore(lab, nodes=None):
         lines += [f"address add {lab.address(name)}/24 dev {device}"]
         lines += [f"address add {lab.address(name, ipv6=True)}/64 dev {device} nodad"]
         ports = "" if node.slot else f"eth0 {guest_port(lab, name)}"
-        qdiscs = "for link in ${ports:-eth0}; do tc qdisc del dev $link root; done"
+        qdiscs = f"for link in {ports or 'eth0'}; do tc qdisc del dev $link root; done"
         lab.run(name, f'ports="{ports}"; {qdiscs}; {script}', input="\n".join(lines).encode())
 
     lab.each(one, nodes)
