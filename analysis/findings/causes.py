@@ -118,7 +118,7 @@ CAUSES: dict[str, tuple[str, ...]] = {
     ),
     UNTRACED: (
         "the time is in a stretch that holds {node}, of which there is no record",
-        "Trace every node on the path: until then, nothing in this stretch can be blamed.",
+        "Trace every node on the path, a dom0 with xentrace too: until then, nothing here can be blamed.",
     ),
     UNEXPLAINED: (
         "a delay that the captures do not explain",

@@ -127,7 +127,7 @@ def _finding(
         cause, culprit = UNEXPLAINED, None
     if not strength.bears_out(cause, culprit or (fired and cause == "slow-reader" and states)):
         cause = UNEXPLAINED
-    if cause == "wire" and segment.end_node in cluster.blind:
+    if cause in ("wire", UNEXPLAINED) and cluster.hides_a_vcpu_wait(segment):
         cause = UNTRACED
     evidence = who_ran(part) or ([] if cause.startswith("tcp-") else states)
     evidence += ["It fired the flight recorder."] * fired

@@ -122,11 +122,17 @@ class Cluster:
             return self.hosts[node]
         return self.unseen_in(segment) if cause == UNTRACED else node
 
+    def hides_a_vcpu_wait(self, segment: Segment) -> bool:
+        """Whether Xen has to run a domain in this segment, on a host with no record of its scheduler."""
+        return segment.layer in ("wire", "hypervisor") and segment.node in self.blind
+
     def unseen_in(self, segment: Segment) -> str:
         """What a segment passes of which there is no record."""
+        if self.hides_a_vcpu_wait(segment):
+            return f"Xen's scheduler on {segment.node}"
         ends = [segment.start_node] * has(segment.start, Trait.EXIT | Trait.FRONTEND)
         ends += [segment.end_node] * has(segment.end, Trait.WAKES_GUEST)
         hosts = dict.fromkeys(self.hosts[end] for end in ends if end in self.hosts)
         if segment.start_node == segment.end_node:
             return f"everything beyond {segment.end_node}"
-        return " and ".join(hosts) or f"Xen's scheduler on {segment.end_node}"
+        return " and ".join(hosts) or f"whatever lies between {segment.start_node} and {segment.end_node}"

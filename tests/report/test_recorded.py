@@ -33,6 +33,14 @@ def test_a_neighbour_on_xen_with_four_times_the_weight(tmp_path):
     assert not fault.objection(findings_of(unpack("heavy-neighbour-xen", tmp_path)))
 
 
+def test_without_xentrace_a_starved_dom0_is_neither_the_wire_nor_unexplained(tmp_path):
+    """host-b's guest kept it off the CPU. That met most packets, so the delays stand out little."""
+    found = [
+        (each.cause, each.node, each.layer) for each in findings_of(unpack("starved-dom0-xen", tmp_path))
+    ]
+    assert found == [("untraced", "Xen's scheduler on host-b", layer) for layer in ("wire", "hypervisor")]
+
+
 def test_a_period_counts_the_stops_that_came_after_the_read(tmp_path):
     """The server was stopped every 500 ms, and every other time between its read and its reply."""
     first = findings_of(unpack("stopped-before-and-after", tmp_path))[0]
