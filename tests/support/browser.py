@@ -18,4 +18,5 @@ def opened(path):
             page.on(event, lambda what: events.append(getattr(what, "url", what)))
         page.goto(path.as_uri())
         yield page
-        assert [str(event) for event in events if not str(event).startswith("data:")] == [path.as_uri()]
+        seen = [str(event) for event in events if not str(event).startswith("data:")]
+        assert seen == [path.as_uri()], seen
