@@ -10,6 +10,7 @@ from tests.lab.programs import connections as ports
 from tests.support.faults import findings_of
 from tests.support.lab import HOST_NODES, KVM, KVM_612, XEN, on, run_in
 from tests.support.requests import CASES, objection
+from tests.support.tracing import end_orphans
 from timecapsule.analysis.report.model import build
 from timecapsule.analysis.summary.selection import Selection
 from timecapsule.cli.run.scenarios import find_scenario, run_scenario
@@ -124,6 +125,7 @@ def test_a_dom0_that_waits_for_its_own_guest_is_not_the_wire(lab, tmp_path):
 def test_ten_runs_in_ten_are_right(lab, tmp_path, name):
     wrong = {}
     for number in range(RUNS):
+        end_orphans(lab)
         run_scenario(lab, find_scenario(name), tmp_path / str(number), report=False)
         wrong[number] = objection(name, tmp_path / str(number))
     assert not any(wrong.values()), wrong

@@ -21,6 +21,7 @@ from timecapsule.lab import LabConfig
 from timecapsule.lab.config import find_node
 
 PROGRAMS = Path(__file__).parents[1] / "lab/programs"
+_END_ORPHANS = "ss --kill --tcp state fin-wait-1 state last-ack"
 FILTER = "portrange 7000-7031 or icmp or icmp6"
 SINK = 7031  # the port at which `traffic serve` reads and does not answer
 DEBUG = LabConfig(
@@ -58,15 +59,20 @@ def guest_port(lab, host):
     return "$(ls /sys/class/net | grep '^vif.*0$')" if lab.config.hypervisor == "xen" else f"tap-{host[-1]}"
 
 
+def end_orphans(lab, nodes=None):
+    """Closed connections with bytes unacknowledged would resend them into the next recording."""
+    lab.each(lambda node: lab.run(node, _END_ORPHANS), nodes)
+
+
 def restore(lab, nodes=None):
     """Undo what a test of ours may have done, which is far quicker than a new lab."""
-    script = """busybox killall -q -CONT recorder
+    script = f"""busybox killall -q -CONT recorder
         busybox killall -q traffic order recorder ovs-vswitchd ovsdb-server
-        ss --kill --tcp state fin-wait-1 state last-ack  # or they resend into the next test's recording
+        {_END_ORPHANS}
         while grep -qs '^recording 1' /proc/timecapsule/status; do sleep 0.1; done
         rmmod $(ls /sys/module | grep ^timecapsule | sort -r) br_netfilter; rm -f /run/ovs.db /tmp/enough
         [ ! -d /sys/module/nf_tables ] || nft flush ruleset
-        [ ! -d /sys/module/openvswitch ] || { sleep 0.5; ovs-dpctl del-dp ovs-system; }
+        [ ! -d /sys/module/openvswitch ] || {{ sleep 0.5; ovs-dpctl del-dp ovs-system; }}
         echo 0 | tee /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding
         echo 0 >/sys/class/net/eth0/gro_flush_timeout
         ip -force -batch -
