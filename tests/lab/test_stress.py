@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: MIT
 """Things come and go under traffic. The fixtures fail a test on any warning from a kernel."""
 
-import time
 
 import pytest
 
@@ -76,7 +75,6 @@ def test_loading_and_unloading(busy_lab, cycles):
         {UNLOAD}; {LOAD.format("ring_kib=256")}; done; {UNLOAD}; {LOAD.format("")}; touch /tmp/enough"""
     lab.run(HOST, script, timeout=3000)
     churn.communicate(timeout=120)
-    time.sleep(12)  # kfree_rcu() gathers what it is given for some seconds
     held = (
         "grep -h -A3 'timecapsule\\| 0xffffffffc' /sys/kernel/debug/slab/kmalloc-*/alloc_traces | head -n 60"
     )

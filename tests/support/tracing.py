@@ -241,7 +241,9 @@ def checksum_errors(lab, nodes=None):
 def our_allocations(lab, node):
     """The bytes of vmalloc, and with slub_debug the kmalloc objects, that our modules hold or have leaked."""
     ours = "timecapsule| 0xffffffffc"  # a module that is gone leaves only its addresses
-    script = f"""awk '/{ours}/ {{ sum += $2 }} END {{ print sum + 0 }}' /proc/vmallocinfo
+    # kfree_rcu() gathers what it is given for some seconds, and it counts as allocated until then.
+    script = f"""[ ! -d /sys/kernel/debug/slab/kmalloc-64 ] || sleep 12
+        awk '/{ours}/ {{ sum += $2 }} END {{ print sum + 0 }}' /proc/vmallocinfo
         cat /sys/kernel/debug/slab/kmalloc-[0-9]*/alloc_traces 2>/dev/null |
             awk '/age=/ && /{ours}/ {{ sum += $1 }} END {{ print sum + 0 }}'"""
     return sum(map(int, lab.run(node, script, timeout=300).split()))
