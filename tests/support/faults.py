@@ -42,6 +42,12 @@ node = "host-a"
 command = "xl sched-credit -d 0 -w 8192"
 undo = "xl sched-credit -d 0 -w 256"
 """
+_VM_FIRST = """
+[[prepare]]
+node = "host-a"
+command = "renice --priority -20 -p $(ps -eLo tid=,comm= | awk '/KVM|vhost-/ { print $1 }')"
+undo = "renice --priority 0 -p $(ps -eLo tid=,comm= | awk '/KVM|vhost-/ { print $1 }')"
+"""
 
 
 @dataclass(frozen=True)
@@ -155,6 +161,10 @@ def variant(name: str, seed: int, path: Path, scale: float | None = None) -> Sce
     if hypervisor == "xen":
         # dom0 and its guest share a CPU, so a task in either delays the other unless dom0 goes first.
         innocent = _INNOCENT.format(node="guest-a") + _DOM0_FIRST
+    elif name == "quiet":
+        # Linux gives even an idle-class task a turn once a vCPU has run for a few milliseconds. The vCPU then
+        # waits for the next tick, which is a true finding. With this weight the turn does not come.
+        innocent += _VM_FIRST
     text = find_scenario(name.removesuffix("-xen"), hypervisor=hypervisor).path.read_text()
     text = _SIZE.sub(lambda size: f"{size[1]}{round(int(size[2]) * scale)}", text)
     text = _LOSS.sub(lambda loss: f"loss = {float(loss[1]) * scale:.3f}, seed = {seed}", text)
