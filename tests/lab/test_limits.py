@@ -133,7 +133,8 @@ def test_a_full_window_keeps_the_end_of_a_burst(equipped_lab, tmp_path):
         lab.run(HOST, "kill -STOP $(cat /tmp/recorder.pid)")
         python(lab, trips.format(1000))
         lab.run(HOST, "kill -CONT $(cat /tmp/recorder.pid); sleep 1.5")
-        python(lab, trips.format(1))
+        # The newest block stays whole. So another must be drained, which takes up to --flush, before the end.
+        python(lab, trips.format(1) + "\ntime.sleep(1.5)")
     assert 56 * 1024 <= run.records(HOST)[0].nbytes <= 64 * 1024
     assert (run.journeys.status == "complete").sum() > 400
 
