@@ -4,8 +4,8 @@
 `lab` is a healthy lab with KVM and Linux 6.1. Ask for another with `@on(LabConfig(...), ...)` from
 tests/support/lab.py, which runs the test once for each. Tests are ordered so that those with the same
 configuration share a lab, so a test leaves the nodes as it found them, or else it takes `scratch_lab`.
-A kernel's warning fails the test during which it came. A lab of yours that is up and fits is used, and
-may be taken down.
+A kernel's warning fails the test during which it came. A failed test leaves each node's whole console in
+its `tmp_path`. A lab of yours that is up and fits is used, and may be taken down.
 """
 
 from collections.abc import Iterator
@@ -16,6 +16,8 @@ import pytest
 
 from tests.support.tracing import equip, restore
 from timecapsule.lab import Lab, LabConfig, LabError, using_lab
+from timecapsule.lab.config import NODES
+from timecapsule.lab.console import read_console
 
 
 class Labs:
@@ -54,8 +56,15 @@ def lab_config() -> LabConfig:
     return LabConfig()
 
 
+def keep_consoles(lab: Lab, folder: Path) -> None:
+    """An error quotes only the start of a fault, and the next lab overwrites the rest."""
+    for node in NODES:
+        if text := read_console(lab.state, node):
+            (folder / f"{node}.console").write_text(text)
+
+
 @pytest.fixture
-def lab(labs: Labs, lab_config: LabConfig, request: pytest.FixtureRequest) -> Iterator[Lab]:
+def lab(labs: Labs, lab_config: LabConfig, request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Lab]:
     running = labs.get(lab_config)
     failures = request.session.testsfailed
     yield running
@@ -65,9 +74,11 @@ def lab(labs: Labs, lab_config: LabConfig, request: pytest.FixtureRequest) -> It
             for link in range(lab_config.links):
                 running.wire(link)
     except LabError:
+        keep_consoles(running, tmp_path)
         labs.discard()
         raise
     if request.session.testsfailed > failures:
+        keep_consoles(running, tmp_path)
         labs.discard()
 
 
