@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: MIT
 """Things come and go under traffic. The fixtures fail a test on any warning from a kernel."""
 
-
 import pytest
 
 from tests.support.lab import KVM, on
