@@ -31,9 +31,15 @@ def test_a_live_fault_is_found(lab, tmp_path, name, seed):
 
     So it is made 250 ms long here, in every 400 or 500. It then takes half of the run, and nothing else can
     cost more.
+
+    After so long a stall the client sends without a pause to catch up, and on a slow machine it is still at
+    it when the next begins. A starved vhost worker is then as likely to hold up a reply as a request, and a
+    reply waits for it in another segment.
     """
-    findings = findings_in(lab, name, seed, tmp_path, scale=2.5)
-    assert not expected(name, seed, scale=2.5).objection(findings)
+    fault = expected(name, seed, scale=2.5)
+    if name == "backend-starved":
+        fault = replace(fault, segment=f"{fault.segment}|{fault.node}: vhost.kick → vhost.worker")
+    assert not fault.objection(findings_in(lab, name, seed, tmp_path, scale=2.5))
 
 
 @pytest.mark.soak
