@@ -83,12 +83,15 @@ def lab(labs: Labs, lab_config: LabConfig, request: pytest.FixtureRequest, tmp_p
 
 
 @pytest.fixture
-def scratch_lab(lab: Lab, labs: Labs, request: pytest.FixtureRequest) -> Iterator[Lab]:
+def scratch_lab(lab: Lab, labs: Labs, request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Lab]:
     """A lab to change at will: the next test gets a new one, which takes a few seconds."""
     yield lab
     try:
         if not request.node.get_closest_marker("kills_a_node"):
             lab.check()
+    except LabError:
+        keep_consoles(lab, tmp_path)
+        raise
     finally:
         labs.discard()
 
