@@ -82,9 +82,8 @@ def test_fine_points_and_probes(ready, tmp_path):
 def test_stamps_agree_with_so_timestamping(ready, tmp_path):
     lab = ready
     count = 40
-    with recording(
-        lab, tmp_path, {"host-a": "--points fine --probe __skb_tstamp_tx --probe skb_clone"}
-    ) as run:
+    options = "--points fine --probe __skb_clone:2 --probe __copy_skb_header:2"
+    with recording(lab, tmp_path, {"host-a": options}) as run:
         printed = {
             kind: lab.run("host-a", f"traffic {kind},{SERVER},7000,{count},64")
             for kind in ("stamps", "tcpstamps")
@@ -125,9 +124,11 @@ def test_stamps_agree_with_so_timestamping(ready, tmp_path):
         nearest = min(np.median(earliest - opens), np.median(closes - latest))
         print(kind, stage, f"is {nearest / cycles_per_ns / 1000:.1f} µs from our nearest point")
 
-    # The kernel enters __skb_tstamp_tx() and at once skb_clone(), so one hook's cost lies between those two
-    # probes. After the second it only makes the clone and reads its clock, which may cost two hooks more.
-    entries, clones = ours("probe.__skb_tstamp_tx"), ours("probe.skb_clone")
+    # The kernel stamps a clone. It enters __skb_clone() and at once __copy_skb_header(), so one hook's cost
+    # lies between those two probes. After the second it only fills in the clone and reads its clock, which
+    # may cost two hooks more. An earlier probe would count the clone's allocation too, which alone can take
+    # as long as a hook.
+    entries, clones = ours("probe.__skb_clone"), ours("probe.__copy_skb_header")
     for kind in printed:
         earliest, latest = theirs(kind, "scheduler").T
         cloned = clones[np.searchsorted(clones, latest, "right") - 1]
