@@ -8,7 +8,7 @@ from timecapsule.analysis.findings import patterns
 from timecapsule.analysis.findings.blame import Blame
 from timecapsule.analysis.findings.causes import KERNEL_BUSY, QDISC, UNEXPLAINED
 from timecapsule.analysis.findings.evidence import add_stacks, has_one_place, heaviest, ticks_bear_out
-from timecapsule.analysis.findings.finding import EXAMPLES, Cluster, Finding
+from timecapsule.analysis.findings.finding import EXAMPLES, FIRED, Cluster, Finding
 from timecapsule.analysis.findings.strength import LEAST_SHARE, Strength
 from timecapsule.analysis.formats.points import Point
 from timecapsule.analysis.journeys.sites import UNTRACED, Segment
@@ -130,7 +130,7 @@ def _finding(
     if cause in ("wire", UNEXPLAINED) and cluster.hides_a_vcpu_wait(segment):
         cause = UNTRACED
     evidence = who_ran(part) or ([] if cause.startswith("tcp-") else states)
-    evidence += ["It fired the flight recorder."] * fired
+    evidence += [FIRED] * fired
     node = heaviest(part[part["direction"] == at], "node") or segment.node
     finding = Finding(
         cause=cause,

@@ -21,6 +21,7 @@ from timecapsule.analysis.trace import Trace
 from timecapsule.analysis.waits.devices import DISCOVERY, INTERRUPT
 
 EXAMPLES = 3
+FIRED = "It fired the flight recorder."
 
 
 @dataclass(frozen=True)

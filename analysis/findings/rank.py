@@ -10,7 +10,7 @@ from timecapsule.analysis.findings.blame import blame
 from timecapsule.analysis.findings.causes import UNEXPLAINED
 from timecapsule.analysis.findings.delays import delays
 from timecapsule.analysis.findings.dropped import OVERFLOWS
-from timecapsule.analysis.findings.finding import Cluster, Finding
+from timecapsule.analysis.findings.finding import FIRED, Cluster, Finding
 from timecapsule.analysis.findings.strength import LEAST_SHARE
 from timecapsule.analysis.summary.stalls import Stalls
 from timecapsule.analysis.summary.summarize import Summary
@@ -52,7 +52,7 @@ def find(summary: Summary, cluster: Cluster) -> list[Finding]:
         ]
     between = [finding for finding in between if not _had_yet_to_run(finding, found)]
     # These are delays between journeys, so they have no share of the journeys' own excess.
-    for other in filter(None, (resent, *between, *(finding for finding, _ in lost if finding.excess_ns))):
+    for other in filter(None, (*between, *(finding for finding, _ in lost if finding.excess_ns), resent)):
         _insert(found, other)
 
     # Many drops matter more than any delay, unless they are only the overflow of a queue that is a finding.
@@ -70,22 +70,25 @@ def _had_yet_to_run(server: Finding, found: list[Finding]) -> bool:
 
 def _insert(findings: list[Finding], new: Finding) -> None:
     """In order of the time that each costs. What holds up both journeys and the gaps between is told once."""
-    old = next((old for old in findings if _same_fault(old, new)), None)
-    told = new
-    if old and new.cause in ("tcp-loss", "accept-queue") and (new.time_ns >= old.time_ns or new.culprit):
-        waited = f"{counted(old.journeys, 'more journey')} waited {format_ns(old.excess_ns)}"
-        new.evidence.append(f"{waited} in {old.segment}.")
-    elif old and new.cause == "tcp-loss":
-        told, old.evidence = old, new.evidence + old.evidence
-    elif old and (new.cause == old.cause or new.time_ns < old.time_ns):
-        told = old
+    same, told = [old for old in findings if _same_fault(old, new)], new
+    if same and _is_the_source(new, same[0]):
+        for old in same:
+            waited = f"{counted(old.journeys, 'more journey')} waited {format_ns(old.excess_ns)}"
+            new.evidence += [f"{waited} in {old.segment}.", *[FIRED] * (FIRED in old.evidence)]
+    elif same and (new.cause == same[0].cause or new.time_ns < same[0].time_ns):
+        told, same = same[0], same[:1]
     else:
-        old = None
-    at = next((at for at, other in enumerate(findings) if other.time_ns < new.time_ns), len(findings))
-    if old:
-        at = min(at, findings.index(old))
-        findings.remove(old)
-    findings.insert(at, told)
+        same = []
+    at = next((at for at, old in enumerate(findings) if old in same or old.time_ns < new.time_ns), None)
+    findings[:] = [old for old in findings if old not in same]
+    findings.insert(len(findings) if at is None else at, told)
+
+
+def _is_the_source(new: Finding, old: Finding) -> bool:
+    """Both ends of a connection wait for what it lost, and however long they do, neither has lost it."""
+    if new.cause == "accept-queue":
+        return new.time_ns >= old.time_ns or bool(new.culprit)
+    return new.cause == "tcp-loss"
 
 
 def _same_fault(old: Finding, new: Finding) -> bool:
@@ -102,9 +105,7 @@ def _other_stalls(stalls: Stalls, told: set[str]) -> Iterator[Finding]:
                 (segment.name, segment.layer, segment.node),
                 (stall.longest_ns, None, stall.journeys),
             )
-            yield Finding(
-                UNEXPLAINED, *where, None, *size, [stall.example], ["It fired the flight recorder."]
-            )
+            yield Finding(UNEXPLAINED, *where, None, *size, [stall.example], [FIRED])
     for node, trigger in stalls.triggers.items():
         if all(segment.end_node != node for segment in stalls.found):
             evidence = [

@@ -48,6 +48,17 @@ def test_a_period_counts_the_stops_that_came_after_the_read(tmp_path):
     assert first.period_ns == pytest.approx(500e6, rel=0.05)
 
 
+@pytest.mark.parametrize(
+    ("name", "waited"),
+    [("long-wait-behind-a-loss", ["guest-a"]), ("waits-at-both-ends", ["guest-a", "guest-b"])],
+)
+def test_a_loss_is_told_once_where_it_happened_and_not_where_it_was_waited_for(tmp_path, name, waited):
+    """The link lost the frames. In the first run, two journeys' waits outweigh the lost ones'."""
+    (loss,) = findings_of(unpack(name, tmp_path))
+    assert not FAULTS["lossy-tcp"].objection([loss])
+    assert re.findall(r"waited .*? in (\S+): tcp.out_of_order", " ".join(loss.evidence)) == waited
+
+
 def test_a_fault_that_spares_only_a_fifth_of_the_journeys(tmp_path):
     first = findings_of(unpack("mostly-queued", tmp_path))[0]
     assert (first.cause, first.segment) == ("queueing", "host-b: tap.enqueue → vhost.dequeue")
