@@ -116,8 +116,7 @@ class Trace:
 
     @property
     def dom0s_without_xentrace(self) -> list[str]:
-        dom0s = (x for x in self.nodes.values() if x.role == "host" and x.header.get("hypervisor") == "xen")
-        return [node.name for node in dom0s if node.name not in self._xen.traces]
+        return [x.name for x in self.nodes.values() if x.is_dom0 and x.name not in self._xen.traces]
 
     def file(self, name: str) -> Path | None:
         """A file that the manifest names, if it is there and inside the run."""

@@ -202,6 +202,10 @@ class Node:
         """Every description of a VM on this host, from headers and statuses."""
         return [vm for each in self._tables for vm in each.get("vms", [])]
 
+    @property
+    def is_dom0(self) -> bool:
+        return self.role == "host" and self.header.get("hypervisor") == "xen"
+
     @cached_property
     def xentrace(self) -> Path | None:
         """The file beside its capture that has the capture's name, or else the node's."""

@@ -36,6 +36,8 @@ class XenTraces:
         self.traces: dict[str, xentrace.Xentrace] = {}
         for node in nodes:
             if not (path := node.xentrace):
+                if node.is_dom0:
+                    self.warnings.append(f"{node.name}: it has no xentrace file, so Xen's waits are unknown.")
                 continue
             try:
                 trace = xentrace.read(path)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+import timecapsule
 from tests.support import case_studies
 from tests.support.faults import FAULTS, expected, findings_of
 from tests.support.kept import TESTS, kept, unpack
@@ -39,6 +40,14 @@ def test_without_xentrace_a_starved_dom0_is_neither_the_wire_nor_unexplained(tmp
         (each.cause, each.node, each.layer) for each in findings_of(unpack("starved-dom0-xen", tmp_path))
     ]
     assert found == [("untraced", "Xen's scheduler on host-b", layer) for layer in ("wire", "hypervisor")]
+
+
+def test_a_dom0_without_xentrace_is_warned_of(tmp_path):
+    run = unpack(kept("cpu-hog-xen"), tmp_path)
+    before = timecapsule.load(run).warnings
+    (run / "host-b.xentrace").unlink()
+    added = [warning for warning in timecapsule.load(run).warnings if warning not in before]
+    assert added == ["host-b: it has no xentrace file, so Xen's waits are unknown."]
 
 
 def test_a_period_counts_the_stops_that_came_after_the_read(tmp_path):
