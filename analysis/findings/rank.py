@@ -52,6 +52,7 @@ def find(summary: Summary, cluster: Cluster) -> list[Finding]:
         ]
     between = [finding for finding in between if not _had_yet_to_run(finding, found)]
     # These are delays between journeys, so they have no share of the journeys' own excess.
+    # The loss is last: it takes the rank of the waits that it replaces, which its own size would not keep.
     for other in filter(None, (*between, *(finding for finding, _ in lost if finding.excess_ns), resent)):
         _insert(found, other)
 
@@ -79,9 +80,10 @@ def _insert(findings: list[Finding], new: Finding) -> None:
         told, same = same[0], same[:1]
     else:
         same = []
-    at = next((at for at, old in enumerate(findings) if old in same or old.time_ns < new.time_ns), None)
+    behind = (at for at, old in enumerate(findings) if old in same or old.time_ns < new.time_ns)
+    at = next(behind, len(findings))
     findings[:] = [old for old in findings if old not in same]
-    findings.insert(len(findings) if at is None else at, told)
+    findings.insert(at, told)
 
 
 def _is_the_source(new: Finding, old: Finding) -> bool:
