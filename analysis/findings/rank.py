@@ -15,6 +15,7 @@ from timecapsule.analysis.findings.strength import LEAST_SHARE
 from timecapsule.analysis.summary.stalls import Stalls
 from timecapsule.analysis.summary.summarize import Summary
 from timecapsule.analysis.units import counted, format_ns
+from timecapsule.analysis.waits.functions import is_stopped
 
 _WAITED = ["journey", "example", "weight", "answered", "resend", "usual", "node", "point", "reason", "on"]
 
@@ -73,9 +74,10 @@ def _insert(findings: list[Finding], new: Finding) -> None:
     """In order of the time that each costs. What holds up both journeys and the gaps between is told once."""
     same, told = [old for old in findings if _same_fault(old, new)], new
     if same and _is_the_source(new, same[0]):
-        for old in same:
-            waited = f"{counted(old.journeys, 'more journey')} waited {format_ns(old.excess_ns)}"
-            new.evidence += [f"{waited} in {old.segment}.", *[FIRED] * (FIRED in old.evidence)]
+        new.evidence += [line for old in same for line in _as_evidence(old)]
+    elif same and _is_one_stop(same[0], new):
+        told, same = same[0], same[:1]
+        told.evidence += _as_evidence(new)
     elif same and (new.cause == same[0].cause or new.time_ns < same[0].time_ns):
         told, same = same[0], same[:1]
     else:
@@ -84,6 +86,18 @@ def _insert(findings: list[Finding], new: Finding) -> None:
     at = next(behind, len(findings))
     findings[:] = [old for old in findings if old not in same]
     findings.insert(at, told)
+
+
+def _as_evidence(finding: Finding) -> list[str]:
+    count = counted(finding.journeys, "more request" if finding.requests else "more journey")
+    waited = f"{count} waited {format_ns(finding.excess_ns)} in {finding.segment}."
+    return [waited, *[FIRED] * (FIRED in finding.evidence)]
+
+
+def _is_one_stop(reader: Finding, server: Finding) -> bool:
+    """A stop is no work for the request that it happens to meet. A slow handler is, and keeps its finding."""
+    causes = (reader.cause, server.cause) == ("slow-reader", "slow-server")
+    return causes and is_stopped(reader.stack) and is_stopped(server.stack)
 
 
 def _is_the_source(new: Finding, old: Finding) -> bool:

@@ -17,8 +17,9 @@ _MEMORY = re.compile(
     r"|kvm_(mmu|tdp)_page_fault|try_to_free_.*pages|try_to_compact_pages|migration_entry_wait.*"
     r"|(__)?mem_cgroup_handle_over_high|kvm_async_pf_task_wait.*"
 )
+_STOPPED = re.compile(r"do_signal_stop|ptrace_stop|do_freezer_trap")
 _OF_ITS_OWN_ACCORD = re.compile(
-    r"do_nanosleep|do_signal_stop|ptrace_stop|do_freezer_trap|ep_poll|do_epoll_wait|do_select|do_(sys_)?poll.*"
+    rf"do_nanosleep|{_STOPPED.pattern}|ep_poll|do_epoll_wait|do_select|do_(sys_)?poll.*"
     r"|sk_wait_data|sk_stream_wait_.*|__skb_wait_for_more_packets|inet_csk_accept|unix_stream_(data_wait|read_generic)"
     r"|sigsuspend|.*sys_pause|do_sigtimedwait|.*io_cqring_wait.*|timerfd_read.*|kvm_vcpu_block|kvm_vcpu_halt"
 )
@@ -50,6 +51,11 @@ def split(text: str) -> Stack:
 
 def waits_for_memory(stack: Stack) -> bool:
     return any(map(_MEMORY.fullmatch, stack))
+
+
+def is_stopped(stack: Iterable[str]) -> bool:
+    """By a signal, a debugger or its cgroup's freezer, which pay no heed to what the thread is doing."""
+    return any(map(_STOPPED.fullmatch, stack))
 
 
 def is_inside_kvm(stack: Stack) -> bool:

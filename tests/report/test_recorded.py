@@ -57,6 +57,13 @@ def test_a_period_counts_the_stops_that_came_after_the_read(tmp_path):
     assert first.period_ns == pytest.approx(500e6, rel=0.05)
 
 
+def test_a_stop_is_told_once_though_it_cost_more_after_the_read(tmp_path):
+    findings = findings_of(unpack("stopped-longer-after", tmp_path))
+    assert not expected("slow-reader", 4).objection(findings)
+    assert "slow-server" not in [finding.cause for finding in findings]
+    assert "4 more requests waited 123 ms in guest-b: socket.read → socket.send." in findings[0].evidence
+
+
 @pytest.mark.parametrize(
     ("name", "waited"),
     [("long-wait-behind-a-loss", ["guest-a"]), ("waits-at-both-ends", ["guest-a", "guest-b"])],
