@@ -95,7 +95,8 @@ def _with_redis(trace, output):
     ours = (requests["total_ns"] - requests["connect_ns"]).to_numpy()
     if len(ours) != 600 or not requests["answered"].all():
         return f"{len(ours)} requests, and the client made 600"
-    figures = {"avg": ours.mean(), "p50": np.median(ours), "max": ours.max()}
+    # Not the maximum, which is one request's: the client can lose its CPU between its clock and its send.
+    figures = {"avg": ours.mean()} | {f"p{rank}": np.percentile(ours, rank) for rank in (50, 95, 99)}
     gaps = {key: float(row[f"{key}_latency_ms"]) * 1e6 - ns for key, ns in figures.items()}
     return f"the client's figures differ by {gaps}" if max(map(abs, gaps.values())) > 20e6 else None
 
