@@ -21,7 +21,7 @@ from timecapsule.lab import LabConfig
 from timecapsule.lab.config import find_node
 
 PROGRAMS = Path(__file__).parents[1] / "lab/programs"
-_END_ORPHANS = "ss --kill --tcp state fin-wait-1 state last-ack"
+_END_ORPHANS = "ss --kill --tcp state fin-wait-1 state closing state last-ack"
 FILTER = "portrange 7000-7031 or icmp or icmp6"
 SINK = 7031  # the port at which `traffic serve` reads and does not answer
 DEBUG = LabConfig(
