@@ -66,12 +66,15 @@ def test_two_faults_give_two_findings(lab, tmp_path):
 @pytest.mark.soak
 @on(replace(KVM, host_cpus=2))
 def test_compare_names_the_wait_that_pinning_the_neighbour_ends(scratch_lab, tmp_path):
-    lab, sides = scratch_lab, []
+    """The scenario's 4 s put about six stalls into the segment, too few to bear out a p99 at 99%."""
+    lab, sides, path = scratch_lab, [], tmp_path / "longer.toml"
+    path.write_text(find_scenario("cpu-hog").path.read_text().replace('duration = "4s"', 'duration = "10s"'))
+    scenario = find_scenario(str(path))
     lab.start_guest("guest-b2")
     for cpu in (0, 1):
         pin = "taskset --all-tasks --cpu-list --pid {} $(cat /run/lab/{}.pid)"
         lab.run("host-b", f"set -e; {pin.format(0, 'guest-b')}; {pin.format(cpu, 'guest-b2')}")
-        run_scenario(lab, find_scenario("cpu-hog"), tmp_path / f"cpu-{cpu}", report=False)
+        run_scenario(lab, scenario, tmp_path / f"cpu-{cpu}", report=False)
         sides.append(side(timecapsule.load(tmp_path / f"cpu-{cpu}"), Selection(), f"CPU {cpu}"))
     comparison = Comparison(*sides, tolerance=0.1)
     moved = [shift for shift in comparison.moved if shift.layer]
